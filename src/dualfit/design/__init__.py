@@ -1,0 +1,1 @@
+"""The data matrix, dense or sparse, as the solvers see it."""

@@ -1,0 +1,163 @@
+"""Dense and sparse rows in the one form that compiled loops read."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dualfit.runtime.arrays import EPS, Array, Matrix, read_only
+from dualfit.runtime.jit import jit, leaf
+
+_NO_FEATURES = read_only(np.empty(0, np.uint32))
+
+
+def row_count(X: Any) -> int:
+    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
+
+
+class Rows(NamedTuple):
+    """Row i is `values[starts[i]:starts[i + 1]]`. Sparse rows name their `features`."""
+
+    values: Array
+    features: Array
+    starts: Array
+    n_features: int
+    is_sparse: bool
+
+    @classmethod
+    def of(cls, X: Matrix) -> "Rows":
+        """A view of an array, or of a CSR matrix with no repeated entries."""
+        n, d = X.shape
+        if isinstance(X, np.ndarray):
+            starts = np.arange(n + 1) * d
+            return cls(read_only(X.reshape(-1)), _NO_FEATURES, read_only(starts), d, False)
+        features = X.indices.astype(np.int32, copy=False).view(np.uint32)
+        starts = X.indptr.astype(np.int64, copy=False)
+        return cls(read_only(X.data), read_only(features), read_only(starts), d, True)
+
+    def astype(self, dtype: type) -> "Rows":
+        return self._replace(values=read_only(self.values.astype(dtype, copy=False)))
+
+    def moments(self, about: float = 0.0) -> Array:
+        """Σₖ (xₖ − about) and Σₖ (xₖ − about)², for each row."""
+        moments = np.empty((2, len(self.starts) - 1))
+        _sum_moments(self, about, moments)
+        return moments
+
+    def squared_norms(self) -> Array:
+        return self.moments()[1]
+
+
+@leaf
+def span(rows: Rows, i: int) -> tuple[int, int]:
+    """Where row i is stored. Unsigned, so that indexing needs no test for negative positions."""
+    return np.uint64(rows.starts[i]), np.uint64(rows.starts[i + 1])  # type: ignore[return-value]
+
+
+@jit
+def _sum_moments(rows: Rows, about: float, moments: Array) -> None:
+    for i in range(moments.shape[1]):
+        start, stop = span(rows, i)
+        zeros = rows.n_features - np.int64(stop - start)
+        first, second = -about * zeros, about * about * zeros
+        for p in range(start, stop):
+            deviation = rows.values[p] - about
+            first += deviation
+            second += deviation * deviation
+        moments[0, i], moments[1, i] = first, second
+
+
+def entry_variance(X: Matrix, weights: Array, n_features: int) -> float:
+    """`X.var()`, with row i counted `weights[i]` times and zeros up to `n_features` columns."""
+    rows = Rows.of(X)._replace(n_features=n_features)
+    shares = weights / (weights.sum() * n_features)
+    mean = (rows.moments()[0] * shares).sum()
+    drift, spread = (rows.moments(mean) * shares).sum(axis=1)
+    variance = float(spread - drift * drift)
+    return variance if variance > (EPS * mean) ** 2 else 0.0
+
+
+def compress(X: Array) -> Matrix:
+    """`csr_array(X)`, in one pass and with no larger temporary."""
+    capacity = np.count_nonzero(X) + 1
+    values, features = np.empty(capacity), np.empty(capacity, np.int32)
+    starts = np.zeros(len(X) + 1, np.int64)
+    _keep_nonzeros(read_only(X), values, features, starts)
+    return sparse.csr_array((values[:-1], features[:-1], starts), shape=X.shape)
+
+
+@jit
+def _keep_nonzeros(X: Array, values: Array, features: Array, starts: Array) -> None:
+    kept = 0
+    for i in range(X.shape[0]):
+        for k in range(X.shape[1]):
+            values[kept], features[kept] = X[i, k], k
+            kept += X[i, k] != 0
+        starts[i + 1] = kept
+
+
+# Below this share of non-zeros, a kernel value is cheaper from sparse rows than from dense ones.
+SPARSE_DENSITY = 0.25
+FEWEST_SPARSE_FEATURES = 32
+_DENSITY_SAMPLE = 256
+
+
+def is_mostly_zero(X: Matrix) -> bool:
+    n, d = X.shape
+    if d < FEWEST_SPARSE_FEATURES:
+        return False
+    if not isinstance(X, np.ndarray):
+        return bool(X.nnz < SPARSE_DENSITY * n * d)
+    sample = X[:: n // _DENSITY_SAMPLE + 1]
+    return bool(np.count_nonzero(sample) < SPARSE_DENSITY * sample.size)
+
+
+def with_layout(X: Matrix, as_sparse: bool) -> Matrix:
+    if isinstance(X, np.ndarray):
+        return compress(X) if as_sparse else X
+    return X if as_sparse else X.toarray()
+
+
+def fastest_layout(X: Matrix) -> Matrix:
+    """The same matrix, sparse or dense as its values suggest, however the user stored it."""
+    return with_layout(X, is_mostly_zero(X))
+
+
+_CENTRE_SAMPLE = 64
+
+
+def typical_row(X: Matrix) -> Array:
+    """A centre that outliers do not drag: the columns' medians over a sample of rows.
+
+    It is zero for a sparse column with any zero in it, so that centring keeps X as sparse.
+    """
+    sample = X[:: X.shape[0] // _CENTRE_SAMPLE + 1]
+    if isinstance(X, np.ndarray):
+        return np.sort(sample, axis=0)[len(sample) // 2]
+    centre = np.zeros(X.shape[1])
+    filled = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0])
+    centre[filled] = typical_row(sample[:, filled].toarray())
+    return centre
+
+
+def centred(X: Matrix, centre: Array) -> Matrix:
+    """X less its `typical_row`."""
+    if isinstance(X, np.ndarray):
+        return X - centre
+    return sparse.csr_array((X.data - centre[X.indices], X.indices, X.indptr), shape=X.shape)
+
+
+MOST_FEATURES = 2**22  # compiled loops keep a table of the features of sparse rows
+
+
+def without_empty_columns(*matrices: Matrix) -> tuple[Array | None, list[Matrix]]:
+    """The columns in use, if the matrices have too many to tabulate, and the matrices on those."""
+    if isinstance(matrices[0], np.ndarray) or matrices[0].shape[1] <= MOST_FEATURES:
+        return None, list(matrices)
+    used = np.unique(np.concatenate([[0], *(X.indices for X in matrices)]))
+    return used, [
+        sparse.csr_array(
+            (X.data, np.searchsorted(used, X.indices), X.indptr), shape=(X.shape[0], len(used))
+        )
+        for X in matrices
+    ]

@@ -1,0 +1,176 @@
+"""Check the user's data. Plain arrays take a short way; the rest goes through scikit-learn."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import assert_all_finite, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from dualfit.runtime.arrays import Array, Matrix
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def features(estimator: Any, X: Any, *, fitting: bool, finite: bool = True) -> Matrix:
+    """A float array, or a CSR array with sorted, unrepeated entries. X itself is never changed.
+
+    With `finite=False`, the caller looks for NaN and infinity itself.
+    """
+    if not fitting:
+        require_fitted(estimator)
+    is_plain = type(X) is np.ndarray or (sparse.issparse(X) and X.format == "csr")
+    if (
+        is_plain
+        and X.ndim == 2
+        and X.dtype in _FLOATS
+        and 0 not in X.shape
+        and not hasattr(estimator, "feature_names_in_")
+        and (fitting or X.shape[1] == estimator.n_features_in_)
+    ):
+        if fitting:
+            estimator.n_features_in_ = X.shape[1]
+    else:
+        X = validate_data(
+            estimator, X, reset=fitting, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False
+        )
+    X = canonical(X)
+    if finite:
+        require_finite(X, "X")
+    return X
+
+
+def canonical(X: Matrix) -> Matrix:
+    if isinstance(X, np.ndarray):
+        return X
+    if X.nnz and not 0 <= X.indices.min() <= X.indices.max() < X.shape[1]:
+        raise ValueError("X is a damaged sparse matrix: its column indices exceed its shape.")
+    if not X.has_canonical_format or len(X.data) != X.nnz:
+        X = X.astype(np.float64)
+        X.sum_duplicates()
+    return X
+
+
+def require_finite(X: Matrix, name: str) -> None:
+    values = X if isinstance(X, np.ndarray) else X.data
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(values.sum()):
+            return
+    if np.isnan(values).any():
+        raise ValueError(f"Input {name} contains NaN. Fill in or drop the missing values.")
+    if np.isinf(values).any():
+        raise ValueError(f"Input {name} contains infinity.")
+
+
+def require_fitted(estimator: Any) -> None:
+    if "certificate_" not in vars(estimator):
+        check_is_fitted(estimator, "certificate_")
+
+
+def _require_target(estimator: Any, y: Any) -> None:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+
+
+def _require_length(values: Array, name: str, n_rows: int) -> None:
+    if len(values) != n_rows:
+        raise ValueError(
+            "Found input variables with inconsistent numbers of samples: "
+            f"X has {n_rows} rows, but {name} has {len(values)}."
+        )
+
+
+def numbers(values: Any, name: str) -> Array:
+    """A finite float64 array of one or two dimensions."""
+    if sparse.issparse(values):
+        values = values.toarray()
+    if not (type(values) is np.ndarray and values.dtype.kind in "fiub" and 0 < values.ndim < 3):
+        values = check_array(
+            values, ensure_2d=False, dtype=np.float64, input_name=name, ensure_all_finite=False
+        )
+    values = values.astype(np.float64, copy=False)
+    require_finite(values, name)
+    return values
+
+
+def targets(estimator: Any, y: Any, n_rows: int, *, several: bool) -> Array:
+    _require_target(estimator, y)
+    y = numbers(y, "y")
+    if y.ndim == 2 and not several:
+        y = column_or_1d(y, warn=True)
+    _require_length(y, "y", n_rows)
+    if not y.size:
+        raise ValueError("y has no columns.")
+    return y
+
+
+def row_weights(sample_weight: Any, n_rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = numbers(sample_weight, "sample_weight")
+    if weights.ndim != 1:
+        raise ValueError("Sample weights must be 1D array or scalar.")
+    _require_length(weights, "sample_weight", n_rows)
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight must not be negative, but row {weights.argmin()}'s is.")
+    if not weights.any():
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    return weights
+
+
+class Classes:
+    """The labels as numbers from 0, and each row's weight. A class without weight is left out."""
+
+    def __init__(self, estimator: Any, y: Any, sample_weight: Any, n_rows: int) -> None:
+        _require_target(estimator, y)
+        if not (type(y) is np.ndarray and y.ndim == 1 and _are_plain_labels(y)):
+            y = column_or_1d(y, warn=True)
+            assert_all_finite(y, input_name="y")
+            try:
+                check_classification_targets(y)
+            except TypeError as error:
+                raise ValueError(f"y has missing labels, or labels of mixed types: {error}") from None
+        _require_length(y, "y", n_rows)
+        weights = row_weights(sample_weight, n_rows)
+        names = np.unique(y)
+        labels = np.searchsorted(names, y)
+        totals = np.bincount(labels, weights)
+        factors = _class_factors(estimator.class_weight, names, totals)
+        present = totals * factors > 0
+        if present.sum() < 2:
+            raise ValueError(
+                "The number of classes has to be greater than one; got "
+                f"{present.sum()} class{'' if present.all() else ' with positive weight'}."
+            )
+        self.names, self.factors = names[present], factors[present]
+        self.labels = np.maximum(np.cumsum(present) - 1, 0)[labels]
+        self.weights = weights * factors[labels]
+
+
+def _are_plain_labels(y: Array) -> bool:
+    if y.dtype.kind == "f":
+        return bool(np.isfinite(y).all() and (y == np.rint(y)).all())
+    return y.dtype.kind in "iubU"
+
+
+def _class_factors(class_weight: Any, names: Array, totals: Array) -> Array:
+    if class_weight is None:
+        return np.ones(len(names))
+    if not isinstance(class_weight, Mapping):
+        present = totals > 0
+        return present * totals.sum() / (present.sum() * np.where(present, totals, 1))
+    labels = names.tolist()
+    unweighted = [label for label in labels if label not in class_weight]
+    if unweighted and (unknown := [key for key in class_weight if key not in labels]):
+        raise ValueError(
+            f"The classes, {unweighted}, are not in class_weight, which names {unknown} instead."
+        )
+    factors = numbers([class_weight.get(label, 1.0) for label in labels], "class_weight")
+    if factors.min() < 0:
+        raise ValueError("class_weight must not be negative.")
+    return factors

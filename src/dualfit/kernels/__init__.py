@@ -1,0 +1,1 @@
+"""Kernel functions, and the kernel matrices that the solvers read."""

@@ -1,0 +1,149 @@
+"""A cache of kernel rows, for kernels whose values cost more to compute than to fetch."""
+
+import numpy as np
+
+from dualfit.kernels.matrix import KernelMatrix, Store
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.jit import jit
+from dualfit.runtime.lanes import aligned, lane_count, padded
+from dualfit.runtime.memory import affordable
+from dualfit.runtime.threads import parallel_map, split
+
+# Writing a value to fresh memory and reading it back costs about this many multiply-adds.
+WORTH_CACHING = 100
+BAND = 512  # rows filled by one task
+PARALLEL_VALUES = 500_000  # fewer are read sooner than a thread wakes
+
+
+class RowCache:
+    """Products with K[rows, ·], which remember the columns that will be needed again.
+
+    Solvers visit columns in cycles, which defeat least-recently-used eviction. So a column stays
+    until the solver lets it go, and a full cache admits nothing.
+    """
+
+    def __init__(self, kernel: KernelMatrix, rows: Array, most_bytes: float, share: float) -> None:
+        """`share` is this fit's part of the machine: others may be running beside it."""
+        self.kernel, self.rows = kernel, rows
+        n = len(kernel.diagonal)
+        item, size = kernel.dtype.itemsize, 0
+        if kernel.entry_work >= WORTH_CACHING:
+            wanted = min(most_bytes, len(rows) * padded(len(rows), kernel.dtype) * item)
+            size = int(affordable(wanted, share / 2) / item)
+        self._memory = aligned(1, size, kernel.dtype)[0]
+        self._slot_of = np.full(n if size else 0, -1)
+        self._matrix = self._shaped()
+        self.is_complete = False
+
+    def _shaped(self) -> Array:
+        length = padded(len(self.rows), self.kernel.dtype)
+        count = min(len(self._memory) // length, len(self.rows))
+        return self._memory[: count * length].reshape(count, length)
+
+    def matvec(self, columns: Array, v: Array, keep: Array, threads: int) -> Array:
+        """K[rows, columns] @ v. Afterwards, hold the columns marked `keep`, and no other of them."""
+        if not len(self._matrix):
+            return self.kernel.matvec(self.rows, columns, v, threads)
+        slots = self._slot_of[columns]
+        hit = slots >= 0
+        product, hit_slots, hit_v = np.zeros(len(self.rows)), slots[hit], v[hit]
+        parts = split(len(product), min(threads, len(product) * len(hit_v) // PARALLEL_VALUES))
+        parallel_map(
+            lambda part: _add_rows(self._matrix, hit_slots, hit_v, part.start, product[part]),
+            parts,
+            threads,
+        )
+        if len(self._matrix) < len(self.rows):
+            self._slot_of[columns[hit & ~keep]] = -1
+        if hit.all():
+            return product
+        vacant = np.ones(len(self._matrix) + 1, bool)
+        vacant[self._slot_of] = False
+        vacant = np.flatnonzero(vacant[:-1])
+        missed, slots = columns[~hit], np.full(len(columns) - len(hit_v), -1)
+        admitted = np.flatnonzero(keep[~hit])[: len(vacant)]
+        slots[admitted] = self._slot_of[missed[admitted]] = vacant[: len(admitted)]
+        store = Store(self._matrix, slots)
+        return product + self.kernel.matvec(self.rows, missed, v[~hit], threads, store)
+
+    def fill(self, threads: int) -> None:
+        """Compute the whole matrix if it fits, at half price thanks to its symmetry."""
+        rows, matrix, n = self.rows, self._matrix, len(self.rows)
+        if len(matrix) < n:
+            return
+        bands = split(n, n // BAND + 1, lane_count(matrix.dtype))[::-1]
+
+        def compute(band: slice) -> None:
+            slots = np.arange(band.start, band.stop)
+            nothing = np.zeros(len(slots))
+            self.kernel.matvec(rows[: band.stop], rows[band], nothing, 1, Store(matrix, slots))
+
+        parallel_map(compute, bands, threads)
+        parallel_map(lambda band: _mirror(matrix, band.start, band.stop), bands, threads)
+        self._slot_of[rows], self.is_complete = np.arange(n), True
+
+    def read(self, positions: Array, store: Store, threads: int) -> None:
+        """Copy K[rows[positions[j]], rows[positions]] into the store for each j that is cached.
+
+        The store's slots are set: consecutive for those, negative for the rest.
+        """
+        store.slots[:] = -1
+        if len(self._matrix):
+            slots = self._slot_of[self.rows[positions]]
+            hit = np.flatnonzero(slots >= 0)
+            store.slots[hit] = np.arange(len(hit))
+            slots = slots[hit]
+            parallel_map(
+                lambda part: _gather(self._matrix, slots[part], positions, store.matrix[part]),
+                split(len(hit), min(threads, len(hit) * len(self.rows) // PARALLEL_VALUES)),
+                threads,
+            )
+
+    def restrict(self, stay: Array) -> None:
+        """Keep only `rows[stay]`, which makes room for more columns."""
+        self.rows = self.rows[stay]
+        old, self._matrix = self._matrix, self._shaped()
+        if not len(old):
+            return
+        columns = np.unique(self.rows[self._slot_of[self.rows] >= 0])
+        columns = columns[np.argsort(self._slot_of[columns])]
+        _gather(old, self._slot_of[columns], np.flatnonzero(stay), self._matrix)
+        self._slot_of[:] = -1
+        self._slot_of[columns] = np.arange(len(columns))
+
+
+@jit
+def _add_rows(matrix: Array, slots: Array, v: Array, start: int, out: Array) -> None:
+    """Four rows at a time, which keeps four streams from memory busy."""
+    whole = len(slots) - len(slots) % 4
+    for j in range(0, whole, 4):
+        a, b = matrix[slots[j]][start:], matrix[slots[j + 1]][start:]
+        c, d = matrix[slots[j + 2]][start:], matrix[slots[j + 3]][start:]
+        va, vb, vc, vd = v[j], v[j + 1], v[j + 2], v[j + 3]
+        for i in range(len(out)):
+            out[i] += va * a[i] + vb * b[i] + vc * c[i] + vd * d[i]
+    for j in range(whole, len(slots)):
+        row = matrix[slots[j]][start:]
+        for i in range(len(out)):
+            out[i] += v[j] * row[i]
+
+
+@jit
+def _gather(matrix: Array, slots: Array, positions: Array, out: Array) -> None:
+    """out[j] = matrix[slots[j], positions]. If both indices ascend, it is safe in place."""
+    for j in range(len(slots)):
+        row, target = matrix[slots[j]], out[j]
+        for i in range(len(positions)):
+            target[i] = row[np.uint64(positions[i])]
+        for i in range(len(positions), len(target)):
+            target[i] = 0
+
+
+@jit
+def _mirror(matrix: Array, start: int, stop: int) -> None:
+    """Copy the rows `start:stop`, left of the diagonal block, to their places above it."""
+    for corner in range(0, start, 16):
+        for left in range(start, stop, 16):
+            for i in range(corner, corner + 16 if corner + 16 < start else start):
+                for j in range(left, left + 16 if left + 16 < stop else stop):
+                    matrix[np.uint64(i), np.uint64(j)] = matrix[np.uint64(j), np.uint64(i)]

@@ -1,0 +1,177 @@
+"""A fitted kernel model's function, f(x) = Σⱼ coefficients[j] K(vectors[j], x), at new rows."""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualfit.design.rows import Rows, fastest_layout, with_layout, without_empty_columns
+from dualfit.kernels.functions import Form, Kernel
+from dualfit.kernels.tiles import Points, Scratch, Sink, Weights, entry_work, row_tasks, sweep
+from dualfit.runtime.arrays import EPS_SINGLE, Array, Matrix
+from dualfit.runtime.lanes import padded
+from dualfit.runtime.threads import parallel_map, split
+
+#: Turns the values of some rows, with one line for each output, into one result for each row.
+Finish = Callable[[Array], Array]
+
+CHUNK_VALUES = 2**19  # features or outputs that one task holds
+FEW_ROWS = 8  # so few would leave most lanes idle
+WORTH_SCREENING = 1e8  # multiply-adds in all, and below in each value
+SCREENED_ENTRY_WORK = 100
+_FLOAT64 = np.dtype(np.float64)
+
+
+def in_chunks(
+    values: Callable[[slice], Array], tasks: list[slice], width: int, finish: Finish, threads: int
+) -> Array:
+    """`finish(values(part))` for all rows, cut further if rows of this `width` would not fit."""
+    n = tasks[-1].stop
+    if (tasks[0].stop - tasks[0].start) * width > CHUNK_VALUES:
+        tasks = split(n, n * width // CHUNK_VALUES + 1, padded(1, np.float32))
+    results = parallel_map(lambda part: finish(values(part)), tasks, threads)
+    return results[0] if len(results) == 1 else np.concatenate(results)
+
+
+class Expansion:
+    """`coefficients` has a row for each vector and a column for each output; it may be sparse."""
+
+    def __init__(self, kernel: Kernel, vectors: Matrix, coefficients: Matrix) -> None:
+        self.kernel, self.vectors, self.coefficients = kernel, vectors, coefficients
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expansion, (self.kernel, self.vectors, self.coefficients)  # layouts are per machine
+
+    @cached_property
+    def _prepared(self) -> "_Prepared":
+        return _Prepared(self.kernel, fastest_layout(self.vectors), self.coefficients)
+
+    def __call__(
+        self, X: Matrix, finish: Finish, threads: int, threshold: float | None = None
+    ) -> Array:
+        """Given a `threshold`, a value is only sure to be on the right side of it."""
+        if not self.vectors.shape[0]:
+            return finish(np.zeros((self.coefficients.shape[1], X.shape[0])))
+        if not isinstance(self.vectors, np.ndarray):
+            used, (vectors, X) = without_empty_columns(self.vectors, with_layout(X, True))
+            if used is not None:
+                return _Prepared(self.kernel, vectors, self.coefficients)(X, finish, threads, None)
+        return self._prepared(X, finish, threads, threshold)
+
+
+def _sums(
+    form: Form,
+    vectors: Points,
+    weights: Weights,
+    outputs: int,
+    points: Points,
+    rows: Array | None = None,
+) -> Array:
+    rows = np.arange(len(points.offsets)) if rows is None else rows
+    sums, columns = np.zeros((outputs, len(rows))), np.arange(len(vectors.offsets))
+    sink = Sink(weights, sums, *Sink.nothing(weights.values.dtype)[2:])
+    scratch = Scratch.fitting(points.rows, outputs)
+    sweep(form, vectors, columns, points, rows, 0, len(rows), sink, scratch)
+    return sums
+
+
+class _Screen:
+    """An RBF expansion in float32, at twice the speed, with a bound on its error.
+
+    Each exponent is a sum of at most `terms` products, so its rounding is within terms · eps/2
+    times the offsets' sizes. That, and the rounding of the outer sum, are errors relative to
+    Σ|βⱼ|Kⱼ, which is a second output.
+    """
+
+    OTHER_ROUNDINGS = 100  # the exponential's, and those of the partial sums
+    SMALLEST_VALUE = 2.0**-60  # `exp2` goes no lower
+
+    def __init__(self, form: Form, vectors: Points, beta: Array) -> None:
+        self._form, self._vectors, self._scale = form, self._single(vectors), abs(beta).max()
+        both = np.column_stack([beta, abs(beta)]).ravel() / self._scale
+        outputs = np.arange(len(both)) % 2
+        self._weights = Weights(both.astype(np.float32), outputs, np.arange(0, len(both) + 1, 2))
+        self._terms = np.diff(vectors.rows.starts).max() + 6
+        self._largest_offset = abs(vectors.offsets).max()
+
+    @staticmethod
+    def _single(points: Points) -> Points:
+        with np.errstate(over="ignore"):
+            return Points(points.rows.astype(np.float32), points.offsets.astype(np.float32))
+
+    def __call__(self, points: Points) -> tuple[Array, Array]:
+        sums = _sums(self._form, self._vectors, self._weights, 2, self._single(points))
+        exponent_error = self._terms * (self._largest_offset + abs(points.offsets))
+        relative = EPS_SINGLE / 2 * (exponent_error + self.OTHER_ROUNDINGS)
+        error = relative * sums[1] + len(self._vectors.offsets) * self.SMALLEST_VALUE
+        # The bound is of first order, and so holds only while it is small.
+        return sums[:1] * self._scale, np.where(relative < 0.01, 1.05 * error * self._scale, np.inf)
+
+
+class _Prepared:
+    def __init__(self, kernel: Kernel, vectors: Matrix, coefficients: Matrix) -> None:
+        self.centre, vectors = kernel.centre(vectors)
+        rows = Rows.of(vectors)
+        norms = rows.squared_norms()
+        self.form = kernel.form(norms.max())
+        self.points, self.index = Points(rows, self.form.offsets(norms)), np.arange(len(norms))
+        self.outputs = coefficients.shape[1]
+        if self.outputs == 1:
+            vector = with_layout(coefficients, False)[:, 0]
+            self.weights, self.by_output = Weights.of(vector, _FLOAT64), vector[None]
+        else:
+            table = sparse.csr_array(coefficients)
+            indices = (table.indices.astype(np.int64), table.indptr.astype(np.int64))
+            self.weights, self.by_output = Weights(table.data.copy(), *indices), table.T.tocsr()
+        self.work = len(norms) * entry_work(self.form, rows) + len(self.weights.values)
+        self._packed: Scratch | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self, X: Matrix, finish: Finish, threads: int, threshold: float | None) -> Array:
+        n, rows = X.shape[0], self.points.rows
+        if n <= FEW_ROWS and not rows.is_sparse:
+            return finish(self._few_values(X))
+        stays_sparse = rows.is_sparse and not isinstance(X, np.ndarray)
+        width = self.outputs + (X.nnz // n if stays_sparse else X.shape[1])
+        tasks = row_tasks(n, n * self.work, threads)
+        whole = slice(0, n)  # slicing a sparse matrix is slow
+        screen = self._screen if threshold is not None and n * self.work > WORTH_SCREENING else None
+
+        def values(part: slice) -> Array:
+            chunk = X if part == whole else X[part]
+            points = self._points(chunk)
+            if screen is None:
+                return _sums(self.form, self.points, self.weights, self.outputs, points)
+            sums, error = screen(points)
+            unsure = np.flatnonzero(~(abs(sums[0] - threshold) > error))
+            sums[:, unsure] = _sums(self.form, self.points, self.weights, 1, points, unsure)
+            return sums
+
+        return in_chunks(values, tasks, width, finish, threads)
+
+    @cached_property
+    def _screen(self) -> "_Screen | None":
+        is_costly = entry_work(self.form, self.points.rows) >= SCREENED_ENTRY_WORK
+        is_expanded_rbf = self.form.norm_factor != 0
+        if is_costly and is_expanded_rbf and 1e-12 < self.form.scale < 1e12:
+            return _Screen(self.form, self.points, self.weights.values)
+        return None
+
+    def _points(self, X: Matrix) -> Points:
+        X = with_layout(X.astype(np.float64, copy=False), self.points.rows.is_sparse)
+        rows = Rows.of(X if self.centre is None else X - self.centre)
+        return Points(rows, self.form.offsets(rows.squared_norms()))
+
+    def _few_values(self, X: Matrix) -> Array:
+        """Here the model's vectors fill the lanes, and stay packed for the next call."""
+        n, count, points = X.shape[0], len(self.index), self._points(X)
+        K, slots = np.empty((n, padded(count, _FLOAT64))), np.arange(n)
+        nothing = Sink.nothing(_FLOAT64)
+        sink = Sink(*nothing[:2], K, slots, *nothing[4:])
+        with self._lock:
+            self._packed = self._packed or Scratch.fitting(self.points.rows, keep=count)
+            sweep(self.form, points, slots, self.points, self.index, 0, count, sink, self._packed)
+        return np.asarray(self.by_output @ K[:, :count].T)

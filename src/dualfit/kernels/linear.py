@@ -1,0 +1,48 @@
+"""With the linear kernel, a fitted function collapses to x ↦ wᵀx."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from dualfit.design.rows import with_layout, without_empty_columns
+from dualfit.kernels.expansion import Finish, in_chunks
+from dualfit.runtime.arrays import Array, Matrix
+
+
+@dataclass(frozen=True)
+class LinearExpansion:
+    """`w` has a row for each output. The solver saw centred rows, so its f(x) is wᵀx − `shift`."""
+
+    w: Matrix
+    shift: Array
+
+    @classmethod
+    def of(
+        cls, vectors: Matrix, coefficients: Matrix, columns: Array, origin: Array
+    ) -> "LinearExpansion":
+        """The solver's origin is `origin` in these `columns`, and zero in the rest."""
+        n_features = vectors.shape[1]
+        centre = sparse.csr_array((origin, columns, [0, len(origin)]), (1, n_features))
+        if isinstance(vectors, np.ndarray):
+            w = coefficients.T @ (vectors - centre.toarray())
+            return cls(w, w[:, columns] @ origin)
+        used, (vectors, centre) = without_empty_columns(vectors, centre)
+        vectors = vectors - sparse.csr_array(np.ones((vectors.shape[0], 1))) @ centre
+        w = sparse.csr_array(sparse.csr_array(coefficients).T @ vectors)
+        w.sort_indices()
+        shift = (w @ centre.T).toarray()[:, 0]
+        if used is not None:
+            w = sparse.csr_array((w.data, used[w.indices], w.indptr), (w.shape[0], n_features))
+        return cls(w, shift)
+
+    def __call__(self, X: Matrix, finish: Finish, threads: int, threshold: float | None = None) -> Array:
+        w, n = self.w, X.shape[0]
+        if not isinstance(w, np.ndarray) and not isinstance(X, np.ndarray):
+            w, X = without_empty_columns(w, X)[1]
+
+        def values(part: slice) -> Array:
+            rows = X if part == slice(0, n) else X[part]
+            return np.ascontiguousarray(with_layout(rows @ w.T, False).T)
+
+        return in_chunks(values, [slice(0, n)], w.shape[0], finish, 1)

@@ -1,0 +1,173 @@
+"""The kernel matrix K of the training rows, which solvers read a part at a time."""
+
+import threading
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dualfit.design.rows import Rows
+from dualfit.kernels.functions import EXP2, PRODUCT, Form, Kernel
+from dualfit.kernels.tiles import (
+    MOST_TASK_WORK,
+    Points,
+    Scratch,
+    Sink,
+    Weights,
+    entry_work,
+    row_tasks,
+    sweep,
+)
+from dualfit.runtime.arrays import EPS, EPS_SINGLE, Array, Matrix
+from dualfit.runtime.lanes import padded
+from dualfit.runtime.threads import parallel_map
+
+LARGEST_VALUE = 1e150  # solvers square kernel values
+
+
+class Store(NamedTuple):
+    """Where to put a copy of column j: `matrix[slots[j]]`, unless the slot is negative."""
+
+    matrix: Array
+    slots: Array
+
+
+class Source(NamedTuple):
+    """All that compiled code needs to evaluate K by itself."""
+
+    form: Form
+    points: Points
+    scratch: Scratch
+    nothing: Sink
+
+
+class KernelMatrix(ABC):
+    """`rows` and `columns` are arrays of row numbers; they may repeat."""
+
+    dtype: np.dtype = np.dtype(np.float64)
+    diagonal: Array
+    magnitudes: Array  # |K[i, j]| is about magnitudes[i] · magnitudes[j] at most
+    entry_work: float  # the multiply-adds that one value costs
+    rounding: float = EPS  # the relative error of one value
+
+    @abstractmethod
+    def matvec(
+        self, rows: Array, columns: Array, v: Array, threads: int = 1, store: Store | None = None
+    ) -> Array:
+        """K[rows, columns] @ v."""
+
+    @abstractmethod
+    def is_positive_semidefinite(self, rows: Array, beta: Array) -> bool:
+        """False if K is known to have, or at this solution is seen to have, negative curvature."""
+
+    def block(self, rows: Array, columns: Array, threads: int = 1) -> Array:
+        """K[rows, columns]."""
+        matrix = np.empty((len(rows), padded(len(columns), self.dtype)), self.dtype)
+        store = Store(matrix, np.arange(len(rows)))
+        self.matvec(columns, rows, np.zeros(len(rows)), threads, store)
+        return matrix[:, : len(columns)]
+
+    def symmetric_matvec(self, rows: Array, v: Array, threads: int = 1) -> Array:
+        """K[rows, rows] @ v."""
+        return self.matvec(rows, rows, v, threads)
+
+    def source(self, n_rows: int) -> Source | None:
+        """A source for sweeps over the same `n_rows` rows, if compiled code can evaluate K."""
+        return None
+
+    @property
+    def rough(self) -> "KernelMatrix":
+        """K in float32 where that is faster and still meaningful; otherwise K itself."""
+        return self
+
+
+class FeatureKernel(KernelMatrix):
+    """K[i, j] = kernel(X[i], X[j]), computed as it is needed."""
+
+    # Beyond these, float32 would overflow, or keep fewer than four digits of a value.
+    ROUGH_RANGE = 1e12
+    ROUGH_ROUNDING = 1e-4
+    SYMMETRIC_BLOCK = 960
+
+    def __init__(self, kernel: Kernel, X: Matrix, dtype: type = np.float64) -> None:
+        self.kernel, self._X, self.dtype = kernel, X, np.dtype(dtype)
+        rows = Rows.of(X)
+        norms = rows.squared_norms()
+        self._largest_norm = float(norms.max())
+        bounds = kernel.bounds(norms)
+        if not max(self._largest_norm, bounds.max()) < LARGEST_VALUE:
+            raise ValueError(
+                f"X holds values too large for the {kernel.name} kernel, which would overflow. "
+                "Scale the features."
+            )
+        self.form = kernel.form(self._largest_norm)
+        self.points = Points(rows.astype(dtype), self.form.offsets(norms).astype(dtype))
+        self.diagonal, self.magnitudes = kernel.diagonal(norms), np.sqrt(bounds)
+        self.entry_work = entry_work(self.form, rows)
+        self.rounding = float(np.finfo(dtype).eps) * self._amplification
+        self._local = threading.local()
+
+    @property
+    def _amplification(self) -> float:
+        """How much a kernel value magnifies the rounding of its sum over the features."""
+        if self.form.profile == EXP2 or self.kernel.name == "sigmoid":
+            return 1 + self.kernel.gamma * self._largest_norm * (self.form.pairing == PRODUCT)
+        return max(self.form.degree, 1)
+
+    @cached_property
+    def rough(self) -> KernelMatrix:
+        sizes = (self._largest_norm, self.magnitudes.max() ** 2, abs(self.form.scale))
+        if (
+            self.form.pairing == PRODUCT
+            and EPS_SINGLE * self._amplification < self.ROUGH_ROUNDING
+            and all(1 / self.ROUGH_RANGE < size < self.ROUGH_RANGE for size in sizes)
+        ):
+            return FeatureKernel(self.kernel, self._X, np.float32)
+        return self
+
+    def is_positive_semidefinite(self, rows: Array, beta: Array) -> bool:
+        return self.kernel.is_positive_semidefinite
+
+    def source(self, n_rows: int) -> Source:
+        scratch = Scratch.fitting(self.points.rows, keep=n_rows)
+        return Source(self.form, self.points, scratch, Sink.nothing(self.dtype))
+
+    def _sweep(self, rows: Array, part: slice, columns: Array, sink: Sink) -> None:
+        if not hasattr(self._local, "scratch"):
+            self._local.scratch = Scratch.fitting(self.points.rows)
+        points, scratch = self.points, self._local.scratch
+        sweep(self.form, points, columns, points, rows, part.start, part.stop, sink, scratch)
+
+    def matvec(
+        self, rows: Array, columns: Array, v: Array, threads: int = 1, store: Store | None = None
+    ) -> Array:
+        nothing, sums = Sink.nothing(self.dtype), np.zeros((1, len(rows)))
+        sink = Sink(Weights.of(v, self.dtype), sums, *(store or nothing[2:4]), *nothing[4:])
+        tasks = row_tasks(len(rows), len(rows) * len(columns) * self.entry_work, threads)
+        parallel_map(lambda part: self._sweep(rows, part, columns, sink), tasks, threads)
+        return sums[0]
+
+    def symmetric_matvec(self, rows: Array, v: Array, threads: int = 1) -> Array:
+        """Each block below the diagonal serves its mirror image too."""
+        n, size = len(rows), self.SYMMETRIC_BLOCK
+        row_weights = np.zeros((1, padded(n, self.dtype)), self.dtype)
+        row_weights[0, :n] = v
+        sums, mirrored = np.zeros((1, n)), np.zeros(n)
+        # Tasks do not depend on the threads, so that neither does the order of the sums.
+        height = padded(int(MOST_TASK_WORK / (16 * size * self.entry_work)) + 1, self.dtype)
+        for start in range(0, n, size):
+            stop = min(start + size, n)
+            columns, weights = rows[start:stop], v[start:stop]
+            sink = Sink.nothing(self.dtype)._replace(
+                weights=Weights.of(weights, self.dtype), sums=sums, row_weights=row_weights
+            )
+
+            def below(top: int, columns: Array = columns, sink: Sink = sink) -> Array:
+                sink = sink._replace(column_sums=np.zeros(len(columns)))
+                self._sweep(rows, slice(top, min(top + height, n)), columns, sink)
+                return sink.column_sums
+
+            mirrored[start:stop] = self.matvec(columns, columns, weights, threads)
+            mirrored[start:stop] += sum(parallel_map(below, range(stop, n, height), threads))
+        return sums[0] + mirrored

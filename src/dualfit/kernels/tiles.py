@@ -1,0 +1,303 @@
+"""Kernel values, one cache-sized tile at a time.
+
+To evaluate K[columns, rows], a vector's worth of `rows` is transposed into a *panel*, one vector
+for each feature. Each of the `columns` then meets the whole panel at once: a multiply-add for each
+of its stored features, whether it is dense or sparse. The tile is used while still in the cache.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualfit.design.rows import Rows, span
+from dualfit.kernels.functions import (
+    EXP2,
+    LOG2_E,
+    PRODUCT,
+    SQUARED_DIFFERENCE,
+    TANH,
+    Form,
+)
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.lanes import (
+    aligned,
+    exp2,
+    full,
+    lane_count,
+    load,
+    maximum,
+    store,
+    total,
+    width,
+)
+from dualfit.runtime.threads import split
+
+TILE_COLUMNS = 48  # a tile and a narrow panel share the first-level cache
+COLUMN_CHUNK = 960  # these columns stay in the second-level cache while the panels go by
+
+
+class Points(NamedTuple):
+    """Rows of data, with the kernel's offset for each."""
+
+    rows: Rows
+    offsets: Array
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory."""
+
+    panels: Array  # each a line for each feature, then a line of offsets
+    packed: Array  # which panels still hold their rows; empty if there is one panel for all
+    line_of: Array  # sparse rows: each feature's line of the panel. Line 0 is zero.
+    spread: Array  # sparse rows: one column, laid out as the panel is
+    tile: Array
+    sums: Array
+
+    @classmethod
+    def fitting(cls, rows: Rows, outputs: int = 1, keep: int = 0) -> "Scratch":
+        """Room for any of `rows`. If dense, the first `keep` of a sweep stay packed for the next."""
+        dtype = rows.values.dtype
+        lanes, lines, mapped = lane_count(dtype), rows.n_features + 1, 0
+        if rows.is_sparse:
+            most_stored = int(np.sort(np.diff(rows.starts))[-lanes:].sum())
+            lines, mapped, keep = min(rows.n_features, most_stored) + 2, rows.n_features, 0
+        kept = -(-keep // lanes)
+        memory = aligned(TILE_COLUMNS + outputs + lines * max(kept, 1), lanes, dtype)
+        panels = memory[TILE_COLUMNS + outputs :].reshape(-1, lines, lanes)
+        panels[0, 0] = 0
+        return cls(
+            panels,
+            np.zeros(kept, bool),
+            np.zeros(mapped, np.uint32),
+            np.zeros(lines if mapped else 0, dtype),
+            memory[:TILE_COLUMNS],
+            memory[TILE_COLUMNS : TILE_COLUMNS + outputs],
+        )
+
+
+@leaf
+def _pack(points: Points, index: Array, panel: Array, line_of: Array) -> int:
+    """Transpose the rows `index` into the panel, and return how many sparse lines it has."""
+    rows, lines = points.rows, 1
+    for lane in range(width(panel)):
+        i = index[lane if lane < len(index) else 0]  # spare lanes repeat a row
+        start, stop = span(rows, i)
+        panel[-1, lane] = points.offsets[i]
+        if not rows.is_sparse:
+            for p in range(start, stop):
+                panel[p - start, lane] = rows.values[p]
+        elif lane < len(index):
+            for p in range(start, stop):
+                if line_of[rows.features[p]] == 0:
+                    line_of[rows.features[p]] = lines
+                    store(panel, lines, 0, 0.0)
+                    lines += 1
+                panel[line_of[rows.features[p]], lane] = rows.values[p]
+    return lines
+
+
+@leaf
+def _forget_lines(rows: Rows, index: Array, line_of: Array) -> None:
+    for i in index:
+        start, stop = span(rows, i)
+        for p in range(start, stop):
+            line_of[rows.features[p]] = 0
+
+
+@leaf
+def _pair(pairing: int, x: Any, z: Any) -> Any:
+    if pairing == PRODUCT:
+        return x * z
+    difference = z - x
+    return difference * difference if pairing == SQUARED_DIFFERENCE else abs(difference)
+
+
+@leaf
+def _dense_sums(pairing: int, rows: Rows, columns: Array, panel: Array, tile: Array) -> None:
+    """Four columns at a time, so that each load from the panel serves four multiply-adds."""
+    x, last = rows.values, len(columns) - 1
+    for j in range(0, len(columns), 4):
+        a = np.uint64(rows.starts[columns[j]])
+        b = np.uint64(rows.starts[columns[j + 1 if j < last else j]])
+        c = np.uint64(rows.starts[columns[j + 2 if j + 1 < last else j]])
+        d = np.uint64(rows.starts[columns[j + 3 if j + 2 < last else j]])
+        sum_a = sum_b = sum_c = sum_d = full(tile, 0.0)
+        if pairing == PRODUCT:
+            for k in range(np.uint64(rows.n_features)):
+                z = load(panel, k, 0)
+                sum_a, sum_b = sum_a + x[a + k] * z, sum_b + x[b + k] * z
+                sum_c, sum_d = sum_c + x[c + k] * z, sum_d + x[d + k] * z
+        else:
+            for k in range(np.uint64(rows.n_features)):
+                z = load(panel, k, 0)
+                sum_a = sum_a + _pair(pairing, x[a + k], z)
+                sum_b = sum_b + _pair(pairing, x[b + k], z)
+                sum_c = sum_c + _pair(pairing, x[c + k], z)
+                sum_d = sum_d + _pair(pairing, x[d + k], z)
+        store(tile, j, 0, sum_a)
+        store(tile, j + 1, 0, sum_b)
+        store(tile, j + 2, 0, sum_c)
+        store(tile, j + 3, 0, sum_d)
+
+
+@leaf
+def _sparse_sums(pairing: int, rows: Rows, columns: Array, panel: Array, lines: int, scratch: Scratch) -> None:
+    line_of, spread = scratch.line_of, scratch.spread
+    for j in range(len(columns)):
+        start, stop = span(rows, columns[j])
+        sums = zero = full(panel, 0.0)
+        if pairing == PRODUCT:
+            for p in range(start, stop):
+                sums = sums + rows.values[p] * load(panel, line_of[rows.features[p]], 0)
+        else:  # a difference is not zero where just one side is, so every line counts
+            for p in range(start, stop):
+                spread[line_of[rows.features[p]]] = rows.values[p]
+                if line_of[rows.features[p]] == 0:
+                    sums = sums + _pair(pairing, rows.values[p], zero)
+            for line in range(1, lines):
+                sums = sums + _pair(pairing, spread[line], load(panel, line, 0))
+                spread[line] = 0
+        store(scratch.tile, j, 0, sums)
+
+
+@leaf
+def _fill_tile(form: Form, points: Points, columns: Array, panel: Array, lines: int, scratch: Scratch) -> None:
+    """tile[j] = K(points[columns[j]], the rows in the panel)."""
+    tile = scratch.tile
+    if points.rows.is_sparse:
+        _sparse_sums(form.pairing, points.rows, columns, panel, lines, scratch)
+    else:
+        _dense_sums(form.pairing, points.rows, columns, panel, tile)
+    scale, offsets = full(tile, form.scale), load(panel, len(panel) - 1, 0)
+    for j in range(len(columns)):
+        u = scale * load(tile, j, 0) + (offsets + points.offsets[columns[j]])
+        if form.profile == EXP2:
+            value = exp2(u)
+        elif form.profile == TANH:  # tanh(40) is 1 to the last bit
+            decay = exp2(maximum(u, -40.0) * (-2 * LOG2_E))
+            value = (1.0 - decay) / (1.0 + decay)
+        else:
+            value, degree = full(tile, 1.0), form.degree
+            while degree:
+                value = value * u if degree & 1 else value
+                u, degree = u * u, degree >> 1
+        store(tile, j, 0, value)
+
+
+class Weights(NamedTuple):
+    """A sparse matrix: column j adds `values[e]` times its kernel value to output `outputs[e]`,
+    for e in `starts[j]:starts[j + 1]`. With one output, `values[j]` is all that is read."""
+
+    values: Array
+    outputs: Array
+    starts: Array
+
+    @classmethod
+    def of(cls, vector: Array, dtype: np.dtype) -> "Weights":
+        unused = np.empty(0, np.int64)
+        return cls(vector.astype(dtype), unused, unused)
+
+
+class Sink(NamedTuple):
+    """What to do with K[columns, rows]. Each part is skipped if it is empty."""
+
+    weights: Weights
+    sums: Array  # sums[:, i] += Σⱼ weights[j] K[j, i]
+    matrix: Array  # matrix[slots[j], i] = K[j, i], unless the slot is negative
+    slots: Array
+    row_weights: Array  # column_sums[j] += Σᵢ row_weights[i] K[j, i]
+    column_sums: Array
+
+    @staticmethod
+    @cache
+    def nothing(dtype: np.dtype) -> "Sink":
+        index, matrix = np.empty(0, np.int64), np.empty((0, 0), dtype)
+        return Sink(Weights.of(index, dtype), np.empty((0, 0)), matrix, index, matrix, np.empty(0))
+
+
+@leaf
+def _drain_tile(sink: Sink, first: int, count: int, row: int, scratch: Scratch) -> None:
+    tile, weights, sums = scratch.tile, sink.weights, scratch.sums
+    if len(sink.sums) == 1:
+        partial = full(tile, 0.0)  # short sums round less
+        for j in range(count):
+            partial = partial + weights.values[first + j] * load(tile, j, 0)
+        store(sums, 0, 0, load(sums, 0, 0) + partial)
+    elif len(sink.sums):
+        for j in range(count):
+            value = load(tile, j, 0)
+            for e in range(weights.starts[first + j], weights.starts[first + j + 1]):
+                output = weights.outputs[e]
+                store(sums, output, 0, load(sums, output, 0) + weights.values[e] * value)
+    if len(sink.slots):
+        for j in range(count):
+            if sink.slots[first + j] >= 0:
+                store(sink.matrix, sink.slots[first + j], row, load(tile, j, 0))
+    if len(sink.column_sums):
+        row_weights = load(sink.row_weights, 0, row)
+        for j in range(count):
+            sink.column_sums[first + j] += total(row_weights * load(tile, j, 0))
+
+
+@jit
+def sweep(
+    form: Form,
+    column_points: Points,
+    columns: Array,
+    row_points: Points,
+    rows: Array,
+    start: int,
+    stop: int,
+    sink: Sink,
+    scratch: Scratch,
+) -> None:
+    """Pass K[columns, rows[start:stop]] to the sink. `start` is a multiple of the lane count."""
+    lanes = width(scratch.tile)
+    for chunk in range(0, len(columns), COLUMN_CHUNK):
+        chunk_stop = chunk + len(columns[chunk : chunk + COLUMN_CHUNK])
+        for row in range(start, stop, lanes):
+            index = rows[row : row + lanes if row + lanes < stop else stop]
+            kept, lines = len(scratch.packed) > 0, 0
+            panel = scratch.panels[row // lanes if kept else 0]
+            if not (kept and scratch.packed[row // lanes]):
+                lines = _pack(row_points, index, panel, scratch.line_of)
+            if kept:
+                scratch.packed[row // lanes] = True
+            for output in range(len(sink.sums)):
+                store(scratch.sums, output, 0, 0.0)
+            for first in range(chunk, chunk_stop, TILE_COLUMNS):
+                tiled = columns[first : first + TILE_COLUMNS]
+                _fill_tile(form, column_points, tiled, panel, lines, scratch)
+                _drain_tile(sink, first, len(tiled), row, scratch)
+            for output in range(len(sink.sums)):
+                for lane in range(len(index)):
+                    sink.sums[output, row + lane] += scratch.sums[output, lane]
+            if row_points.rows.is_sparse:
+                _forget_lines(row_points.rows, index, scratch.line_of)
+
+
+# Work is counted in multiply-adds of float64 lanes, of which a core does 20 to 50 a nanosecond.
+PROFILE_WORK = 16
+SPARSE_WORK = 4  # each stored feature needs its own load from the panel
+LEAST_TASK_WORK = 5e6  # less does not repay waking a thread
+MOST_TASK_WORK = 5e8  # more would keep Ctrl-C waiting
+TASKS_PER_THREAD = 2
+
+
+def entry_work(form: Form, rows: Rows) -> float:
+    """The work of one kernel value."""
+    stored = len(rows.values) / max(len(rows.starts) - 1, 1)
+    if not rows.is_sparse:
+        return PROFILE_WORK + stored
+    if form.pairing != PRODUCT:
+        stored = min(rows.n_features, stored * lane_count(np.float64))
+    return PROFILE_WORK + SPARSE_WORK * stored
+
+
+def row_tasks(n_rows: int, work: float, threads: int) -> list[slice]:
+    """Cut a sweep of that much work into tasks."""
+    parts = threads * TASKS_PER_THREAD if threads > 1 else 1
+    parts = max(min(parts, int(work / LEAST_TASK_WORK)), int(work / MOST_TASK_WORK))
+    return split(n_rows, parts, lane_count(np.float32))

@@ -1,0 +1,1 @@
+"""What every solver needs: compiled loops, threads, deadlines and the certificate."""

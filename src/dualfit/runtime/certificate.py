@@ -1,0 +1,82 @@
+"""The proof that comes with every fit: how far from optimal it can be."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+def relative_gap(dual: float, gap: float) -> float:
+    """The gap as a share of the objective."""
+    size = max(abs(dual), abs(dual + gap), gap)
+    return gap / size if 0 < size < math.inf else gap
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """The optimal objective lies between `dual` and `primal`.
+
+    Attributes
+    ----------
+    primal : float
+        The objective of the fitted model.
+    dual : float
+        A lower bound on the objective of any model.
+    gap : float
+        `primal - dual`, computed without cancellation. NaN if the problem is not convex.
+    violation : float
+        The largest violation of the optimality (KKT) conditions.
+    converged : bool
+        Whether the fit met its tolerance.
+    iterations : int
+        The solver's steps.
+    note : str
+        Why the fit did not converge, or why it has no gap; otherwise empty.
+    """
+
+    primal: float
+    dual: float
+    gap: float
+    violation: float
+    converged: bool
+    iterations: int
+    note: str = ""
+
+    @property
+    def relative_gap(self) -> float:
+        return relative_gap(self.dual, self.gap)
+
+    def __str__(self) -> str:
+        return (
+            f"{'converged' if self.converged else 'NOT converged'}: primal {self.primal:.9g}, "
+            f"dual {self.dual:.9g}, relative gap {self.relative_gap:.1e}, "
+            f"violation {self.violation:.1e}, iterations {self.iterations}"
+            + (f". {self.note}" if self.note else "")
+        )
+
+
+def combine(parts: Iterable[Certificate]) -> Certificate:
+    """The certificate of several independent problems: summed objectives, the worst violation."""
+    parts = list(parts)
+    return Certificate(
+        primal=sum(part.primal for part in parts),
+        dual=sum(part.dual for part in parts),
+        gap=sum(part.gap for part in parts),
+        violation=max(part.violation for part in parts),
+        converged=all(part.converged for part in parts),
+        iterations=sum(part.iterations for part in parts),
+        note=" ".join(dict.fromkeys(part.note for part in parts if part.note)),
+    )
+
+
+def warn_unless_converged(certificate: Certificate) -> None:
+    if certificate.converged:
+        return
+    from sklearn.exceptions import ConvergenceWarning
+
+    package, frame, level = str(Path(__file__).parents[1]), inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(str(certificate), ConvergenceWarning, stacklevel=level)

@@ -1,0 +1,65 @@
+"""Compile a function with Numba, and keep the machine code for later processes."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered and fused, so that loops vectorise; infinities keep their meaning.
+_REORDER = {"reassoc", "contract", "nsz"}
+
+
+@cache
+def _source_digest() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].glob("*/*.py")):
+        source = path.read_bytes()
+        if b"runtime.jit" in source or b"numba" in source:
+            digest.update(source)
+    return digest.hexdigest()
+
+
+class _PackageCache(FunctionCache):
+    """Numba's cache, made stale by a change to any compiled module, since callees are inlined."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = _source_digest()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first load its whole compiler here, which takes longer than most fits.
+        from numba.core.runtime import rtsys
+
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def _compiler(*, entry: bool, **options: Any) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        compiled = numba.njit(
+            nogil=True,
+            error_model="numpy",
+            no_cpython_wrapper=not entry,
+            no_cfunc_wrapper=True,
+            **options,
+        )(function)
+        if entry:
+            with contextlib.suppress(RuntimeError):  # no folder is writable: compile each time
+                compiled._cache = _PackageCache(function)
+        return cast(Function, compiled)
+
+    return decorate
+
+
+#: A loop that Python calls. It releases the GIL and allocates nothing.
+jit = _compiler(entry=True, fastmath=_REORDER, _nrt=False)
+#: A loop that only other compiled code calls.
+leaf = _compiler(entry=False, fastmath=_REORDER, _nrt=False)

@@ -1,0 +1,108 @@
+"""One pool of threads for the whole process, on which compiled loops run without the GIL."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_THREADS = 256  # the pool starts threads only as they are needed
+
+_abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
+
+
+class _AbandonedError(Exception):
+    """Unwinds a task whose result nobody waits for any more."""
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="dualfit")
+
+
+if hasattr(os, "register_at_fork"):  # a child inherits the pool, but none of its threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def thread_count(n_jobs: int | None = None) -> int:
+    """`None` is every core that the process may use; -1 is all cores, -2 all but one."""
+    if n_jobs is not None and n_jobs > 0:
+        return min(n_jobs, MOST_THREADS)
+    cores = _usable_cores()
+    if n_jobs is not None:
+        return max(1, cores + 1 + n_jobs)
+    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
+
+
+def thread_share(threads: int) -> float:
+    return min(threads / _usable_cores(), 1.0)
+
+
+@cache
+def _usable_cores() -> int:
+    from joblib import cpu_count  # honours affinity and container quotas
+
+    return int(cpu_count())
+
+
+def checkpoint() -> None:
+    """Leave the current task if its caller was interrupted, or another task failed."""
+    for event in _abandoned.get():
+        if event.is_set():
+            raise _AbandonedError
+
+
+def parallel_map(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
+    """`[function(item) for item in items]`, with the calling thread as one of the workers."""
+    results: list[Any] = [None] * len(items)
+    queue = iter(range(len(items)))
+
+    def drain() -> None:
+        for index in queue:
+            checkpoint()
+            results[index] = function(items[index])
+
+    if threads == 1 or len(items) <= 1:
+        drain()
+        return results
+
+    failed = threading.Event()
+    events = (*_abandoned.get(), failed)
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        token = _abandoned.set(events)
+        try:
+            drain()
+        except BaseException as error:
+            errors.append(error)
+            failed.set()
+        finally:
+            _abandoned.reset(token)
+
+    try:
+        helpers = [_pool().submit(work) for _ in range(min(threads, len(items)) - 1)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    finally:
+        failed.set()  # Ctrl-C while we wait must stop the helpers too
+    if errors:
+        raise errors[0]
+    return results
+
+
+def split(count: int, parts: int, multiple: int = 1) -> list[slice]:
+    """Cut `range(count)` into about `parts` equal slices, each a multiple of `multiple` long."""
+    size = -(-count // max(parts, 1))
+    size = max(size + -size % multiple, multiple)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

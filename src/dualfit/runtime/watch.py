@@ -1,0 +1,58 @@
+"""The clock and the progress bar of one fit."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+from dualfit.runtime.threads import checkpoint
+
+
+class Watch:
+    """Shared by the `parts` sub-problems of a fit. As a context manager, it shows the bar."""
+
+    def __init__(
+        self, time_limit: float | None = None, verbose: bool = False, parts: int = 1
+    ) -> None:
+        self._deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
+        self._verbose, self._parts = verbose, parts
+        self._bar: Any = None
+        self._done: dict[int, float] = {}
+        self._first: dict[int, float] = {}
+
+    def __enter__(self) -> Self:
+        if self._verbose:
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.BarColumn(),
+                progress.TaskProgressColumn(),
+                progress.TimeElapsedColumn(),
+                progress.TextColumn("{task.description}"),
+                console=console.Console(stderr=True),
+            )
+            self._task = self._bar.add_task("starting", total=self._parts)
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def expired(self, reserve: float = 0.0) -> bool:
+        """Whether at most `reserve` seconds are left. Solvers ask about every 0.1 s."""
+        checkpoint()
+        return time.monotonic() + reserve >= self._deadline
+
+    def report(self, parts: Sequence[int], measure: str, value: float, goal: float) -> None:
+        """Progress is the share of the digits between the first value and the goal."""
+        if self._bar is None:
+            return
+        first = self._first.setdefault(parts[0], value)
+        done = 1.0
+        if value > goal:
+            done = math.log(first / value) / math.log(first / goal) if first > value else 0.0
+        for part in parts:
+            self._done[part] = max(done, self._done.get(part, 0.0))
+        completed = sum(self._done.copy().values())
+        self._bar.update(self._task, completed=completed, description=f"{measure} {value:.1e}")

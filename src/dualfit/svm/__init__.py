@@ -1,0 +1,1 @@
+"""Support vector machines: one quadratic programme, its solver and its reductions."""

@@ -1,0 +1,136 @@
+"""Solve a problem small enough for its kernel rows to be kept: SMO, and Newton when it stalls."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dualfit.kernels.functions import Kernel
+from dualfit.kernels.matrix import FeatureKernel, KernelMatrix, Source, Store
+from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.jit import jit
+from dualfit.runtime.lanes import aligned, padded
+from dualfit.runtime.watch import Watch
+from dualfit.svm.newton import Room, newton_step
+from dualfit.svm.problem import Problem, Stop
+from dualfit.svm.smo import MAY_RISE, Block, synchronise, take_steps
+
+LARGEST_BLOCK = 2048  # its kernel rows take 32 MB
+DENSE_BATCH, SPARSE_BATCH = 8, 32  # rows computed together; sparse ones are packed for each batch
+STEPS_PER_VARIABLE = 8  # SMO needs fewer than this unless it zigzags
+FACTOR_WORK_PER_STEP = 12  # a step's time, per variable, in multiply-adds of the factorisation
+MOST_STEP_WORK = 1e8  # steps times variables in one compiled call: about 50 ms
+MOST_ROW_WORK = 1e9
+PATIENCE = 4  # cycles of SMO and Newton without progress
+POLISHED_SIZE = 512  # up to here, an exact solution costs next to nothing more
+POLISHED_TOL = 1e-10
+POLISH_CYCLES = 4
+
+
+@jit
+def rounding_floor(magnitudes: Array, rows: Array, beta: Array) -> float:
+    """eps · max|K| · ‖β‖₁ over the support: a residual means nothing below this."""
+    largest = total = 0.0
+    for i in range(len(beta)):
+        magnitude = magnitudes[rows[i]] if beta[i] != 0 else 0.0
+        largest = magnitude if magnitude > largest else largest
+        total += magnitude * abs(beta[i])
+    return EPS * largest * total
+
+
+def polish(block: Block, source: Source, room: Room, most_steps: int) -> int:
+    """Once SMO has found which variables are free, one Newton step is exact. Count SMO's steps."""
+    n, steps = len(block.beta), 0
+    for _ in range(POLISH_CYCLES):
+        newton_step(block, room, steps)
+        synchronise(block)
+        taken, reached = take_steps(block, source, POLISHED_TOL, min(n, most_steps - steps), n + 1)
+        synchronise(block)
+        steps += taken
+        if reached:
+            break
+    return steps
+
+
+class BlockSolver:
+    """Holds the memory for blocks of up to `capacity` variables, and solves one at a time."""
+
+    def __init__(self, kernel: KernelMatrix, capacity: int, n_groups: int) -> None:
+        self.kernel, self._lines = kernel, MAY_RISE + 2 * n_groups
+        source = kernel.source(capacity)
+        self.is_lazy = source is not None
+        self.source = source or FeatureKernel(Kernel("linear"), np.zeros((1, 1))).source(0)
+        batch = SPARSE_BATCH if self.source.points.rows.is_sparse else DENSE_BATCH
+        self.batch = np.empty((2, batch), np.int64)
+        size = (capacity + self._lines) * padded(capacity, kernel.dtype)
+        self.memory = aligned(1, size, kernel.dtype)[0]
+        self.room = Room.for_blocks(capacity)
+
+    def load(
+        self, problem: Problem, residual: Array, recall: Callable[[Store], None] | None = None
+    ) -> None:
+        """Start on `problem`. `recall` may fill in kernel rows that are already known."""
+        rows, n = problem.rows, len(problem.rows)
+        length = padded(n, self.kernel.dtype)
+        memory = self.memory[: (n + self._lines) * length].reshape(-1, length)
+        work, gram, slots = memory[: self._lines], memory[self._lines :], np.full(n, -1)
+        if recall is not None:
+            recall(Store(gram, slots))
+        if not self.is_lazy:
+            missing = np.flatnonzero(slots < 0)
+            slots[missing] = np.arange(n - len(missing), n)
+            gram[n - len(missing) :, :n] = self.kernel.block(rows[missing], rows)
+            gram[:, n:] = 0
+        self.source.scratch.packed[:] = False
+        self.beta, self.residual, self.steps = problem.start.copy(), residual.copy(), 0
+        diagonal = self.kernel.diagonal[rows]
+        self._block = Block(
+            problem, residual, diagonal, self.beta, self.residual, gram, slots, work, self.batch
+        )
+
+    def _smo(self, tol: float, most_steps: float) -> bool:
+        n = len(self.beta)
+        most_steps = int(min(most_steps, MOST_STEP_WORK / n))
+        most_rows = int(MOST_ROW_WORK / (n * self.kernel.entry_work)) + 1
+        steps, reached = take_steps(self._block, self.source, tol, most_steps, most_rows)
+        self.steps += steps
+        synchronise(self._block)
+        return reached
+
+    def polish(self, most_steps: float) -> None:
+        if len(self.beta) <= POLISHED_SIZE:
+            left = int(min(most_steps - self.steps, MOST_STEP_WORK))
+            self.steps += polish(self._block, self.source, self.room, left)
+
+    @property
+    def gain(self) -> float:
+        """How much the objective has fallen since `load`."""
+        change = self.beta - self._block.problem.start
+        return float((change * (self._block.start_residual + self.residual)).sum()) / 2
+
+    def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
+        """Bring the violation within `tol`, before `steps` passes `most_steps`."""
+        block, n = self._block, len(self.beta)
+        newton_due = self.steps + STEPS_PER_VARIABLE * n
+        best_gain, idle, floor = -np.inf, 0, 0.0
+        while True:
+            if self._smo(max(tol, floor), min(newton_due, most_steps) - self.steps):
+                return Stop.REACHED if tol >= floor else Stop.PRECISION
+            if self.steps >= most_steps:
+                return Stop.STEPS
+            if watch.expired():
+                return Stop.TIME
+            if self.steps < newton_due:
+                continue
+            if self.kernel.dtype != np.float64:
+                return Stop.PRECISION
+            n_free = newton_step(block, self.room, self.steps)
+            synchronise(block)
+            # SMO's next turn lasts about as long as the factorisation that will follow it.
+            factor_work = n_free ** 3 / 6
+            newton_due = self.steps + max(n // 2, int(factor_work / (FACTOR_WORK_PER_STEP * n)), 8)
+            floor = rounding_floor(self.kernel.magnitudes, block.problem.rows, self.beta)
+            gain = self.gain
+            idle = 0 if gain > best_gain + 4 * EPS * abs(gain) else idle + 1
+            best_gain = max(gain, best_gain)
+            if idle == PATIENCE:
+                return Stop.PRECISION

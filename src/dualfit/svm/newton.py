@@ -1,0 +1,184 @@
+"""Newton's method on the free variables of a block: the cure for SMO's slow zigzag.
+
+With the bounded variables held, the best change d of the free ones solves K d = r, less a
+multiplier for each equality. Write K + δ = LLᵀ and z = L⁻¹r. Each equality aᵀd = 0 then says that
+Lᵀd is orthogonal to L⁻¹a, so d = L⁻ᵀ(z, projected off those normals). When d runs into a bound,
+that variable's "stay put" becomes one more equality, and the factor is reused.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.jit import jit, leaf
+from dualfit.svm.smo import Block
+
+MOST_FREE = 1024  # one factorisation then takes about 50 ms
+MOST_WORK = 4e8  # multiply-adds spent on bounds before returning
+RIDGE = 4 * EPS  # δ, per variable and relative to Kᵢᵢ: just enough to outweigh rounding
+
+
+class Room(NamedTuple):
+    """Memory for Newton steps."""
+
+    free: Array
+    factor: Array
+    normals: Array
+    vectors: Array
+
+    @classmethod
+    def for_blocks(cls, capacity: int) -> "Room":
+        size = min(capacity, MOST_FREE)
+        memory = np.empty((2 * size + 6, size | 1))  # an odd stride spreads rows over the cache
+        return cls(np.empty(size, np.int64), memory[:size], memory[size:-3], memory[-3:])
+
+
+@leaf
+def _find_free(block: Block, free: Array, turn: int) -> int:
+    """The free variables whose rows are known. If they are too many, each `turn` takes others."""
+    problem, n, count = block.problem, len(block.beta), np.int64(0)
+    for k in range(n):
+        i = (k + turn) % n
+        if count < len(free) and block.slots[i] >= 0:
+            free[count] = i
+            count += problem.lower[i] < block.beta[i] < problem.upper[i]
+    return count
+
+
+@leaf
+def _dot(a: Array, b: Array, length: int) -> float:
+    total = 0.0
+    for k in range(length):
+        total += a[k] * b[k]
+    return total
+
+
+@leaf
+def _subtract(a: Array, factor: float, b: Array, length: int) -> None:
+    for k in range(length):
+        a[k] -= factor * b[k]
+
+
+@leaf
+def _forward(factor: Array, x: Array, start: int, count: int) -> None:
+    """x ← L⁻¹x, where x is zero before `start`."""
+    for k in range(start, count):
+        x[k] = (x[k] - _dot(factor[k][start:], x[start:], k - start)) / factor[k, k]
+
+
+@leaf
+def _factorise(block: Block, free: Array, factor: Array) -> int:
+    """Cholesky, row by row. Variables that would make K indefinite are left out of `free`."""
+    count, typical = np.int64(0), 0.0
+    for i in free:
+        typical += abs(block.diagonal[i]) / len(free)
+    for i in free:
+        row, kernel_row = factor[count], block.gram[block.slots[i]]
+        for k in range(count):
+            row[k] = kernel_row[free[k]]
+        _forward(factor, row, np.int64(0), count)
+        ridge = RIDGE * len(free) * (abs(kernel_row[i]) if kernel_row[i] != 0 else typical)
+        pivot = kernel_row[i] + ridge - _dot(row, row, count)
+        if pivot > ridge / 4:
+            row[count], free[count] = math.sqrt(pivot), i
+            count += 1
+    return count
+
+
+@leaf
+def _constrain(factor: Array, normals: Array, used: int, start: int, count: int, z: Array) -> int:
+    """Turn the equality in `normals[used]` into one more orthonormal normal; project z off it."""
+    normal = normals[used]
+    _forward(factor, normal, start, count)
+    before = _dot(normal, normal, count)
+    for _ in range(2):  # Gram-Schmidt is accurate the second time
+        for k in range(used):
+            _subtract(normal, _dot(normal, normals[k], count), normals[k], count)
+    after = _dot(normal, normal, count)
+    if not after > (count * EPS) ** 2 * before:
+        return used
+    for k in range(count):
+        normal[k] /= math.sqrt(after)
+    _subtract(z, _dot(z, normal, count), normal, count)
+    return used + 1
+
+
+@leaf
+def _centre(block: Block, free: Array, moved: Array, x: Array) -> None:
+    """Make x sum to zero in each group, and vanish for the variables that reached a bound."""
+    problem = block.problem
+    for group in range(len(problem.groups) - 1):
+        total, members = 0.0, 0
+        for sweep in range(2):
+            for k in range(len(free)):
+                if not problem.groups[group] <= free[k] < problem.groups[group + 1]:
+                    continue
+                if not problem.lower[free[k]] < moved[k] < problem.upper[free[k]]:
+                    x[k] = 0.0
+                elif sweep == 0:
+                    total, members = total + x[k], members + 1
+                else:
+                    x[k] -= total / members
+
+
+@leaf
+def _improves(block: Block, free: Array, moved: Array, change: Array) -> bool:
+    """Whether rᵀd − ½dᵀKd > 0, for the true K."""
+    gain = 0.0
+    for k in range(len(free)):
+        change[k] = moved[k] - block.beta[free[k]]
+    for k in range(len(free)):
+        row, pull = block.gram[block.slots[free[k]]], 0.0
+        for other in range(len(free)):
+            pull += row[free[other]] * change[other]
+        gain += change[k] * (block.residual[free[k]] - pull / 2)
+    return gain > 0
+
+
+@jit
+def newton_step(block: Block, room: Room, turn: int) -> int:
+    """Improve `block.beta`, and count the free variables. The caller updates the residual."""
+    problem, factor, normals = block.problem, room.factor, room.normals
+    z, direction, moved = room.vectors[0], room.vectors[1], room.vectors[2]
+    free = room.free[: _find_free(block, room.free, turn)]
+    count = _factorise(block, free, factor)
+    free, used, zero = free[:count], np.int64(0), np.int64(0)
+    for k in range(count):
+        z[k], moved[k] = block.residual[free[k]], block.beta[free[k]]
+    _centre(block, free, moved, z)
+    _forward(factor, z, zero, count)
+    for group in range(len(problem.groups) - 1):
+        for k in range(count):
+            normals[used, k] = problem.groups[group] <= free[k] < problem.groups[group + 1]
+        used = _constrain(factor, normals, used, zero, count, z)
+
+    for bounds_met in range(count - used):
+        if 2 * bounds_met * count * count > MOST_WORK:
+            break
+        for k in range(count):
+            direction[k] = z[k]
+        for k in range(count - 1, -1, -1):
+            direction[k] /= factor[k, k]
+            _subtract(direction, direction[k], factor[k], k)
+        _centre(block, free, moved, direction)
+        length, blocking, bound = 1.0, -1, 0.0
+        for k in range(count):
+            ahead = problem.upper[free[k]] if direction[k] > 0 else problem.lower[free[k]]
+            if direction[k] != 0 and (ahead - moved[k]) / direction[k] < length:
+                length, blocking, bound = (ahead - moved[k]) / direction[k], k, ahead
+        for k in range(count):
+            value, low, high = moved[k] + length * direction[k], problem.lower[free[k]], problem.upper[free[k]]
+            moved[k] = low if value < low else high if value > high else value
+            z[k] *= 1 - length
+            normals[used, k] = k == blocking
+        if blocking < 0:
+            break
+        moved[blocking] = bound
+        used = _constrain(factor, normals, used, blocking, count, z)
+
+    if _improves(block, free, moved, direction):
+        for k in range(count):
+            block.beta[free[k]] = moved[k]
+    return count

@@ -1,0 +1,74 @@
+"""The one quadratic programme behind every support vector machine.
+
+    minimise ½ βᵀKβ − tᵀβ   subject to   lower ≤ β ≤ upper,   Σβ fixed within each group
+
+Its negated gradient is the residual t − Kβ. At the optimum each group has a bias b such that
+residual ≤ b wherever β may rise, and residual ≥ b wherever β may fall. The KKT *violation* is the
+largest residual that may rise minus the smallest that may fall.
+"""
+
+import enum
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.certificate import Certificate
+
+
+class Problem(NamedTuple):
+    """Every array has an entry for each variable; lower ≤ 0 ≤ upper."""
+
+    rows: Array  # the data row of each variable, so K above is kernel[rows, rows]
+    target: Array
+    lower: Array
+    upper: Array
+    start: Array  # a feasible β, which also fixes the sums
+    groups: Array  # group g is the variables groups[g]:groups[g + 1]
+
+    def part(self, first: int, count: int) -> "Problem":
+        """The problem made of `count` groups from the `first` on."""
+        groups = self.groups[first : first + count + 1]
+        return Problem(*(array[groups[0] : groups[-1]] for array in self[:-1]), groups - groups[0])
+
+    def take(self, variables: Array, beta: Array) -> "Problem":
+        """The problem in some `variables`, in ascending order, starting from their `beta`."""
+        return Problem(
+            self.rows[variables],
+            self.target[variables],
+            self.lower[variables],
+            self.upper[variables],
+            beta[variables],
+            np.searchsorted(variables, self.groups),
+        )
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float = 1e-3
+    max_steps: float = np.inf
+    shrinking: bool = True
+    cache_bytes: float = 2000 * 2**20
+    threads: int = 1
+
+
+class Stop(enum.Enum):
+    """Why a solver returned, in the words that the certificate uses."""
+
+    REACHED = ""
+    STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
+    TIME = "It stopped at time_limit; raise time_limit."
+    PRECISION = (
+        "The precision of float64 was the limit; scale the features, lower C or raise tol."
+    )
+
+
+class Solutions(NamedTuple):
+    """Those of several problems, laid end to end."""
+
+    beta: Array
+    residual: Array
+    bias: Array  # for each problem and group
+    steps: Array  # for each problem
+    certificate: Certificate

@@ -1,0 +1,77 @@
+"""From the user's rows to the kernel matrix of the distinct ones, and back to a fitted function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from sklearn.utils import _safe_indexing
+
+from dualfit.design.duplicates import Distinct, distinct_rows
+from dualfit.design.rows import centred, fastest_layout, typical_row, without_empty_columns
+from dualfit.kernels.expansion import Expansion, Finish
+from dualfit.kernels.functions import Kernel, resolve_gamma
+from dualfit.kernels.given import GivenExpansion, GivenKernel
+from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.matrix import FeatureKernel, KernelMatrix
+from dualfit.runtime.arrays import Array, Matrix
+
+
+class Function(Protocol):
+    def __call__(self, X: Any, finish: Finish, threads: int, threshold: float | None = None) -> Array: ...
+
+
+@dataclass(frozen=True)
+class KernelChoice:
+    """The kernel as the user states it."""
+
+    kernel: str | Callable[[Any, Any], Any] = "rbf"
+    gamma: float | str = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+
+    @property
+    def is_given(self) -> bool:
+        return callable(self.kernel) or self.kernel == "precomputed"
+
+
+class TrainingSet:
+    """The distinct rows of positive weight, in the order of their labels, which count from 0."""
+
+    def __init__(
+        self, X: Any, labels: Array, weights: Array, choice: KernelChoice, cache_bytes: float
+    ) -> None:
+        self._X, self._choice, self.gamma = X, choice, 0.0
+        kept = weights.nonzero()[0]
+        self.matrix: KernelMatrix
+        if not choice.is_given:
+            used, (X,) = without_empty_columns(X)
+            X = fastest_layout(X).astype(np.float64, copy=False)
+        self.distinct: Distinct = distinct_rows(None if choice.is_given else X, labels, kept)
+        first = self.distinct.first
+        self.labels, self.weights = labels[first], self.distinct.total(weights)
+        if callable(choice.kernel):
+            self.matrix = GivenKernel.of_function(choice.kernel, X, first, cache_bytes)
+        elif choice.kernel == "precomputed":
+            self.matrix = GivenKernel.precomputed(X, first)
+        else:
+            X = X[first]
+            self.gamma = resolve_gamma(choice.gamma, X, self.weights, self._X.shape[1])
+            self._kernel = Kernel(choice.kernel, self.gamma, choice.degree, choice.coef0)
+            if choice.kernel == "linear":  # a free bias makes up for any shift
+                origin = typical_row(X)
+                X = centred(X, origin)
+                columns = origin.nonzero()[0]
+                self._origin = (columns if used is None else used[columns], origin[columns])
+            self.matrix = FeatureKernel(self._kernel, self._kernel.centre(X)[1])
+
+    def function(self, support: Array, vectors: Matrix, coefficients: Matrix) -> Function:
+        """x ↦ Σⱼ coefficients[j] K(X[support[j]], x), where `vectors` is X[support]."""
+        kernel = self._choice.kernel
+        if callable(kernel):
+            return GivenExpansion(coefficients, kernel, _safe_indexing(self._X, support))
+        if kernel == "precomputed":
+            return GivenExpansion(coefficients, None, support)
+        if kernel == "linear":
+            return LinearExpansion.of(vectors, coefficients, *self._origin)
+        return Expansion(self._kernel, vectors, coefficients)
