@@ -38,7 +38,9 @@ class Distinct(NamedTuple):
         if len(amounts) == len(self.members):
             return amounts
         shares = np.zeros((len(self.members), amounts.shape[1]))
-        _fill_in_turn(amounts, capacities[self.members], self.total(capacities), self.starts, shares)
+        _fill_in_turn(
+            amounts, capacities[self.members], self.total(capacities), self.starts, shares
+        )
         return shares
 
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.utils import assert_all_finite, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.arrays import Array, Matrix, require_finite
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -21,14 +22,10 @@ def features(estimator: Any, X: Any, *, fitting: bool, finite: bool = True) -> M
     """
     if not fitting:
         require_fitted(estimator)
-    is_plain = type(X) is np.ndarray or (sparse.issparse(X) and X.format == "csr")
     if (
-        is_plain
-        and X.ndim == 2
-        and X.dtype in _FLOATS
-        and 0 not in X.shape
+        _is_plain(X)
         and not hasattr(estimator, "feature_names_in_")
-        and (fitting or X.shape[1] == estimator.n_features_in_)
+        and (fitting or X.shape[1] == getattr(estimator, "n_features_in_", None))
     ):
         if fitting:
             estimator.n_features_in_ = X.shape[1]
@@ -42,6 +39,18 @@ def features(estimator: Any, X: Any, *, fitting: bool, finite: bool = True) -> M
     return X
 
 
+def matrix(X: Any, name: str) -> Matrix:
+    """As `features`, for a function. The caller looks for NaN and infinity."""
+    if not _is_plain(X):
+        X = check_array(X, "csr", dtype=_FLOATS, ensure_all_finite=False, input_name=name)
+    return canonical(X)
+
+
+def _is_plain(X: Any) -> bool:
+    is_known = type(X) is np.ndarray or (sparse.issparse(X) and X.format == "csr")
+    return is_known and X.ndim == 2 and X.dtype in _FLOATS and 0 not in X.shape
+
+
 def canonical(X: Matrix) -> Matrix:
     if isinstance(X, np.ndarray):
         return X
@@ -53,20 +62,9 @@ def canonical(X: Matrix) -> Matrix:
     return X
 
 
-def require_finite(X: Matrix, name: str) -> None:
-    values = X if isinstance(X, np.ndarray) else X.data
-    with np.errstate(over="ignore", invalid="ignore"):
-        if np.isfinite(values.sum()):
-            return
-    if np.isnan(values).any():
-        raise ValueError(f"Input {name} contains NaN. Fill in or drop the missing values.")
-    if np.isinf(values).any():
-        raise ValueError(f"Input {name} contains infinity.")
-
-
 def require_fitted(estimator: Any) -> None:
-    if "certificate_" not in vars(estimator):
-        check_is_fitted(estimator, "certificate_")
+    if not estimator.__sklearn_is_fitted__():
+        check_is_fitted(estimator)
 
 
 def _require_target(estimator: Any, y: Any) -> None:
@@ -107,6 +105,12 @@ def targets(estimator: Any, y: Any, n_rows: int, *, several: bool) -> Array:
     return y
 
 
+def penalty_factors(values: Any, n_features: int) -> Array | None:
+    if values is not None and len(values) != n_features:
+        raise ValueError(f"There are {n_features} features, but {len(values)} in penalty_factor.")
+    return None if values is None else np.array(values, np.float64)
+
+
 def row_weights(sample_weight: Any, n_rows: int) -> Array:
     if sample_weight is None:
         return np.ones(n_rows)
@@ -134,7 +138,9 @@ class Classes:
             try:
                 check_classification_targets(y)
             except TypeError as error:
-                raise ValueError(f"y has missing labels, or labels of mixed types: {error}") from None
+                raise ValueError(
+                    f"y has missing labels, or labels of mixed types: {error}"
+                ) from None
         _require_length(y, "y", n_rows)
         weights = row_weights(sample_weight, n_rows)
         names = np.unique(y)
@@ -174,3 +180,17 @@ def _class_factors(class_weight: Any, names: Array, totals: Array) -> Array:
     if factors.min() < 0:
         raise ValueError("class_weight must not be negative.")
     return factors
+
+
+def label_indicators(
+    estimator: Any, y: Any, sample_weight: Any, n_rows: int
+) -> tuple[Array, Array] | None:
+    """Where each row may have several labels: which it has, and the rows' weights."""
+    if y is None or getattr(y, "ndim", 2) == 1 or not is_multilabel(y):
+        return None
+    members = numbers(y, "y") > 0
+    _require_length(members, "y", n_rows)
+    weights = row_weights(sample_weight, n_rows)
+    if estimator.class_weight is not None:
+        weights = weights * compute_sample_weight(estimator.class_weight, members.astype(int))
+    return members, weights

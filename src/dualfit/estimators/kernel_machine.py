@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
 
 from dualfit.design.rows import row_count
 from dualfit.estimators import inputs
+from dualfit.estimators.base import Estimator
 from dualfit.estimators.parameters import (
     BOOLEAN,
     CALLABLE,
@@ -15,7 +15,6 @@ from dualfit.estimators.parameters import (
     FINITE,
     NON_NEGATIVE,
     POSITIVE,
-    check_parameters,
     integer,
     one_of,
 )
@@ -45,7 +44,7 @@ RULES = COMMON | {
 }
 
 
-class KernelMachine(BaseEstimator):
+class KernelMachine(Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
@@ -56,8 +55,6 @@ class KernelMachine(BaseEstimator):
         return hasattr(self, "certificate_")
 
     def _checked(self, X: Any, *, fitting: bool) -> Any:
-        if fitting:
-            check_parameters(self, RULES)
         if callable(self.kernel):  # its rows may be anything, such as strings
             if not fitting:
                 inputs.require_fitted(self)

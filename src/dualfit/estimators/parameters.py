@@ -1,11 +1,14 @@
 """What each constructor parameter may be, checked when `fit` is called."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class InvalidParameterError(ValueError, TypeError):
@@ -57,6 +60,18 @@ FINITE = number(-math.inf, math.inf, "()")
 POSITIVE = number(0, math.inf, "()")
 NON_NEGATIVE = number(0, math.inf, "[)")
 
+
+def _are_non_negative(values: Any) -> bool:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        return False
+    is_numeric = array.dtype.kind in "fiu" and array.ndim == 1 and array.size > 0
+    return is_numeric and bool(((array >= 0) & (array < math.inf)).all())
+
+
+NON_NEGATIVES = Rule("a list of finite, non-negative numbers", _are_non_negative)
+
 #: Parameters that mean the same on every estimator.
 COMMON = {
     "class_weight": NONE
@@ -84,9 +99,24 @@ def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:
         )
 
 
-def check_parameters(estimator: Any, rules: Mapping[str, Rule]) -> None:
-    """Check those of `rules` that the estimator has."""
-    values, owner = vars(estimator), type(estimator).__name__
-    for name, rule in rules.items():
-        if name in values:
-            check_value(owner, name, values[name], rule)
+def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
+    """Decorate `fit`: check those of `rules` that the estimator has, and if the fit then fails or
+    is interrupted, leave the estimator as it was."""
+
+    def decorate(fit: Method) -> Method:
+        @functools.wraps(fit)
+        def guarded(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            before, owner = vars(self).copy(), type(self).__name__
+            for name, value in before.items():
+                if name in rules:
+                    check_value(owner, name, value, rules[name])
+            try:
+                return fit(self, *arguments, **keywords)
+            except BaseException:
+                vars(self).clear()
+                vars(self).update(before)
+                raise
+
+        return cast(Method, guarded)
+
+    return decorate

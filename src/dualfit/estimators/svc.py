@@ -8,7 +8,8 @@ from sklearn.base import ClassifierMixin
 
 from dualfit.design.rows import row_count
 from dualfit.estimators import inputs
-from dualfit.estimators.kernel_machine import KernelMachine
+from dualfit.estimators.kernel_machine import RULES, KernelMachine
+from dualfit.estimators.parameters import fitting
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.watch import Watch
 from dualfit.svm import reductions
@@ -61,26 +62,9 @@ class SVC(ClassifierMixin, KernelMachine):
         n_jobs: int | None = None,
         device: str = "cpu",
     ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.warm_start = warm_start
-        self.time_limit = time_limit
-        self.n_jobs = n_jobs
-        self.device = device
+        self._set(locals())
 
+    @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X = self._checked(X, fitting=True)
         classes = inputs.Classes(self, y, sample_weight, row_count(X))

@@ -23,7 +23,9 @@ SINGLE_ROUNDING = 1e-5
 CALL_WORK = 1000  # a guess at what a value costs in the user's function, high enough to cache it
 
 
-def call_kernel(function: Callable[[Any, Any], Any], A: Any, B: Any, shape: tuple[int, int]) -> Array:
+def call_kernel(
+    function: Callable[[Any, Any], Any], A: Any, B: Any, shape: tuple[int, int]
+) -> Array:
     values = function(A, B)
     values = np.asarray(values.toarray() if sparse.issparse(values) else values, np.float64)
     if values.shape != shape:
@@ -53,7 +55,9 @@ class GivenKernel(KernelMatrix):
     def precomputed(cls, K: Array, rows: Array) -> "GivenKernel":
         """K[rows, rows], with no copy."""
         diagonal = K[rows, rows].astype(np.float64)
-        return cls(lambda i, j: K[np.ix_(rows[i], rows[j])].astype(np.float64, copy=False), diagonal, 1)
+        return cls(
+            lambda i, j: K[np.ix_(rows[i], rows[j])].astype(np.float64, copy=False), diagonal, 1
+        )
 
     @classmethod
     def of_function(
@@ -110,7 +114,9 @@ class GivenExpansion:
     ) -> None:
         self.coefficients, self.function, self.support = coefficients, function, support
 
-    def __call__(self, X: Any, finish: Finish, threads: int, threshold: float | None = None) -> Array:
+    def __call__(
+        self, X: Any, finish: Finish, threads: int, threshold: float | None = None
+    ) -> Array:
         n, (count, outputs) = row_count(X), self.coefficients.shape
 
         def values(part: slice) -> Array:
@@ -118,7 +124,11 @@ class GivenExpansion:
                 K = X[part][:, self.support]
             else:
                 rows, shape = _safe_indexing(X, part), (part.stop - part.start, count)
-                K = call_kernel(self.function, rows, self.support, shape) if count else np.empty(shape)
+                K = (
+                    call_kernel(self.function, rows, self.support, shape)
+                    if count
+                    else np.empty(shape)
+                )
             return np.asarray(self.coefficients.T @ K.T)
 
         return in_chunks(values, [slice(0, n)], count + outputs, finish, 1)

@@ -36,7 +36,9 @@ class LinearExpansion:
             w = sparse.csr_array((w.data, used[w.indices], w.indptr), (w.shape[0], n_features))
         return cls(w, shift)
 
-    def __call__(self, X: Matrix, finish: Finish, threads: int, threshold: float | None = None) -> Array:
+    def __call__(
+        self, X: Matrix, finish: Finish, threads: int, threshold: float | None = None
+    ) -> Array:
         w, n = self.w, X.shape[0]
         if not isinstance(w, np.ndarray) and not isinstance(X, np.ndarray):
             w, X = without_empty_columns(w, X)[1]

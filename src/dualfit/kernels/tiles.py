@@ -143,7 +143,9 @@ def _dense_sums(pairing: int, rows: Rows, columns: Array, panel: Array, tile: Ar
 
 
 @leaf
-def _sparse_sums(pairing: int, rows: Rows, columns: Array, panel: Array, lines: int, scratch: Scratch) -> None:
+def _sparse_sums(
+    pairing: int, rows: Rows, columns: Array, panel: Array, lines: int, scratch: Scratch
+) -> None:
     line_of, spread = scratch.line_of, scratch.spread
     for j in range(len(columns)):
         start, stop = span(rows, columns[j])
@@ -163,7 +165,9 @@ def _sparse_sums(pairing: int, rows: Rows, columns: Array, panel: Array, lines: 
 
 
 @leaf
-def _fill_tile(form: Form, points: Points, columns: Array, panel: Array, lines: int, scratch: Scratch) -> None:
+def _fill_tile(
+    form: Form, points: Points, columns: Array, panel: Array, lines: int, scratch: Scratch
+) -> None:
     """tile[j] = K(points[columns[j]], the rows in the panel)."""
     tile = scratch.tile
     if points.rows.is_sparse:

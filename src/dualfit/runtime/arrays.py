@@ -1,4 +1,4 @@
-"""Names for the arrays that pass between modules."""
+"""Names and helpers for the arrays that pass between modules."""
 
 from typing import Any, TypeAlias
 
@@ -20,3 +20,18 @@ def read_only(array: Array) -> Array:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def require_finite(X: Matrix, name: str) -> None:
+    values = X if isinstance(X, np.ndarray) else X.data
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(values.sum()):
+            return
+    if np.isnan(values).any():
+        raise ValueError(f"Input {name} contains NaN. Fill in or drop the missing values.")
+    if np.isinf(values).any():
+        raise ValueError(f"Input {name} contains infinity.")
+
+
+def column_dots(A: Array, B: Array) -> Array:
+    return np.einsum("ij,ij->j", A, B)

@@ -71,12 +71,16 @@ def combine(parts: Iterable[Certificate]) -> Certificate:
     )
 
 
-def warn_unless_converged(certificate: Certificate) -> None:
-    if certificate.converged:
-        return
-    from sklearn.exceptions import ConvergenceWarning
-
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Point the warning at the user's line."""
     package, frame, level = str(Path(__file__).parents[1]), inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(str(certificate), ConvergenceWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_unless_converged(certificate: Certificate) -> None:
+    if not certificate.converged:
+        from sklearn.exceptions import ConvergenceWarning
+
+        warn(str(certificate), ConvergenceWarning)

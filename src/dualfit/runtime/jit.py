@@ -19,7 +19,7 @@ _REORDER = {"reassoc", "contract", "nsz"}
 @cache
 def _source_digest() -> str:
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].glob("*/*.py")):
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         source = path.read_bytes()
         if b"runtime.jit" in source or b"numba" in source:
             digest.update(source)
@@ -61,5 +61,7 @@ def _compiler(*, entry: bool, **options: Any) -> Callable[[Function], Function]:
 
 #: A loop that Python calls. It releases the GIL and allocates nothing.
 jit = _compiler(entry=True, fastmath=_REORDER, _nrt=False)
+#: Like `jit` and `leaf`, but every operation is rounded exactly as it is written.
+strict_jit, strict_leaf = (_compiler(entry=entry, _nrt=False) for entry in (True, False))
 #: A loop that only other compiled code calls.
 leaf = _compiler(entry=False, fastmath=_REORDER, _nrt=False)

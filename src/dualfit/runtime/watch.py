@@ -39,6 +39,12 @@ class Watch:
         if self._bar is not None:
             self._bar.stop()
 
+    def silent(self) -> "Watch":
+        """The same deadline with no bar, for the inner loops of a part."""
+        inner = Watch()
+        inner._deadline = self._deadline
+        return inner
+
     def expired(self, reserve: float = 0.0) -> bool:
         """Whether at most `reserve` seconds are left. Solvers ask about every 0.1 s."""
         checkpoint()

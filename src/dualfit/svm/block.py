@@ -126,7 +126,7 @@ class BlockSolver:
             n_free = newton_step(block, self.room, self.steps)
             synchronise(block)
             # SMO's next turn lasts about as long as the factorisation that will follow it.
-            factor_work = n_free ** 3 / 6
+            factor_work = n_free**3 / 6
             newton_due = self.steps + max(n // 2, int(factor_work / (FACTOR_WORK_PER_STEP * n)), 8)
             floor = rounding_floor(self.kernel.magnitudes, block.problem.rows, self.beta)
             gain = self.gain

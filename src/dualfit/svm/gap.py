@@ -170,7 +170,11 @@ def least_gap(problem: Problem, beta: Array, residual: Array, q: float, work: Ar
             right = (slack - slope * u, slope)
         if left[1] == right[1]:
             break
-        crossing, least, most = (left[0] - right[0]) / (right[1] - left[1]), -right[1] / q, -left[1] / q
+        crossing, least, most = (
+            (left[0] - right[0]) / (right[1] - left[1]),
+            -right[1] / q,
+            -left[1] / q,
+        )
         previous, u = u, least if crossing < least else most if crossing > most else crossing
         line = left if u < crossing else right
         if best - (q * u * u / 2 + line[0] + line[1] * u) <= CUT_ACCURACY * best:

@@ -13,6 +13,7 @@ import numpy as np
 
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.vectors import dot, subtract
 from dualfit.svm.smo import Block
 
 MOST_FREE = 1024  # one factorisation then takes about 50 ms
@@ -48,24 +49,10 @@ def _find_free(block: Block, free: Array, turn: int) -> int:
 
 
 @leaf
-def _dot(a: Array, b: Array, length: int) -> float:
-    total = 0.0
-    for k in range(length):
-        total += a[k] * b[k]
-    return total
-
-
-@leaf
-def _subtract(a: Array, factor: float, b: Array, length: int) -> None:
-    for k in range(length):
-        a[k] -= factor * b[k]
-
-
-@leaf
 def _forward(factor: Array, x: Array, start: int, count: int) -> None:
     """x ← L⁻¹x, where x is zero before `start`."""
     for k in range(start, count):
-        x[k] = (x[k] - _dot(factor[k][start:], x[start:], k - start)) / factor[k, k]
+        x[k] = (x[k] - dot(factor[k][start:k], x[start:])) / factor[k, k]
 
 
 @leaf
@@ -80,7 +67,7 @@ def _factorise(block: Block, free: Array, factor: Array) -> int:
             row[k] = kernel_row[free[k]]
         _forward(factor, row, np.int64(0), count)
         ridge = RIDGE * len(free) * (abs(kernel_row[i]) if kernel_row[i] != 0 else typical)
-        pivot = kernel_row[i] + ridge - _dot(row, row, count)
+        pivot = kernel_row[i] + ridge - dot(row[:count], row)
         if pivot > ridge / 4:
             row[count], free[count] = math.sqrt(pivot), i
             count += 1
@@ -90,18 +77,18 @@ def _factorise(block: Block, free: Array, factor: Array) -> int:
 @leaf
 def _constrain(factor: Array, normals: Array, used: int, start: int, count: int, z: Array) -> int:
     """Turn the equality in `normals[used]` into one more orthonormal normal; project z off it."""
-    normal = normals[used]
+    normal = normals[used][:count]
     _forward(factor, normal, start, count)
-    before = _dot(normal, normal, count)
+    before = dot(normal, normal)
     for _ in range(2):  # Gram-Schmidt is accurate the second time
         for k in range(used):
-            _subtract(normal, _dot(normal, normals[k], count), normals[k], count)
-    after = _dot(normal, normal, count)
+            subtract(normal, dot(normal, normals[k]), normals[k])
+    after = dot(normal, normal)
     if not after > (count * EPS) ** 2 * before:
         return used
     for k in range(count):
         normal[k] /= math.sqrt(after)
-    _subtract(z, _dot(z, normal, count), normal, count)
+    subtract(z[:count], dot(normal, z), normal)
     return used + 1
 
 
@@ -161,7 +148,7 @@ def newton_step(block: Block, room: Room, turn: int) -> int:
             direction[k] = z[k]
         for k in range(count - 1, -1, -1):
             direction[k] /= factor[k, k]
-            _subtract(direction, direction[k], factor[k], k)
+            subtract(direction[:k], direction[k], factor[k])
         _centre(block, free, moved, direction)
         length, blocking, bound = 1.0, -1, 0.0
         for k in range(count):
@@ -169,7 +156,11 @@ def newton_step(block: Block, room: Room, turn: int) -> int:
             if direction[k] != 0 and (ahead - moved[k]) / direction[k] < length:
                 length, blocking, bound = (ahead - moved[k]) / direction[k], k, ahead
         for k in range(count):
-            value, low, high = moved[k] + length * direction[k], problem.lower[free[k]], problem.upper[free[k]]
+            value, low, high = (
+                moved[k] + length * direction[k],
+                problem.lower[free[k]],
+                problem.upper[free[k]],
+            )
             moved[k] = low if value < low else high if value > high else value
             z[k] *= 1 - length
             normals[used, k] = k == blocking

@@ -59,9 +59,7 @@ class Stop(enum.Enum):
     REACHED = ""
     STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
     TIME = "It stopped at time_limit; raise time_limit."
-    PRECISION = (
-        "The precision of float64 was the limit; scale the features, lower C or raise tol."
-    )
+    PRECISION = "The precision of float64 was the limit; scale the features, lower C or raise tol."
 
 
 class Solutions(NamedTuple):

@@ -108,7 +108,9 @@ class _Pass:
                 return Stop.PRECISION
             rounds += 1
             if rounds % SHRINK_EVERY == 0:
-                if violation < rounding_floor(self.kernel.magnitudes, self.problem.rows, active.beta):
+                if violation < rounding_floor(
+                    self.kernel.magnitudes, self.problem.rows, active.beta
+                ):
                     return Stop.PRECISION
                 self._shrink()
             is_last, dual = len(active) <= LARGEST_BLOCK, self._dual
@@ -145,7 +147,9 @@ class _Pass:
     def _round(self, chosen: Array, tol: float, most_steps: float) -> Stop:
         active, block, threads = self.active, self._block, self.settings.threads
         problem = active.problem.take(chosen, active.problem.start)
-        block.load(problem, active.residual[chosen], lambda to: self._cache.read(chosen, to, threads))
+        block.load(
+            problem, active.residual[chosen], lambda to: self._cache.read(chosen, to, threads)
+        )
         stop = block.solve(tol, most_steps, self.watch)
         self.steps += block.steps
         self._dual += block.gain

@@ -63,7 +63,9 @@ class Batch:
         bias, steps = np.empty((len(parts), n_groups)), np.zeros(len(parts), np.int64)
         certificates, left = [], list(range(len(parts)))
         if tiny.can_solve(block, problems, self._settings) and not self._watch.expired():
-            done, left = tiny.solve(block, problems, self._settings.tol, beta, residual, bias, steps)
+            done, left = tiny.solve(
+                block, problems, self._settings.tol, beta, residual, bias, steps
+            )
             certificates.append(done)
             self._watch.report(parts, "violation", done.violation, self._settings.tol)
         for k in left:
@@ -110,7 +112,10 @@ def _solve(
             stop = Stop.REACHED
             break
         idle = 0 if state.dual > best_dual or state.violation < least_violation else idle + 1
-        best_dual, least_violation = max(state.dual, best_dual), min(state.violation, least_violation)
+        best_dual, least_violation = (
+            max(state.dual, best_dual),
+            min(state.violation, least_violation),
+        )
         if stop is Stop.REACHED and (state.violation <= floor or idle == PATIENCE):
             stop = Stop.PRECISION
         if stop is not Stop.REACHED:

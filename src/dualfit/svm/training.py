@@ -18,7 +18,9 @@ from dualfit.runtime.arrays import Array, Matrix
 
 
 class Function(Protocol):
-    def __call__(self, X: Any, finish: Finish, threads: int, threshold: float | None = None) -> Array: ...
+    def __call__(
+        self, X: Any, finish: Finish, threads: int, threshold: float | None = None
+    ) -> Array: ...
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,136 @@
+"""The residual and gradient of least squares in double-double arithmetic, about 32 digits.
+
+A number is a pair (high, low) of floats. Sums and products of floats are split into such pairs
+without error, so offsets and large residuals cancel without taking the answer's digits with them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from dualfit.design.matrix import Design
+from dualfit.design.rows import Rows, span
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.jit import strict_jit, strict_leaf
+from dualfit.runtime.threads import parallel_map, split
+
+CHUNK_VALUES = 2**20
+Pair = tuple[float, float]
+
+
+class Exact(NamedTuple):
+    """The weighted residual at the best intercept, the negated gradient, and that intercept."""
+
+    residual: Array
+    pull: Array
+    intercept: Array
+
+
+def exact_residual(design: Design, Y: Array, H: Array, penalty: Array) -> Exact:
+    """`pull` is Aᵀr − penalty · H, the negated gradient of ridge, rounded once."""
+    (n, t), k = Y.shape, design.n_columns
+    weights = np.ones(n) if design.weights is None else np.array(design.weights)
+    H, Y, residual = np.array(H.T, order="C"), np.array(Y.T, order="C"), np.empty((2, t, n))
+    chunks = split(n, design.stored * t // CHUNK_VALUES)
+
+    def rows_of(chunk: slice) -> Rows:
+        X = design.X if len(chunks) == 1 else design.X[chunk]
+        return Rows.of(X.astype(np.float64, copy=False))
+
+    def subtract(chunk: slice) -> None:
+        _subtract_products(rows_of(chunk), chunk.start, Y, H, residual)
+
+    def pull(part: slice) -> Array:
+        total = np.zeros((2, t, k))
+        for chunk in chunks[part]:
+            _add_rows(rows_of(chunk), chunk.start, weights, residual, total)
+        return total
+
+    parallel_map(subtract, chunks, design.threads)
+    intercept = np.zeros(t)
+    if design.centred:
+        _centre(weights, residual, intercept)
+    totals = parallel_map(pull, split(len(chunks), design.threads), design.threads)
+    result = np.empty((t, k))
+    _finish(np.array(totals), np.broadcast_to(penalty, (k, t)).T.copy(), H, result)
+    return Exact((residual[0] * design.root).T, result.T, intercept)
+
+
+@intrinsic
+def _fused_multiply_add(_typing: Any, _a: Any, _b: Any, _c: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.fma(*values)
+
+    return types.float64(types.float64, types.float64, types.float64), emit
+
+
+@strict_leaf
+def _sum(a: float, b: float) -> Pair:
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+@strict_leaf
+def _add_product(high: float, low: float, a: float, b: float, b_low: float) -> Pair:
+    """(high, low) + a · (b, b_low)."""
+    product = a * b
+    high, error = _sum(high, product)
+    return high, low + (error + (_fused_multiply_add(a, b, -product) + a * b_low))
+
+
+@strict_jit
+def _subtract_products(rows: Rows, first: int, Y: Array, H: Array, residual: Array) -> None:
+    for target in range(len(H)):
+        h = H[target]
+        for i in range(len(rows.starts) - 1):
+            start, stop = span(rows, i)
+            high, low = Y[target, first + i], 0.0
+            for p in range(start, stop):
+                feature = np.uint64(rows.features[p]) if rows.is_sparse else p - start
+                high, low = _add_product(high, low, -rows.values[p], h[feature], 0.0)
+            residual[0, target, first + i], residual[1, target, first + i] = _sum(high, low)
+
+
+@strict_jit
+def _centre(weights: Array, residual: Array, intercept: Array) -> None:
+    """Subtract the weighted mean, then the mean of what its rounding left, and once more."""
+    total_weight = 0.0
+    for weight in weights:
+        total_weight += weight
+    for target in range(len(intercept)):
+        highs, lows = residual[0, target], residual[1, target]
+        for _ in range(3):
+            high = low = 0.0
+            for i in range(len(weights)):
+                high, low = _add_product(high, low, weights[i], highs[i], lows[i])
+            mean = (high + low) / total_weight
+            intercept[target] += mean
+            for i in range(len(weights)):
+                high, low = _sum(highs[i], -mean)
+                highs[i], lows[i] = _sum(high, low + lows[i])
+
+
+@strict_jit
+def _add_rows(rows: Rows, first: int, weights: Array, residual: Array, total: Array) -> None:
+    for target in range(total.shape[1]):
+        highs, lows = total[0, target], total[1, target]
+        for i in range(len(rows.starts) - 1):
+            start, stop = span(rows, i)
+            high, low = residual[0, target, first + i], residual[1, target, first + i]
+            high, low = _add_product(0.0, 0.0, weights[first + i], high, low)
+            for p in range(start, stop):
+                j = np.uint64(rows.features[p]) if rows.is_sparse else p - start
+                highs[j], lows[j] = _add_product(highs[j], lows[j], rows.values[p], high, low)
+
+
+@strict_jit
+def _finish(totals: Array, penalty: Array, H: Array, result: Array) -> None:
+    for target in range(len(H)):
+        for j in range(H.shape[1]):
+            high, low = _add_product(0.0, 0.0, -penalty[target, j], H[target, j], 0.0)
+            for total in totals:
+                high, low = _add_product(high, low, 1.0, total[0, target, j], total[1, target, j])
+            result[target, j] = high + low

@@ -1,0 +1,13 @@
+"""The root of dualfit's estimators."""
+
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+
+class Estimator(BaseEstimator):
+    def _set(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's `locals()` as attributes, unchanged, as scikit-learn requires."""
+        for name, value in arguments.items():
+            if name not in ("self", "__class__"):
+                setattr(self, name, value)

@@ -1,0 +1,242 @@
+"""Least squares and ridge at a given penalty."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from dualfit.estimators import inputs, linear_model
+from dualfit.estimators.linear_model import (
+    LeastSquaresClassifier,
+    LeastSquaresModel,
+    LinearRegressor,
+)
+from dualfit.estimators.parameters import (
+    NON_NEGATIVE,
+    NON_NEGATIVES,
+    check_value,
+    fitting,
+    number,
+    one_of,
+)
+from dualfit.least_squares import inference, ridge
+from dualfit.least_squares.constrained import solve_positive
+from dualfit.least_squares.digest import Digest
+from dualfit.least_squares.iterative import Limits
+from dualfit.least_squares.problem import Fit, Regression
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.watch import Watch
+
+RULES = linear_model.RULES | {
+    "alpha": NON_NEGATIVE | NON_NEGATIVES,
+    "solver": one_of("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"),
+}
+LEAST_TOL = 1e-14
+
+
+def dual_coefficients(problem: Regression, fit: Fit, lam: Array) -> Array | None:
+    """α with P·coef = (X − mean)ᵀα: the weighted residual over λ. Its shape follows `coef_`."""
+    multipliers = fit.multipliers
+    if multipliers is None:
+        if fit.residual is None or not lam.all():
+            return None
+        multipliers = np.divide(fit.residual, lam, out=fit.residual)
+    if problem.design.weights is not None:
+        multipliers = multipliers * problem.design.root[:, None]
+    return multipliers[:, 0] if len(lam) == 1 else multipliers
+
+
+class _Ridge(LeastSquaresModel):
+    def _penalties(self, targets: int) -> Array:
+        lam = np.array(getattr(self, "alpha", 0.0), np.float64, ndmin=1)
+        if len(lam) not in (1, targets):
+            raise ValueError(
+                f"Number of targets and number of penalties do not correspond: {len(lam)} != {targets}"
+            )
+        return lam.repeat(targets // len(lam))
+
+    def _solve(self, problem: Regression, lam: Array, keep: bool) -> Fit:
+        is_warm = self.warm_start and hasattr(self, "coef_")
+        start = np.atleast_2d(self.coef_).T if is_warm else None
+        with Watch(self.time_limit, self.verbose, len(lam)) as watch:
+            limits = Limits(max(self.tol, LEAST_TOL), self.max_iter, start, watch)
+            if self.positive:
+                return solve_positive(problem, lam, limits)
+            return ridge.solve(problem, lam, limits, keep=keep)
+
+    @fitting(RULES)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._data(X, y, sample_weight)
+        problem = self._problem(X, y, weights)
+        lam = self._penalties(problem.B.shape[1])
+        fit = self._solve(problem, lam, keep=bool(lam.all()))
+        self._digest = Digest.of_fit(problem, fit, lam)
+        self._remember(fit, y, lam, dual_coefficients(problem, fit, lam))
+        return self
+
+    def _remember(self, fit: Fit, y: Array, lam: Array, dual_coef: Array | None) -> None:
+        self._lam, self._squares = lam, fit.squares
+        self.solver_ = "cholesky" if fit.curvature.is_known else "sparse_cg"
+        self.n_iter_, self.dual_coef_ = np.maximum(fit.iterations, 1), dual_coef
+        self._store(fit, y)
+
+
+class _RidgeRegressor(LinearRegressor, _Ridge):
+    @fitting(RULES)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Take in more rows. The model is then the one that `fit` gives on all the rows so far."""
+        earlier = getattr(self, "_digest", None)
+        X, y, weights = self._data(X, y, sample_weight, first=earlier is None)
+        batch = self._problem(X, y, weights)
+        digest, lam = Digest.of_rows(batch), self._penalties(batch.B.shape[1])
+        if earlier is not None:
+            if (len(earlier.squares), earlier.centred) != (len(lam), digest.centred):
+                raise ValueError("partial_fit needs the same targets and fit_intercept as before.")
+            digest = earlier.merged(digest)
+        self._digest = digest
+        fit = self._solve(digest.problem(batch.factors), lam, keep=False)
+        self._remember(digest.complete(fit), y, lam, None)
+        return self
+
+    def _check_summary(self, target: int) -> None:
+        inputs.require_fitted(self)
+        if self.positive:
+            raise ValueError("summary() has no statistics for a fit with positive=True.")
+        if target not in range(len(self._lam)):
+            raise ValueError(f"target must be from 0 to {len(self._lam) - 1}; got {target!r}.")
+
+
+class LinearRegression(_RidgeRegressor):
+    """Least squares, exact to rounding, with the minimum-norm solution where it is not unique.
+
+    Parameters and attributes are those of `sklearn.linear_model.LinearRegression`. `tol`,
+    `max_iter`, `time_limit`, `warm_start` and `verbose` are as in `Ridge`.
+    """
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-8,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+    ) -> None:
+        self._set(locals())
+
+    def _store(self, fit: Fit, y: Array, scale: float = 1.0) -> None:
+        super()._store(fit, y)
+        if y.ndim == 2:
+            self.coef_ = np.atleast_2d(self.coef_)
+
+    @property
+    def singular_(self) -> Array:
+        """The singular values of X, after centring and weighting."""
+        inputs.require_fitted(self)
+        values = np.sqrt(inference.eigenvalues(self._digest, None))
+        return np.pad(
+            values, (0, max(min(self._digest.count, self.n_features_in_) - len(values), 0))
+        )
+
+    @property
+    def rank_(self) -> int:
+        return int(np.count_nonzero(self.singular_))
+
+    def summary(
+        self, target: int = 0, *, confidence: float = 0.95, weights: str = "auto"
+    ) -> inference.LeastSquaresSummary:
+        """Standard errors, t, p, intervals, R² and the condition number.
+
+        Sample `weights` are read as "frequency" (copies of rows) or "precision" (inverse
+        variances). "auto" takes whole numbers as frequencies.
+        """
+        self._check_summary(target)
+        check_value("summary", "confidence", confidence, number(0, 1, "()"))
+        check_value("summary", "weights", weights, one_of("auto", "frequency", "precision"))
+        default = [f"x{j}" for j in range(self.n_features_in_)]
+        names = ["intercept", *getattr(self, "feature_names_in_", default)]
+        intercept = np.broadcast_to(self.intercept_, len(self._lam))[target]
+        coef, squares = (
+            np.append(intercept, np.atleast_2d(self.coef_)[target]),
+            self._squares[target],
+        )
+        return inference.least_squares_summary(
+            self._digest, names, coef, float(squares), target, confidence, weights
+        )
+
+
+class Ridge(_RidgeRegressor):
+    """Minimises ½‖y − Xw − b‖² + ½ alpha Σ penalty_factorⱼ wⱼ², with a certificate.
+
+    Parameters and attributes are those of `sklearn.linear_model.Ridge`, and these:
+
+    Parameters
+    ----------
+    penalty_factor : array of shape (n_features,), optional
+        Multiplies each feature's penalty; 0 leaves it unpenalised.
+    tol, max_iter, time_limit, warm_start, verbose
+        For conjugate gradients, which take over when X is large in both directions. `tol` bounds
+        the error of the fitted values, relative to y.
+    solver, copy_X, random_state
+        No effect.
+
+    Attributes
+    ----------
+    dual_coef_ : array of shape (n_samples,) or (n_samples, n_targets), or None
+        The weighted residuals over alpha, so that `coef_` is `X.T @ dual_coef_`.
+    certificate_ : Certificate
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-8,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        penalty_factor: Any = None,
+        time_limit: float | None = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self._set(locals())
+
+    def summary(self, target: int = 0) -> inference.RidgeSummary:
+        """The effective degrees of freedom, and the shrinkage of each principal direction."""
+        self._check_summary(target)
+        factors = None if self.penalty_factor is None else np.array(self.penalty_factor, float)
+        alpha, squares = float(self._lam[target]), float(self._squares[target])
+        return inference.ridge_summary(self._digest, factors, alpha, squares, target)
+
+
+class RidgeClassifier(LeastSquaresClassifier, _Ridge):
+    """`Ridge` on targets of ±1, as `sklearn.linear_model.RidgeClassifier`."""
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-8,
+        class_weight: Any = None,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        penalty_factor: Any = None,
+        time_limit: float | None = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._set(locals())

@@ -1,0 +1,136 @@
+"""All that least squares needs to know of the rows seen so far, in room that does not grow.
+
+With A = QR, the rows count only through R, z = Qᵀb, and what is left of b outside Q's span. Adding
+rows is a QR factorisation, so that nothing is squared, and no row is needed again.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from dualfit.design.dense import DenseDesign
+from dualfit.least_squares.curvature import Curvature
+from dualfit.least_squares.problem import Fit, Regression
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import Array, column_dots
+from dualfit.runtime.threads import split
+
+BLOCK_VALUES = 2**18
+
+
+class Mean(NamedTuple):
+    """origin + drift, kept apart so that an offset does not round the drift away."""
+
+    origin: Array
+    drift: Array
+
+    @property
+    def value(self) -> Array:
+        return self.origin + self.drift
+
+    def to(self, other: "Mean") -> Array:
+        return (other.origin - self.origin) + (other.drift - self.drift)
+
+
+@dataclass(frozen=True)
+class Digest:
+    weight: float
+    count: int  # of the rows with weight
+    has_whole_weights: bool
+    centred: bool
+    x: Mean
+    y: Mean
+    total_squares: Array
+    curvature: Curvature
+    # Either z and the squares left over, or else a solution h, its Aᵀr and its ‖r‖².
+    z: Array | None
+    squares: Array
+    solution: tuple[Array, Array] | None = None
+
+    @classmethod
+    def of_fit(cls, problem: Regression, fit: Fit, lam: Array) -> "Digest":
+        pull = problem.penalty[:, None] * lam * fit.coef if fit.pull is None else fit.pull
+        solution = (fit.coef.copy(), pull) if fit.curvature.has_root else None
+        return cls(*_totals(problem), fit.curvature, None, fit.squares, solution)
+
+    @classmethod
+    def of_rows(cls, problem: Regression) -> "Digest":
+        design, k = problem.design, problem.design.n_columns
+        width = k + problem.B.shape[1]
+        memory.require(64.0 * width**2, "partial_fit", "Use fit, or fewer features.")
+        stack, height = np.empty((0, width)), max(BLOCK_VALUES // width, 2 * width)
+        for rows in split(design.n_rows, design.n_rows // height + 1):
+            stack = _triangle(stack, np.hstack([design.dense(rows), problem.B[rows]]))
+        return cls(*_totals(problem), *_parts(stack, k, 0))
+
+    def _stack(self) -> tuple[Array, Array]:
+        """[R z], and the squares left over."""
+        if not self.curvature.has_root:
+            raise ValueError(
+                "partial_fit cannot continue this fit, which kept no factor of its wide or very "
+                "large X. Give the first rows to partial_fit too."
+            )
+        R = self.curvature.dense_root()
+        if self.solution is None:
+            return np.hstack([R, self.z]), self.squares
+        (H, pull), norms = self.solution, np.sqrt(column_dots(R, R))[:, None] + 1e-300
+        inside = linalg.lstsq(R.T / norms, pull / norms)[0] if len(R) else pull[:0]
+        return np.hstack([R, R @ H + inside]), np.maximum(
+            self.squares - column_dots(inside, inside), 0
+        )
+
+    def merged(self, new: "Digest") -> "Digest":
+        (old_rows, old_left), (new_rows, new_left) = self._stack(), new._stack()
+        weight, dx, dy = self.weight + new.weight, self.x.to(new.x), self.y.to(new.y)
+        between = np.sqrt(self.weight * new.weight / weight)
+        stack = _triangle(old_rows, new_rows, between * np.concatenate([dx, dy])[None])
+        return Digest(
+            weight,
+            self.count + new.count,
+            self.has_whole_weights and new.has_whole_weights,
+            self.centred,
+            Mean(self.x.origin, self.x.drift + dx * new.weight / weight),
+            Mean(self.y.origin, self.y.drift + dy * new.weight / weight),
+            self.total_squares + new.total_squares + (between * dy) ** 2,
+            *_parts(stack, len(dx), old_left + new_left),
+        )
+
+    def problem(self, factors: Array | None) -> Regression:
+        """A small problem with the same curvature and, given z, the same solution."""
+        R = self.curvature.dense_root()
+        z = np.zeros((len(R), 1)) if self.z is None else self.z
+        R, z = (np.vstack([M, np.zeros(M.shape[1])]) for M in (R, z))  # never empty
+        problem = Regression(DenseDesign(R, None, False, 1), z, factors)
+        problem.magnitudes = np.sqrt(column_dots(R, R) + self.weight * self.x.value**2)
+        return problem
+
+    def complete(self, fit: Fit) -> Fit:
+        """Turn the fit of `problem` into that of the rows."""
+        H, x, y = fit.coef, self.x, self.y
+        intercept = (y.origin - x.origin @ H) + (y.drift - x.drift @ H)
+        squares, primal = fit.squares + self.squares, fit.primal + self.squares / 2
+        return replace(fit, intercept=intercept, squares=squares, primal=primal, residual=None)
+
+
+def _totals(problem: Regression) -> tuple[float, int, bool, bool, Mean, Mean, Array]:
+    design, weights, drift = problem.design, problem.design.weights, problem.design.drift
+    return (
+        design.total_weight,
+        design.n_rows if weights is None else int(np.count_nonzero(weights)),
+        weights is None or bool((weights == np.rint(weights)).all()),
+        design.centred,
+        Mean(design.origin, drift),
+        Mean(problem.origin, problem.drift),
+        problem.total_squares,
+    )
+
+
+def _triangle(*blocks: Array) -> Array:
+    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
+
+
+def _parts(stack: Array, k: int, left: Array | float) -> tuple[Curvature, Array, Array]:
+    rest = stack[k:, k:]
+    return Curvature(root=stack[:k, :k]), stack[:k, k:], left + column_dots(rest, rest)

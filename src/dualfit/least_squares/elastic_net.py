@@ -1,0 +1,36 @@
+"""A path of elastic-net penalties. Those with no l1 part are ridge problems, and solved as such."""
+
+import numpy as np
+
+from dualfit.least_squares import ridge
+from dualfit.least_squares.constrained import solve_positive
+from dualfit.least_squares.iterative import Limits
+from dualfit.least_squares.lasso import path
+from dualfit.least_squares.problem import Fit, Regression, joined
+from dualfit.runtime.arrays import Array
+
+
+def solve(problem: Regression, l1: Array, l2: Array, positive: bool, limits: Limits) -> Fit:
+    """`l1` must not increase. Solutions take the targets in turn, for each penalty in turn."""
+    targets, count = problem.B.shape[1], np.count_nonzero(l1) if problem.penalty.any() else 0
+    fits = []
+    if count:
+        fits.append(path.solve(problem, path.Penalties(l1[:count], l2[:count], positive), limits))
+    if positive:
+        fits += [solve_positive(problem, lam.repeat(targets), limits) for lam in l2[count:]]
+    elif count < len(l1):
+        fits.append(ridge.solve(problem, l2[count:].repeat(targets), limits))
+    return fits[0] if len(fits) == 1 else joined(fits)
+
+
+def largest_useful_l1(problem: Regression, positive: bool) -> float:
+    """From here on, every penalised coefficient is zero."""
+    free, residual = (problem.penalty == 0).nonzero()[0], problem.B
+    if len(free):
+        unpenalised = problem.columns(free)
+        zeros = np.zeros(problem.B.shape[1])
+        H = solve(unpenalised, zeros[:1], zeros[:1], positive, Limits()).coef
+        residual = problem.B - unpenalised.design.times(H)
+    pull = problem.design.transposed_times(residual)[problem.penalty > 0]
+    pull = pull if positive else abs(pull)
+    return float((pull / problem.penalty[problem.penalty > 0, None]).max(initial=0))

@@ -1,0 +1,127 @@
+"""The training problems of a cross-validation, sharing one pass over the data where they can.
+
+If the test parts tile the rows, each part's Gram matrix is built once, and a training problem's is
+the merge of the others'. Subtracting from the total would cancel when a part holds an outlier.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from dualfit.least_squares.problem import Regression
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.threads import parallel_map, split
+
+Result = TypeVar("Result")
+MOST_MERGED_PARTS = 20
+ERROR_VALUES = 2**20
+
+
+def _as_slice(index: Array) -> Array | slice:
+    """A run of consecutive rows needs no copy."""
+    is_run = index[-1] - index[0] + 1 == len(index) and (np.diff(index) == 1).all()
+    return slice(index[0], index[-1] + 1) if is_run else index
+
+
+class Folds:
+    def __init__(self, problem: Regression, splits: Sequence[tuple[Array, Array]], share: bool):
+        """`share` the parts' Gram matrices, if the solver will want them."""
+        design, every = problem.design, np.arange(problem.design.n_rows)
+        weights = np.ones(len(every)) if design.weights is None else design.weights
+        self.problem, self._weights = problem, weights
+        self.splits = [
+            (train[weights[train] > 0], test[weights[test] > 0])
+            for train, test in ((every[train], every[test]) for train, test in splits)
+        ]
+        if not self.splits or not all(len(rows) for pair in self.splits for rows in pair):
+            raise ValueError("Every split of cv needs training and test rows of positive weight.")
+        self._parts: list[Regression] = []
+        size = (
+            8.0
+            * (len(self.splits) + 4)
+            * design.n_columns
+            * (design.n_columns + problem.B.shape[1])
+        )
+        if share and len(self.splits) <= MOST_MERGED_PARTS and self._tile() and memory.fits(size):
+            for _, test in self.splits:
+                part = problem.rows(_as_slice(test))
+                part.normal_equations  # noqa: B018
+                part.design.release()
+                self._parts.append(part)
+            _merge(self._parts, problem)
+
+    def _tile(self) -> bool:
+        present, n = self._weights > 0, len(self._weights)
+        covers = [
+            np.concatenate([test for _, test in self.splits]),
+            *map(np.concatenate, self.splits),
+        ]
+        return all((np.bincount(rows, minlength=n) == present).all() for rows in covers)
+
+    def training(self, fold: int, threads: int) -> Regression:
+        """The fold after the last has all the rows."""
+        if fold == len(self.splits):
+            return self.problem
+        problem, train = self.problem, self.splits[fold][0]
+        if not self._parts:
+            training = problem.rows(_as_slice(train))
+        else:  # the data stay in place, in case the Gram matrix proves too inexact
+            design, weights = problem.design, np.zeros(len(self._weights))
+            weights[train] = self._weights[train]
+            masked = type(design)(design.X, weights, design.centred, threads)
+            training = Regression(masked, problem.Y, problem.factors)
+            _merge(self._parts[:fold] + self._parts[fold + 1 :], training)
+        training.design.threads = threads
+        return training
+
+    def map(self, task: Callable[[int, int], Result], count: int) -> list[Result]:
+        """`task(number, threads)` for `count` numbers, side by side if the memory allows."""
+        design = self.problem.design
+        size = 48.0 * design.n_columns**2 if self._parts else 24.0 * design.stored
+        workers = min(design.threads, count, int(memory.affordable(count * size) / size) or 1)
+        if design.stored < 20_000:
+            workers = 1
+        return parallel_map(lambda k: task(k, design.threads // workers), range(count), workers)
+
+    def variance(self, fold: int) -> Array:
+        """Of each target over the test rows."""
+        test = self.splits[fold][1]
+        Y, weights = self.problem.Y[test] - self.problem.Y[test[0]], self._weights[test]
+        return np.average((Y - np.average(Y, 0, weights)) ** 2, 0, weights)
+
+    def squared_errors(self, fold: int, training: Regression, H: Array) -> Array:
+        """The weighted mean over the test rows, for each λ and target. H is λ × columns × targets."""
+        test, X, Y = self.splits[fold][1], self.problem.design.X, self.problem.Y
+        width = max(H.shape[0] * H.shape[2], self.problem.design.stored // len(Y))
+        total = np.zeros((H.shape[0], H.shape[2]))
+        for part in split(len(test), len(test) * width // max(ERROR_VALUES, 4 * H.size)):
+            rows = _as_slice(test[part])
+            errors = training.errors(X[rows], Y[rows], H)
+            total += np.tensordot(self._weights[rows], np.square(errors, out=errors), 1)
+        return total / self._weights[test].sum()
+
+
+def _merge(parts: list[Regression], whole: Regression) -> None:
+    """Give `whole` the normal equations of the parts' rows together: theirs, plus their means'."""
+    weights = np.array([part.design.total_weight for part in parts])[:, None]
+
+    def deviations(origins: list[Array], drifts: list[Array]) -> tuple[Array, Array, Array]:
+        means = np.array(origins) - origins[0] + drifts
+        mean = (weights * means).sum(axis=0) / weights.sum()
+        return np.sqrt(weights) * (means - mean), origins[0], mean
+
+    dx, origin, drift = deviations(
+        [p.design.origin for p in parts], [p.design.drift for p in parts]
+    )
+    dy, _, _ = deviations([part.origin for part in parts], [part.drift for part in parts])
+    G, cross = dx.T @ dx, dx.T @ dy
+    for part in parts:
+        G += part.normal_equations[0]
+        cross += part.normal_equations[1]
+    is_constant = G.diagonal() <= 1e-3 * weights.sum() * (EPS * (origin + drift)) ** 2
+    G[is_constant] = G[:, is_constant] = cross[is_constant] = 0
+    moved = origin + drift * (weights.sum() * drift**2 > 100 * G.diagonal())
+    whole.design.assume(moved, drift - (moved - origin), G.diagonal().copy())
+    whole.normal_equations = G, cross

@@ -1,0 +1,117 @@
+"""Ridge by preconditioned conjugate gradients, for designs too large in both directions to factor.
+
+Since AᵀA + λP ⪰ λP, the gap is at most ½ gᵀ(λP)⁻¹g. Without a penalty on every column there is no
+such bound, and the smallest curvature that the iteration has met stands in for λ.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import linalg
+
+from dualfit.least_squares.problem import Fit, Regression
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.jit import jit
+from dualfit.runtime.threads import parallel_map
+from dualfit.runtime.watch import Watch
+
+TIME = "It stopped at time_limit; raise time_limit."
+STEPS = "It stopped at max_iter; raise max_iter or the penalty, or scale the columns."
+ESTIMATE = "With no penalty on some columns, the gap of conjugate gradients is an estimate."
+RITZ_EVERY = 20
+RITZ_MARGIN = 100  # the least curvature met may well exceed the least there is
+# Rows for each column that the preconditioner scales, in a tall design and in a wide one.
+ROWS_PER_SCALED_COLUMN = 10, 200
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For an iterative solver. `start` holds coefficients to begin from."""
+
+    tol: float = 1e-8
+    max_iter: int | None = None
+    start: Array | None = None
+    watch: Watch = field(default_factory=Watch)
+
+
+def _flattened_diagonal(problem: Regression) -> Array:
+    """AᵀA's diagonal, but flat over the lesser columns: scaling them would scatter the cluster
+    of eigenvalues that a wide design has at λ."""
+    design, squares = problem.design, problem.design.squared_norms
+    scaled = design.n_rows // ROWS_PER_SCALED_COLUMN[design.n_columns > design.n_rows]
+    position = max(len(squares) - 1 - scaled, 0)
+    least = squares[squares > 0].min(initial=1.0)
+    return np.maximum(squares, max(np.partition(squares, position)[position], least))
+
+
+def _least_ritz_value(steps: list[tuple[float, float]]) -> float:
+    """Of the Lanczos matrix that the steps' coefficients define."""
+    length, turn = np.array(steps).T
+    diagonal = 1 / length + np.append(0, turn[:-1] / length[:-1])
+    beside = np.sqrt(turn[:-1]) / length[:-1]
+    return max(float(linalg.eigvalsh_tridiagonal(diagonal, beside, "i", (0, 0))[0]), 1e-300)
+
+
+@jit
+def _advance(
+    h: Array, pull: Array, direction: Array, bent: Array, scales: Array, energy: float
+) -> tuple[float, float, float, float]:
+    """One step, given bent = AᵀA·direction. Return its coefficients, gᵀM⁻¹g and gᵀ(λP)⁻¹g."""
+    penalty, inverse, bound = scales[0], scales[1], scales[2]
+    curvature = following = size = 0.0
+    for j in range(len(h)):
+        bent[j] += penalty[j] * direction[j]
+        curvature += direction[j] * bent[j]
+    length = energy / curvature if curvature > 0 else 0.0
+    for j in range(len(h)):
+        h[j] += length * direction[j]
+        pull[j] -= length * bent[j]
+        following += pull[j] * pull[j] * inverse[j]
+        size += pull[j] * pull[j] * bound[j]
+    turn = following / energy
+    for j in range(len(h)):
+        direction[j] = inverse[j] * pull[j] + turn * direction[j]
+    return length, turn, following, size
+
+
+def solve(problem: Regression, lam: Array, limits: Limits, most_steps: int) -> Fit:
+    """Stop when the fitted values are within `tol` of the optimum's, relative to the target."""
+    design, penalties = problem.design, problem.penalty[:, None] * lam
+    goals = limits.tol**2 * problem.total_squares[problem.cycle(len(lam))] / 2
+    H, diagonal = np.zeros(penalties.shape, order="F"), _flattened_diagonal(problem)
+    if limits.start is not None and limits.start.shape == H.shape and penalties.all():
+        H[:] = limits.start
+    pulls, bounds = problem.gradient(H, False)[0] - penalties * H, np.empty_like(H)
+    threads = max(design.threads // len(lam), 1)
+
+    def descend(j: int) -> int:
+        h, pull, penalty = H[:, j], pulls[:, j].copy(), penalties[:, j]
+        # Without a penalty, only unscaled steps stay at the minimum norm.
+        inverse = 1 / (diagonal + penalty) if lam[j] else np.ones(len(h))
+        scales = np.array([penalty, inverse, 1 / penalty if penalty.all() else inverse])
+        direction, least = inverse * pull, 1.0 if penalty.all() else 1e-30
+        energy, size = float((pull * direction).sum()), float((pull * pull * scales[2]).sum())
+        steps: list[tuple[float, float]] = []
+        while size > least * goals[j] and len(steps) < most_steps and not limits.watch.expired():
+            bent = design.normal_times(direction, threads)
+            length, turn, energy, size = _advance(h, pull, direction, bent, scales, energy)
+            if length == 0:
+                break
+            steps.append((length, turn))
+            if not penalty.all() and len(steps) % RITZ_EVERY == 1:
+                least = _least_ritz_value(steps) / RITZ_MARGIN
+            limits.watch.report([j], "gap", size / least / 2, goals[j])
+        bounds[:, j] = scales[2] / least
+        return len(steps)
+
+    steps = max(parallel_map(descend, range(len(lam)), design.threads // threads))
+    pull, squares, residual = problem.gradient(H, True)
+    pull -= penalties * H
+    fit = problem.fit(H, lam, pull, squares, (pull * pull * bounds).sum(axis=0) / 2, steps)
+    fit.gap = np.minimum(fit.gap, fit.primal)  # the objective is never negative
+    fit.converged, fit.residual = fit.gap <= goals, residual
+    if fit.converged.all():
+        fit.note = "" if penalties.all() else ESTIMATE
+    else:
+        fit.note = TIME if limits.watch.expired() else STEPS if steps == most_steps else ""
+    return fit

@@ -1,0 +1,102 @@
+"""Exact leave-one-out errors of ridge, for every λ from one decomposition.
+
+Leaving row i out turns its residual rᵢ into rᵢ / (1 − Hᵢᵢ), for the hat matrix H. In the
+spectrum's basis U, with lost = λs / (1 + λs),
+
+    r = (b − UUᵀb) + U · lost · Uᵀb,     1 − Hᵢᵢ = (1 − ‖Uᵢ‖² − wᵢ/W) + Σⱼ Uᵢⱼ² lostⱼ.
+
+The bracketed parts do not depend on λ, and are zero for a row that least squares interpolates.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualfit.least_squares.problem import Regression
+from dualfit.least_squares.ridge import Path
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import Array
+
+INTERPOLATED = 1e-13  # 1 − ‖Uᵢ‖² below this is rounding
+DOUBTFUL = 1e-7  # 1 − Hᵢᵢ below this has lost half its digits, so the row is really left out
+MOST_REFIT_WORK = 1e10
+MANY_TARGETS = 8
+MIX_ACCURACY = 1e-11
+
+
+class Errors(NamedTuple):
+    """Of the weighted squared errors, for each λ, and for each target if they are kept apart."""
+
+    mean: Array
+    standard_error: Array
+    errors: Array | None  # rows × λ × targets, weighted and not squared
+
+
+def _mixtures(lost: Array, Z: Array) -> tuple[Array, Array]:
+    """lost ≈ basis @ mix. Being smooth in λ, it has far fewer independent columns than λ has."""
+    sizes = np.sqrt((Z * Z).sum(axis=1, keepdims=True))
+    sizes += 1e-3 * sizes.max() + 1e-300
+    scale = np.sqrt(((lost * sizes) ** 2).sum(axis=0)) + 1e-300
+    left, values, right = np.linalg.svd(lost * sizes / scale, full_matrices=False)
+    rank = max(np.count_nonzero(values > MIX_ACCURACY * values[0]), 1)
+    return left[:, :rank] * values[:rank] / sizes, right[:rank] * scale
+
+
+def leave_one_out(path: Path, lam: Array, *, apart: bool, keep: bool) -> Errors:
+    problem, s, Z = path.problem, path.spectrum.s, path.coordinates
+    design, (n, t) = problem.design, problem.B.shape
+    if keep:
+        memory.require(8.0 * n * len(lam) * t, "Each row's error", "Use fewer alphas, or set cv.")
+    kept = np.empty((n, len(lam), t)) if keep else None
+    # For λ = 0, the limit from above.
+    lost = s[:, None] * np.maximum(lam, 1e-30 / (s.max(initial=0) or 1))
+    lost /= 1 + lost
+    basis, mix = _mixtures(lost, Z) if t >= MANY_TARGETS and len(s) else (lost, None)
+    terms = np.hstack([Z, (basis[:, :, None] * Z[:, None, :]).reshape(len(s), basis.shape[1] * t)])
+    share = design.root**2 / design.total_weight * design.centred
+    is_square = len(s) + design.centred >= np.count_nonzero(
+        share if design.centred else design.root
+    )
+    doubtful: list[int] = []
+
+    def moments(rows: slice | Array, errors: Array) -> tuple[Array, Array]:
+        if kept is not None:
+            kept[rows] = errors
+        if apart or t == 1:
+            errors *= errors
+            return errors.sum(axis=0), np.einsum("ilt,ilt->lt", errors, errors)
+        squares = np.einsum("ilt,ilt->il", errors, errors)[:, :, None] / t
+        return squares.sum(axis=0), (squares * squares).sum(axis=0)
+
+    def block(rows: slice, U: Array) -> tuple[Array, Array]:
+        products, squares = (U @ terms).reshape(len(U), -1, t), U * U
+        outside = 1 - squares.sum(axis=1) - share[rows]
+        is_outside = (outside > INTERPOLATED) & (not is_square)
+        products[:, 0] = (problem.B[rows] - products[:, 0]) * is_outside[:, None]
+        freedom = squares @ lost + (outside * is_outside)[:, None]
+        if not is_square or not s.all():
+            doubtful.extend((rows.start + (freedom.min(axis=1) < DOUBTFUL).nonzero()[0]).tolist())
+        inverse = 1 / np.maximum(freedom, 1e-100)[:, :, None]
+        if mix is None:
+            errors = products[:, 1:] + products[:, :1]
+            errors *= inverse
+        else:
+            errors = np.column_stack([np.ones(len(lam)), mix.T]) * inverse @ products
+        errors[[row - rows.start for row in refits if rows.start <= row < rows.stop]] = 0
+        return moments(rows, errors)
+
+    refits: dict[int, Array] = {}
+    first, second = path.spectrum.map_basis(design, block, len(lam) * t)
+    if 0 < len(doubtful) * design.stored * (len(s) + 1) <= MOST_REFIT_WORK:
+        refits.update({row: _refitted_error(problem, row, lam) for row in sorted(doubtful)})
+        first, second = path.spectrum.map_basis(design, block, len(lam) * t)
+        extra = moments(np.array(list(refits)), np.array(list(refits.values())))
+        first, second = first + extra[0], second + extra[1]
+    mean = first / n
+    return Errors(mean, np.sqrt(np.maximum(second / n - mean**2, 0) / (n - 1)), kept)
+
+
+def _refitted_error(problem: Regression, row: int, lam: Array) -> Array:
+    rest = problem.rows(np.delete(np.arange(len(problem.B)), row))
+    H = Path(rest, lam.min(), lam.max()).coefficients(lam)
+    return rest.errors(problem.design.X[[row]], problem.Y[[row]], H)[0] * problem.design.root[row]

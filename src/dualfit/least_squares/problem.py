@@ -1,0 +1,192 @@
+"""Penalised least squares, for each of several targets:
+
+    minimise ½ Σᵢ wᵢ (yᵢ − xᵢᵀh − b)² + ½ λ Σⱼ pⱼ hⱼ²
+
+Centring removes the intercept b and leaves ½‖B − Ah‖² + ½ λ hᵀPh, with A the design.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dualfit.design.dense import DenseDesign, offsets
+from dualfit.design.matrix import LARGEST_SQUARES, Design
+from dualfit.design.sparse import SparseDesign
+from dualfit.least_squares.curvature import Curvature
+from dualfit.runtime.arrays import EPS, Array, Matrix, column_dots
+from dualfit.runtime.certificate import Certificate
+
+DENSE_ENOUGH = 0.4  # a sparse matrix this full is no smaller than the array
+SMALL_VALUES = 2**15
+EXACT_GAP = 1e-12  # relative
+ROUNDINGS = 100
+Maker = Callable[[slice, Array], tuple[Array, Array]]
+PRECISION = "The precision of float64 was the limit; the columns are too nearly dependent."
+
+
+def design_of(X: Matrix, weights: Array | None, centred: bool, threads: int) -> Design:
+    size = X.shape[0] * X.shape[1]
+    if not isinstance(X, np.ndarray):
+        if size > SMALL_VALUES and X.nnz < DENSE_ENOUGH * size:
+            return SparseDesign(X, weights, centred, threads)
+        X = X.toarray()
+    return DenseDesign(X, weights, centred, threads)
+
+
+class Regression:
+    """A design with its targets `Y`, one a column, and the penalty factors p, if not all 1."""
+
+    def __init__(self, design: Design, Y: Array, factors: Array | None = None) -> None:
+        self.design, self.Y, self.factors = design, Y, factors
+        self.penalty = np.ones(design.n_columns) if factors is None else factors
+        self.magnitudes: Array | None = None  # set if the design stands for other data
+        self.origin = self.drift = np.zeros(Y.shape[1])
+        B = Y
+        if design.centred:
+            self.origin = offsets(Y, design.weights)
+            B = Y - self.origin if self.origin.any() else Y
+            sums = B.sum(axis=0) if design.weights is None else np.einsum("i,ij", design.weights, B)
+            self.drift = sums / design.total_weight
+            B = B - self.drift
+        self.B = B if design.weights is None else B * design.root[:, None]
+        with np.errstate(over="ignore"):
+            self.total_squares = column_dots(self.B, self.B)
+        if not self.total_squares.max() < LARGEST_SQUARES:
+            raise ValueError("y holds values so large that their squares overflow. Scale them.")
+
+    @cached_property
+    def normal_equations(self) -> tuple[Array, Array]:
+        """AᵀA and AᵀB."""
+        return self.design.gram(self.B)
+
+    @property
+    def has_gram(self) -> bool:
+        return "normal_equations" in vars(self)
+
+    def cycle(self, count: int) -> Array | slice:
+        """The target of each of `count` solutions: they take the targets in turn."""
+        targets = self.B.shape[1]
+        return slice(None) if count == targets else np.arange(count) % targets
+
+    def intercept(self, H: Array) -> Array:
+        drift, which = self.design.drift, self.cycle(H.shape[1])
+        return (self.origin[which] - self.design.origin @ H) + (self.drift[which] - drift @ H)
+
+    def _residual_maker(self, count: int, keep: bool) -> tuple[Array | None, Maker]:
+        which, kept = self.cycle(count), np.empty((len(self.B), count)) if keep else None
+
+        def residual(rows: slice, product: Array) -> tuple[Array, Array]:
+            R = np.subtract(
+                self.B[rows][:, which], product, out=product if kept is None else kept[rows]
+            )
+            return R, column_dots(R, R)
+
+        return kept, residual
+
+    def residual(self, H: Array, keep: bool) -> tuple[Array, Array | None]:
+        """The sums of squares of r = B − AH, and r if it is to be kept."""
+        kept, residual = self._residual_maker(H.shape[1], keep)
+        return self.design.map_products(H, lambda *block: residual(*block)[1:])[0], kept
+
+    def gradient(self, H: Array, keep: bool) -> tuple[Array, Array, Array | None]:
+        """Aᵀr, and then the same as `residual`."""
+        kept, residual = self._residual_maker(H.shape[1], keep)
+        return *self.design.through(H, residual), kept
+
+    def rounding(self, H: Array) -> Array:
+        """How large a residual the rounding of B and of H alone would leave."""
+        sizes = np.sqrt(self.design.squared_norms) @ abs(H)
+        return EPS * (sizes + np.sqrt(self.total_squares[self.cycle(H.shape[1])]))
+
+    def fit(
+        self, H: Array, lam: Array, pull: Array, squares: Array, gap: Array, iterations: int
+    ) -> "Fit":
+        """Judge a ridge solution. `pull` is its negated gradient, or a bound on the violation."""
+        primal = (squares + lam * (self.penalty @ (H * H))) / 2
+        if pull.ndim == 2:
+            scale = np.sqrt(self.design.squared_norms[:, None] + self.penalty[:, None] * lam)
+            pull = (abs(pull) / (scale + 1e-300)).max(axis=0)
+        violation = pull / (np.sqrt(self.total_squares[self.cycle(len(lam))]) + 1e-300)
+        converged = gap <= EXACT_GAP * primal + (ROUNDINGS * self.rounding(H)) ** 2
+        steps = np.full(len(lam), iterations)
+        return Fit(H, self.intercept(H), squares, primal, gap, violation, converged, steps)
+
+    def errors(self, X: Matrix, Y: Array, H: Array) -> Array:
+        """Y less its prediction from X, for new rows and a stack of coefficients, λ × k × t."""
+        used = H.any(axis=(0, 2)).nonzero()[0]
+        (length, _, t), drift, origin = H.shape, self.design.drift[used], self.design.origin[used]
+        flat = H[:, used].transpose(1, 0, 2).reshape(len(used), length * t)
+        X = X if len(used) == X.shape[1] else X[:, used]
+        if isinstance(X, np.ndarray):
+            predicted = (X - origin if origin.any() else X) @ flat - drift @ flat
+        else:
+            predicted = X @ flat - (origin + drift) @ flat
+        return np.asarray(
+            (Y - self.origin - self.drift)[:, None] - predicted.reshape(-1, length, t)
+        )
+
+    def rows(self, index: Array | slice) -> "Regression":
+        return Regression(self.design.rows(index), self.Y[index], self.factors)
+
+    def columns(self, index: Array) -> "Regression":
+        factors = None if self.factors is None else self.factors[index]
+        return Regression(self.design.columns(index), self.Y, factors)
+
+    def targets(self, index: list[int] | Array) -> "Regression":
+        part = Regression(self.design, self.Y[:, index], self.factors)
+        if self.has_gram:
+            part.normal_equations = self.normal_equations[0], self.normal_equations[1][:, index]
+        return part
+
+
+_PER_SOLUTION = (
+    "coef",
+    "intercept",
+    "squares",
+    "primal",
+    "gap",
+    "violation",
+    "converged",
+    "iterations",
+)
+
+
+@dataclass
+class Fit:
+    """A column of `coef`, and an entry of each vector, for each pair of a target and a penalty."""
+
+    coef: Array
+    intercept: Array
+    squares: Array  # of the weighted residual
+    primal: Array
+    gap: Array
+    violation: Array
+    converged: Array
+    iterations: Array
+    note: str = ""
+    residual: Array | None = None  # weighted; kept only on request
+    multipliers: Array | None = None  # the dual solver's α
+    pull: Array | None = None  # Aᵀr, where it is not λPh
+    curvature: Curvature = Curvature()
+
+    def take(self, which: slice) -> "Fit":
+        arrays: dict[str, Any] = {name: getattr(self, name)[..., which] for name in _PER_SOLUTION}
+        return Fit(**arrays, note="" if self.converged[which].all() else self.note)
+
+    def certificate(self, scale: float = 1.0) -> Certificate:
+        primal, gap = scale * float(self.primal.sum()), scale * float(self.gap.sum())
+        converged, violation = bool(self.converged.all()), float(self.violation.max())
+        note, steps = self.note or ("" if converged else PRECISION), int(self.iterations.max())
+        return Certificate(primal, primal - gap, gap, violation, converged, steps, note)
+
+
+def joined(fits: list[Fit]) -> Fit:
+    """The solutions of several fits, side by side."""
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(fit, name) for fit in fits], axis=-1)
+        for name in _PER_SOLUTION
+    }
+    return Fit(**arrays, note=max(fit.note for fit in fits))

@@ -1,0 +1,74 @@
+"""One decomposition that solves ridge for every λ.
+
+It finds directions Φ in which both terms are diagonal: U = AΦ is orthonormal, and ΦᵀPΦ = diag(s).
+Then h(λ) = Φ · Uᵀb / (1 + λs). With equal penalties, 1/s are the eigenvalues of AᵀA.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from dualfit.design.matrix import Design
+from dualfit.least_squares.problem import Regression
+from dualfit.runtime.arrays import Array
+
+# The spread of s that each method resolves to ten digits. Beyond, Jacobi's method resolves any.
+EIGH_SPREAD, SVD_SPREAD = 1e6, 1e12
+JACOBI_SIZE = 100  # up to here, it is as fast as the others
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    directions: Array
+    s: Array
+    R: Array  # RᵀR = AᵀA
+
+    @classmethod
+    def of(cls, J: Array, R: Array, penalty: Array, largest: float = np.inf) -> "Spectrum":
+        """From a whitening J, for λ up to `largest`."""
+        M = J * np.sqrt(penalty)[:, None]
+        if largest == 0 or not M.any():
+            return cls(J, np.zeros(J.shape[1]), R)
+        s, V = linalg.eigh(M.T @ M, driver="evd", check_finite=False)
+        unpenalised = min(np.count_nonzero(penalty == 0), len(s) - 1)
+        spread = s[-1] / max(s[unpenalised], 1 / largest, 1e-300 * s[-1])
+        if spread > EIGH_SPREAD or unpenalised:
+            if spread > SVD_SPREAD or len(s) <= JACOBI_SIZE or unpenalised:
+                values, V = _jacobi_svd(M)
+            else:
+                _, values, Vt = linalg.svd(M, full_matrices=False, check_finite=False)
+                V = Vt.T
+            s = values**2
+            s[np.count_nonzero(M.any(axis=1)) :] = 0
+        return cls(J @ V, np.maximum(s, 0), R)
+
+    def solve(self, pull: Array, lam: Array) -> Array:
+        """(AᵀA + λP)⁺ pull, with a λ for each column."""
+        return self.directions @ (self.directions.T @ pull / (1 + self.s[:, None] * lam))
+
+    def condition(self, design: Design) -> float:
+        """About that of the scaled Gram matrix: the trace of its inverse."""
+        return float(design.squared_norms @ (self.directions**2).sum(axis=1))
+
+    def coordinates(self, problem: Regression) -> Array:
+        """Uᵀb. The Gram matrix's rounding leaves U slightly skew, which one step makes up for."""
+        Z = self.directions.T @ problem.normal_equations[1]
+        if self.condition(problem.design) > EIGH_SPREAD:
+            Z += self.directions.T @ problem.gradient(self.directions @ Z, False)[0]
+        return Z
+
+    def map_basis(self, design: Design, use: Callable[[slice, Array], Any], width: int) -> Any:
+        """Sum `use(rows, U[rows])` over blocks of rows."""
+        return design.map_products(self.directions, use, width)
+
+
+def _jacobi_svd(M: Array) -> tuple[Array, Array]:
+    """Singular values, each to full relative accuracy whatever the scaling of M's rows, and V."""
+    full_pivoting, no_vectors = 2, 3
+    values, _, V, scaling, _, failed = linalg.lapack.dgejsv(M, joba=full_pivoting, jobu=no_vectors)
+    if failed:
+        raise np.linalg.LinAlgError("The singular value decomposition did not converge.")
+    return values * (scaling[0] / scaling[1]), V

@@ -1,0 +1,112 @@
+"""Find J with orthonormal A·J, and so A's rank, however ill-conditioned A is.
+
+A Gram matrix resolves only what stands well above its rounding. So accept the columns that a
+pivoted Cholesky factor shows clearly independent, subtract their span from the others, and measure
+what is left against the data itself. A remainder no larger than the rounding of the data is a null
+vector; the rest go round again. Units play no part until the end, where J is made orthogonal to the
+null vectors, so that J·JᵀAᵀb is the solution of least penalty in the user's units.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from dualfit.design.exact import exact_residual
+from dualfit.design.matrix import Design
+from dualfit.least_squares.cholesky import pivoted_cholesky
+from dualfit.runtime.arrays import EPS, Array, column_dots
+
+# A pivot is accepted above this share of its squared norm. Small problems can afford more passes.
+CLEAR_PIVOT, CHEAP_PIVOT = 1e-3, 1e-7
+SMALL_WORK = 2e5
+MOST_PASSES = 30
+ROUNDINGS = 4  # of the data, which a dependent column may differ by
+LARGEST_DEPENDENT = 1e-10  # whatever its offset, a column that differs by more is its own
+LARGEST_MULTIPLIER = 100
+UNPENALISED = 1e-7  # an unpenalised coefficient's weight in the norm, beside the least other
+
+
+class Whitening(NamedTuple):
+    J: Array  # columns × rank
+    R: Array  # rank × columns, with A = (AJ)R
+
+
+def whiten(design: Design, G: Array, penalty: Array, magnitudes: Array | None = None) -> Whitening:
+    """`magnitudes` replace the design's, if it stands for other data."""
+    k, norms = design.n_columns, np.sqrt(design.squared_norms)
+    computed = np.hypot(norms, design.drift * design.total_weight**0.5)
+    magnitudes = design.magnitudes if magnitudes is None else magnitudes
+    is_small = design.stored * k <= SMALL_WORK * 10
+    pending = norms.nonzero()[0]
+    V, F = np.eye(k)[:, pending], G[np.ix_(pending, pending)]  # F is the Gram matrix of A·V
+    J, R, null = np.empty((k, 0)), np.empty((0, k)), np.empty((k, 0))
+    sizes, threshold = norms[pending], CLEAR_PIVOT if is_small else CHEAP_PIVOT
+
+    def noise(V: Array, own_norms: Array) -> Array:
+        stored = np.minimum(ROUNDINGS * EPS * (magnitudes @ abs(V)), LARGEST_DEPENDENT * own_norms)
+        return np.maximum(stored, 2 * ROUNDINGS * EPS * (computed @ abs(V)))
+
+    for _ in range(MOST_PASSES):
+        order, lower = pivoted_cholesky(F / sizes / sizes[:, None], threshold)
+        rank = lower.shape[1]
+        lower, pending, V = lower * sizes[order, None], pending[order], V[:, order]
+        accepted = linalg.solve_triangular(lower[:rank], V[:, :rank].T, lower=True).T
+        J, R = np.hstack([J, accepted]), np.vstack([R, np.zeros((rank, k))])
+        R[len(R) - rank :, pending] = lower.T
+        pending, V = pending[rank:], V[:, rank:] - accepted @ lower[rank:].T
+        if not len(pending):
+            break
+        pull, F = design.through(V, lambda _, E: (E, E.T @ E))
+        sizes, within = np.sqrt(F.diagonal()), J.T @ pull
+        V, F = V - J @ within, F - within.T @ within
+        R[:, pending] += within
+        real = F.diagonal() > noise(V, norms[pending]) ** 2
+        null = np.hstack([null, V[:, ~real]])
+        pending, V, F, sizes = pending[real], V[:, real], F[np.ix_(real, real)], sizes[real]
+        threshold = CLEAR_PIVOT
+    else:
+        null = np.hstack([null, V])
+
+    if null.shape[1]:
+        if design.stored * null.shape[1] <= SMALL_WORK:
+            zeros = np.zeros((design.n_rows, null.shape[1]))
+            for _ in range(2):
+                null += J @ (J.T @ exact_residual(design, zeros, null, np.zeros(1)).pull)
+        J = _project_off(J, _cleaned(null, norms), penalty)
+    return Whitening(J, R)
+
+
+def _cleaned(null: Array, norms: Array) -> Array:
+    """Zero what is mere rounding: on a column of tiny units, it would pass for a large entry."""
+    shares = abs(null) * norms[:, None]
+    return np.where(shares > ROUNDINGS * EPS * shares.sum(axis=0), null, 0.0)
+
+
+def _project_off(J: Array, null: Array, penalty: Array) -> Array:
+    least = penalty[penalty > 0].min(initial=1.0)
+    root = np.sqrt(np.where(penalty > 0, penalty, UNPENALISED**2 * least))[:, None]
+    N, J = _well_conditioned(null * root), J * root
+    factor = linalg.cho_factor(N.T @ N)
+    for _ in range(3):  # each projection leaves the rounding of what it removed
+        J -= N @ linalg.cho_solve(factor, N.T @ J)
+    return np.asarray(J / root)
+
+
+def _well_conditioned(N: Array) -> Array:
+    """The same span, with an identity for some rows and no large entry, by exchanging pivots.
+
+    On entry, each vector is alone in some row: that of the column that it shows dependent.
+    """
+    alone = np.count_nonzero(N, axis=1) == 1
+    own = abs(N[alone]).max(axis=0, initial=0)
+    N = N / np.where(own > 0, own, np.sqrt(column_dots(N, N)))
+    while True:
+        row, column = np.unravel_index(abs(N).argmax(), N.shape)
+        if abs(N[row, column]) <= LARGEST_MULTIPLIER:
+            return N
+        pivot = N[:, column] / N[row, column]
+        removed = np.outer(pivot, N[row])
+        N -= removed
+        N[abs(N) <= 4 * ROUNDINGS * EPS * abs(removed)] = 0
+        N[:, column] = pivot

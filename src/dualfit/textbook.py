@@ -1,0 +1,90 @@
+"""The problems as textbooks state them: no intercept, and no scaling by the number of rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dualfit.estimators import inputs
+from dualfit.estimators.linear_model import RULES
+from dualfit.estimators.parameters import NON_NEGATIVE, NON_NEGATIVES, check_value
+from dualfit.least_squares import elastic_net
+from dualfit.least_squares.iterative import Limits
+from dualfit.least_squares.problem import Fit, Regression, design_of
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.certificate import Certificate, warn_unless_converged
+from dualfit.runtime.threads import thread_count
+from dualfit.runtime.watch import Watch
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`coef` is h, with a column for each signal if x has, and a first axis for a path of λ."""
+
+    coef: Array
+    certificate: Certificate
+
+
+def solve_least_squares(D: Any, x: Any, **options: Any) -> Solution:
+    """Minimise ½‖x − Dh‖², with the least ‖h‖ if that leaves a choice. See `solve_ridge`."""
+    return solve_ridge(D, x, 0.0, **options)
+
+
+def solve_ridge(D: Any, x: Any, lam: Any, **options: Any) -> Solution:
+    """Minimise ½‖x − Dh‖² + ½λ‖h‖².
+
+    D is dense or sparse. x is one signal, or a matrix with one in each column. `lam` is one λ or
+    a sequence of them. The `options` are `sample_weight`, `penalty_factor`, `positive`, `tol`,
+    `max_iter`, `time_limit`, `verbose` and `n_jobs`, which mean what they do in `Ridge`.
+    """
+
+    def solver(problem: Regression, lam: Array, positive: bool, limits: Limits) -> Fit:
+        return elastic_net.solve(problem, np.zeros(len(lam)), lam, positive, limits)
+
+    return _solve(solver, D, x, lam, **options)
+
+
+def solve_lasso(D: Any, x: Any, lam: Any, **options: Any) -> Solution:
+    """Minimise ½‖x − Dh‖² + λ‖h‖₁. The arguments are those of `solve_ridge`."""
+
+    def solver(problem: Regression, lam: Array, positive: bool, limits: Limits) -> Fit:
+        return elastic_net.solve(problem, lam, np.zeros(len(lam)), positive, limits)
+
+    return _solve(solver, D, x, lam, **options)
+
+
+def _solve(
+    solver: Callable[[Regression, Array, bool, Limits], Fit],
+    D: Any,
+    x: Any,
+    lam: Any,
+    *,
+    sample_weight: Any = None,
+    penalty_factor: Any = None,
+    positive: bool = False,
+    tol: float = 1e-8,
+    max_iter: int | None = None,
+    time_limit: float | None = None,
+    verbose: bool = False,
+    n_jobs: int | None = None,
+) -> Solution:
+    for name, value in locals().copy().items():
+        if name in RULES:
+            check_value("the solver", name, value, RULES[name])
+    lam = lam[()] if isinstance(lam, np.ndarray) else lam
+    check_value("the solver", "lam", lam, NON_NEGATIVE | NON_NEGATIVES)
+    D, x = inputs.matrix(D, "D"), inputs.numbers(x, "x")
+    (m, k), path = D.shape, np.array(lam, np.float64, ndmin=1)
+    if len(x) != m or not x.size:
+        raise ValueError(f"D has {m} rows, so x must too, but its shape is {x.shape}.")
+    weights = None if sample_weight is None else inputs.row_weights(sample_weight, m)
+    design = design_of(D, weights, False, thread_count(n_jobs))
+    problem = Regression(design, x.reshape(m, -1), inputs.penalty_factors(penalty_factor, k))
+    order = np.argsort(-path, kind="stable")
+    with Watch(time_limit, verbose, len(path) * problem.B.shape[1]) as watch:
+        fit = solver(problem, path[order], positive, Limits(tol, max_iter, None, watch))
+    coef = fit.coef.T.reshape(len(path), -1, k).transpose(0, 2, 1)
+    coef = coef[np.argsort(order)] if np.ndim(lam) else coef[0]
+    warn_unless_converged(certificate := fit.certificate())
+    return Solution(coef[..., 0] if x.ndim == 1 else coef, certificate)

@@ -1,0 +1,182 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+from truth import elastic_net_violation, planted_lasso
+
+from dualfit import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, solve_lasso
+
+pytestmark = pytest.mark.filterwarnings("ignore:The chosen alpha")
+
+
+def few_true(rng, n, k, correlation=0.0):
+    X = rng.standard_normal((n, k)) + correlation * rng.standard_normal((n, 1))
+    return X, X[:, :5] @ [3, -2, 1, 1, -1] + rng.standard_normal(n)
+
+
+@pytest.mark.parametrize("alpha", [1e-8, 1e-5, 0.1])
+def test_a_planted_wide_solution_is_recovered(stored, alpha):
+    X, coef = np.random.RandomState(0).randn(40, 100), np.zeros(100)
+    X, coef[[10, 50, 90]] = X - X.mean(0), (3, -2, 1)
+    found = Lasso(alpha).fit(stored(X), planted_lasso(X, coef, alpha)).coef_
+    assert_allclose(found, coef, rtol=1e-10, atol=0)
+
+
+def test_a_planted_solution_on_nearly_equal_columns(rng, stored):
+    X = rng.standard_normal((50, 1)) + 0.01 * rng.standard_normal((50, 2))
+    X -= X.mean(0)
+    y = planted_lasso(X, np.array([1.0, 2]), 0.01)
+    assert_allclose(Lasso(0.01).fit(stored(X), y).coef_, [1, 2], rtol=1e-10)
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([(3, 8), (8, 3), (25, 12), (12, 40), (30, 160)]),
+    st.sampled_from([1e-6, 1e-2, 0.3]),
+    st.sampled_from([1, 1, 0.5]),
+    st.sets(
+        st.sampled_from(["units", "offsets", "repeats", "weights", "factors", "positive", "flags"])
+    ),
+)
+def test_kkt_conditions_hold(stored, seed, shape, alpha, ratio, twists):
+    rng, (n, k) = np.random.default_rng(seed), shape
+    X, y = rng.standard_normal(shape), rng.standard_normal(n)
+    X = (X > 0) * 1.0 if "flags" in twists else X
+    X = X + 1e4 * rng.integers(0, 2, k) if "offsets" in twists else X
+    X = X * 10.0 ** rng.integers(-8, 10, k) if "units" in twists else X
+    X[:, -1] = X[:, 0] if "repeats" in twists else X[:, -1]
+    weights = rng.uniform(0.1, 3, n) if "weights" in twists else np.ones(n)
+    factors = np.append(0, rng.uniform(0.1, 3, k - 1)) if "factors" in twists else np.ones(k)
+    model = ElasticNet(alpha, l1_ratio=ratio, penalty_factor=factors, positive="positive" in twists)
+    model.fit(stored(X), y, weights)
+    lam, coef = alpha * weights.sum() * factors, model.coef_
+    conditions = (lam * ratio, lam * (1 - ratio), weights, model.positive)
+    assert elastic_net_violation(X, y, coef, model.intercept_, *conditions) < 1e-7
+    assert coef.min() >= 0 or not model.positive
+    objective = weights @ (y - model.predict(X)) ** 2 / 2 + lam @ (
+        ratio * abs(coef) + (1 - ratio) * coef**2 / 2
+    )
+    assert model.certificate_.primal == pytest.approx(
+        objective / weights.sum(), rel=1e-6, abs=1e-14
+    )
+
+
+@pytest.mark.parametrize("shape", [(150, 2000), (1500, 500), (1500, 300)])
+@pytest.mark.parametrize(("alpha", "ratio"), [(0.2, 1), (0.002, 1), (0.01, 0.1)])
+@pytest.mark.parametrize("correlation", [0, 3])
+def test_large_supports(rng, shape, alpha, ratio, correlation):
+    X, y = few_true(rng, *shape, correlation)
+    model, lam = ElasticNet(alpha, l1_ratio=ratio).fit(X, y), alpha * len(y)
+    assert (
+        elastic_net_violation(X, y, model.coef_, model.intercept_, lam * ratio, lam * (1 - ratio))
+        < 1e-7
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"positive": True}, {"penalty_factor": np.sign(np.arange(3000))}]
+)
+def test_large_and_sparse(rng, options):
+    X = sparse.random_array((1200, 3000), density=0.01, rng=rng, format="csc")
+    y, weights = rng.standard_normal(1200), rng.uniform(0.5, 2, 1200)
+    model = Lasso(5e-4, **options).fit(X, y, weights)
+    l1 = 5e-4 * weights.sum() * options.get("penalty_factor", 1)
+    assert np.count_nonzero(model.coef_) > 400
+    assert (
+        elastic_net_violation(X, y, model.coef_, model.intercept_, l1, 0, weights, model.positive)
+        < 1e-7
+    )
+
+
+@pytest.mark.parametrize("ratio", [1, 0.5])
+@pytest.mark.parametrize("stop", [{"max_iter": 2}, {"time_limit": 1e-9}])
+def test_an_early_stop_leaves_a_true_bound(rng, ratio, stop):
+    X, y = few_true(rng, 60, 300)
+    with pytest.warns(ConvergenceWarning, match=next(iter(stop))):
+        early = ElasticNet(0.01, l1_ratio=ratio, **stop).fit(X, y).certificate_
+    assert (
+        early.dual <= ElasticNet(0.01, l1_ratio=ratio).fit(X, y).certificate_.primal < early.primal
+    )
+
+
+def test_the_limits_are_least_squares_and_ridge(rng):
+    X, y = few_true(rng, 20, 30)
+    assert_allclose(Lasso(0).fit(X, y).coef_, LinearRegression().fit(X, y).coef_)
+    assert_allclose(ElasticNet(0.5, l1_ratio=0).fit(X, y).coef_, Ridge(10).fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("shape", [(60, 20), (60, 500)])
+def test_warm_start(rng, shape):
+    X, y = few_true(rng, *shape)
+    model = Lasso(0.05, warm_start=True).fit(X, y)
+    cold_steps, coef = model.n_iter_, model.coef_
+    assert model.fit(X, y).n_iter_ < cold_steps
+    assert_allclose(model.coef_, coef, atol=1e-9)
+    assert_allclose(
+        model.set_params(alpha=0.3).fit(X, y).coef_, Lasso(0.3).fit(X, y).coef_, atol=1e-9
+    )
+
+
+def test_an_orthonormal_dictionary_is_soft_thresholding(rng):
+    D, x = np.linalg.qr(rng.standard_normal((9, 9)))[0], rng.standard_normal(9)
+    h = solve_lasso(D, x, 0.5).coef
+    assert_allclose(h, np.sign(D.T @ x) * np.maximum(abs(D.T @ x) - 0.5, 0), rtol=1e-12, atol=0)
+    assert (h == 0).any()
+
+
+@pytest.mark.parametrize(("shape", "signals"), [((16, 40), 600), ((16, 40), 3), ((140, 900), 2)])
+def test_paths_of_many_signals(rng, shape, signals):
+    D, x, path = (
+        rng.standard_normal(shape),
+        rng.standard_normal((shape[0], signals)),
+        [0.5, 5, 0.05, 0],
+    )
+    coef = solve_lasso(D, x, path).coef
+    assert coef.shape == (4, shape[1], signals)
+    for lam, H in zip(path, coef, strict=True):
+        pull = D.T @ (x - D @ H)
+        assert abs(pull).max() <= lam + 1e-6
+        assert_allclose(pull[H != 0], lam * np.sign(H[H != 0]), atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(100, 10), (40, 150)])
+@pytest.mark.parametrize("ratio", [1.0, [0.3, 0.9]])
+def test_cross_validation_follows_scikit_learn(rng, stored, shape, ratio):
+    (X, y), weights = few_true(rng, *shape), rng.uniform(0.5, 2, shape[0])
+    options = {"l1_ratio": ratio, "alphas": 12, "eps": 1e-2, "cv": 3}
+    ours = ElasticNetCV(**options).fit(stored(X), y, weights)
+    theirs = linear_model.ElasticNetCV(tol=1e-12, max_iter=10**5, **options).fit(X, y, weights)
+    for name in ("alphas_", "alpha_", "l1_ratio_", "mse_path_", "coef_", "intercept_"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-5, atol=1e-6)
+
+
+def test_the_path_the_curve_and_the_one_standard_error_rule(rng):
+    X, y = few_true(rng, 100, 20)
+    factors = np.sign(np.arange(20))
+    best, model = (LassoCV(rule=rule, penalty_factor=factors).fit(X, y) for rule in ("min", "1se"))
+    curve, step = best.mse_path_.mean(axis=1), best.mse_path_.mean(axis=1).argmin()
+    limit = curve[step] + best.mse_path_[step].std(ddof=1) / np.sqrt(5)
+    assert best.alpha_ < model.alpha_ == model.alphas_[curve <= limit].max()
+    assert_allclose(
+        model.coef_path_[40], Lasso(model.alphas_[40], penalty_factor=factors).fit(X, y).coef_
+    )
+    assert np.count_nonzero(model.coef_path_[:2], axis=1).tolist() == [1, 2]
+
+
+def test_several_targets(rng):
+    X, y = few_true(rng, 50, 8)
+    model = LassoCV().fit(X, np.c_[y, -y])
+    assert_allclose(model.coef_, np.outer([1, -1], LassoCV().fit(X, y).coef_))
+    assert_allclose(
+        Lasso(0.1).fit(X, np.c_[y, y + 1]).intercept_,
+        Lasso(0.1).fit(X, y).intercept_ + np.arange(2),
+    )
+
+
+def test_a_choice_on_the_edge_is_reported(rng):
+    with pytest.warns(UserWarning, match="lower edge"):
+        LassoCV(eps=0.5).fit(*few_true(rng, 50, 8))
