@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -52,7 +54,10 @@ def test_kkt_conditions_hold(stored, seed, shape, alpha, ratio, twists):
     weights = rng.uniform(0.1, 3, n) if "weights" in twists else np.ones(n)
     factors = np.append(0, rng.uniform(0.1, 3, k - 1)) if "factors" in twists else np.ones(k)
     model = ElasticNet(alpha, l1_ratio=ratio, penalty_factor=factors, positive="positive" in twists)
-    model.fit(stored(X), y, weights)
+    with warnings.catch_warnings():
+        if "units" in twists and n < k:  # a perfect fit: the gap may be all rounding
+            warnings.filterwarnings("ignore", ".*precision of float64")
+        model.fit(stored(X), y, weights)
     lam, coef = alpha * weights.sum() * factors, model.coef_
     conditions = (lam * ratio, lam * (1 - ratio), weights, model.positive)
     assert elastic_net_violation(X, y, coef, model.intercept_, *conditions) < 1e-7

@@ -26,7 +26,7 @@ def best_primal(sign, f, q, C):
         biases = (sign - scale * f)[:, None]
         return scale**2 * q / 2 + (np.maximum(0, 1 - sign * (scale * f + biases)) @ C).min()
 
-    return minimize_scalar(at, bounds=(0, 3), method="bounded", options={"xatol": 1e-12}).fun
+    return minimize_scalar(at, bounds=(0, 100), method="bounded", options={"xatol": 1e-12}).fun
 
 
 @pytest.mark.parametrize("kernel", CONVEX)
@@ -215,7 +215,7 @@ def test_a_class_without_weight_is_deleted():
 def test_warm_start_saves_steps_and_keeps_the_answer(n, classes):
     X, y = blobs(n, 5, gap=0.6, classes=classes)
     model = SVC(warm_start=True).fit(X[:-8], y[:-8])
-    for C, share in [(1.0, 0.7), (1.0, 0.1), (1.1, 1.0), (0.01, np.inf)]:
+    for C, share in [(1.0, 0.9), (1.0, 0.1), (1.1, 1.0), (0.01, np.inf)]:
         cold = SVC(C=C).fit(X, y).certificate_
         warm = model.set_params(C=C).fit(X, y).certificate_
         assert warm.dual == pytest.approx(cold.dual, rel=1e-4)

@@ -44,7 +44,9 @@ def numpy_ridge(X, Y, alpha, weights=None, factors=None):
     weights = np.ones(len(X)) if weights is None else weights
     x_mean, y_mean = np.average(X, 0, weights), np.average(Y, 0, weights)
     penalty = np.diag(np.sqrt(alpha * (np.ones(X.shape[1]) if factors is None else factors)))
-    A = np.vstack([(X - x_mean) * np.sqrt(weights)[:, None], penalty])
+    A = np.vstack(
+        [(X - x_mean - np.average(X - x_mean, 0, weights)) * np.sqrt(weights)[:, None], penalty]
+    )
     B = np.concatenate(
         [((Y - y_mean).T * np.sqrt(weights)).T, np.zeros((len(penalty), *Y.shape[1:]))]
     )

@@ -28,7 +28,7 @@ class Distinct(NamedTuple):
 
     def total(self, values: Array) -> Array:
         """Sum one value for each of the user's rows into one for each distinct row."""
-        return np.add.reduceat(values[self.members], self.starts[:-1], axis=-1)
+        return np.add.reduceat(values[..., self.members], self.starts[:-1], axis=-1)
 
     def share(self, amounts: Array, capacities: Array) -> Array:
         """Undo `total`: fill each copy to its capacity in turn, so that few copies get anything.

@@ -71,10 +71,11 @@ def entry_variance(X: Matrix, weights: Array, n_features: int) -> float:
     """`X.var()`, with row i counted `weights[i]` times and zeros up to `n_features` columns."""
     rows = Rows.of(X)._replace(n_features=n_features)
     shares = weights / (weights.sum() * n_features)
-    mean = (rows.moments()[0] * shares).sum()
-    drift, spread = (rows.moments(mean) * shares).sum(axis=1)
-    variance = float(spread - drift * drift)
-    return variance if variance > (EPS * mean) ** 2 else 0.0
+    with np.errstate(over="ignore", invalid="ignore"):  # the kernel matrix reports an overflow
+        mean = (rows.moments()[0] * shares).sum()
+        drift, spread = (rows.moments(mean) * shares).sum(axis=1)
+        variance = float(spread - drift * drift)
+        return variance if variance > (EPS * mean) ** 2 else 0.0
 
 
 def compress(X: Array) -> Matrix:

@@ -100,6 +100,8 @@ def solve(problem: Regression, lam: Array, spectrum: RowSpectrum | None = None) 
     B = problem.B[:, problem.cycle(len(lam))]
     alpha, previous = apply(B), np.inf
     for steps in range(1, primal.MOST_STEPS + 1):
+        if design.centred:
+            alpha -= np.outer(design.root, design.root @ alpha / design.total_weight)
         H = design.transposed_times(alpha) / problem.penalty[:, None]
         residual = B - design.times(H)
         error = residual - lam * alpha

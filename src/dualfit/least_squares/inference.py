@@ -110,7 +110,7 @@ def _variances(digest: Digest) -> Array:
         return np.full(len(digest.x.origin) + 1, np.nan)
     problem, mean = digest.problem(None), digest.x.value
     norms, G = np.sqrt(problem.design.squared_norms), problem.normal_equations[0]
-    J, R = whiten(problem.design, G, norms**2, problem.magnitudes)
+    J, R, _ = whiten(problem.design, G, norms**2, problem.magnitudes)
     along_mean = mean @ J
     variances = np.append(1 / digest.weight + along_mean @ along_mean, (J * J).sum(axis=1))
     if len(R) < len(mean):

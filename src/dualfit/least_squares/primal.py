@@ -55,8 +55,8 @@ def single_precision_pays(problem: Regression, size: int, solutions: int) -> boo
 
 def decompose(problem: Regression, largest: float = np.inf) -> Spectrum:
     G = problem.normal_equations[0]
-    J, R = whiten(problem.design, G, problem.penalty, problem.magnitudes)
-    return Spectrum.of(J, R, problem.penalty, largest)
+    whitening = whiten(problem.design, G, problem.penalty, problem.magnitudes)
+    return Spectrum.of(whitening, problem.penalty, largest)
 
 
 def _system(problem: Regression, lam: Array, spectrum: Spectrum | None, is_small: bool) -> System:
@@ -70,8 +70,9 @@ def _system(problem: Regression, lam: Array, spectrum: Spectrum | None, is_small
                 return System(factor.solve, cross, factor.condition, Curvature(gram=G), True)
         G, cross = problem.normal_equations
         factor = Cholesky(G, diagonal)
-        # Standard errors have no refinement, so a small regression gets a root of full accuracy.
-        if factor.condition <= (GRAM_CONDITION if is_small and lam[0] == 0 else DOUBLE_CONDITION):
+        # Refinement helps neither standard errors, nor a design that only stands for the data.
+        is_strict = (is_small and lam[0] == 0) or problem.magnitudes is not None
+        if factor.condition <= (GRAM_CONDITION if is_strict else DOUBLE_CONDITION):
             return System(factor.solve, cross, factor.condition, Curvature(gram=G))
     known = spectrum or decompose(problem, lam.max())
     condition = known.condition(problem.design)

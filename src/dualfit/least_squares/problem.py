@@ -22,7 +22,7 @@ from dualfit.runtime.certificate import Certificate
 DENSE_ENOUGH = 0.4  # a sparse matrix this full is no smaller than the array
 SMALL_VALUES = 2**15
 EXACT_GAP = 1e-12  # relative
-ROUNDINGS = 100
+EXACT_RESIDUAL = 1e-10  # of the target, which is the measure if the fit is perfect
 Maker = Callable[[slice, Array], tuple[Array, Array]]
 PRECISION = "The precision of float64 was the limit; the columns are too nearly dependent."
 
@@ -96,11 +96,6 @@ class Regression:
         kept, residual = self._residual_maker(H.shape[1], keep)
         return *self.design.through(H, residual), kept
 
-    def rounding(self, H: Array) -> Array:
-        """How large a residual the rounding of B and of H alone would leave."""
-        sizes = np.sqrt(self.design.squared_norms) @ abs(H)
-        return EPS * (sizes + np.sqrt(self.total_squares[self.cycle(H.shape[1])]))
-
     def fit(
         self, H: Array, lam: Array, pull: Array, squares: Array, gap: Array, iterations: int
     ) -> "Fit":
@@ -109,8 +104,10 @@ class Regression:
         if pull.ndim == 2:
             scale = np.sqrt(self.design.squared_norms[:, None] + self.penalty[:, None] * lam)
             pull = (abs(pull) / (scale + 1e-300)).max(axis=0)
-        violation = pull / (np.sqrt(self.total_squares[self.cycle(len(lam))]) + 1e-300)
-        converged = gap <= EXACT_GAP * primal + (ROUNDINGS * self.rounding(H)) ** 2
+        sizes = np.sqrt(self.total_squares[self.cycle(len(lam))])
+        violation = pull / (sizes + 1e-300)
+        rounding = 100 * EPS * (np.sqrt(self.design.squared_norms) @ abs(H))
+        converged = gap <= EXACT_GAP * primal + (EXACT_RESIDUAL * sizes + rounding) ** 2
         steps = np.full(len(lam), iterations)
         return Fit(H, self.intercept(H), squares, primal, gap, violation, converged, steps)
 

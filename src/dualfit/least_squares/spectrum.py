@@ -13,6 +13,7 @@ from scipy import linalg
 
 from dualfit.design.matrix import Design
 from dualfit.least_squares.problem import Regression
+from dualfit.least_squares.whitening import Whitening
 from dualfit.runtime.arrays import Array
 
 # The spread of s that each method resolves to ten digits. Beyond, Jacobi's method resolves any.
@@ -27,8 +28,9 @@ class Spectrum:
     R: Array  # RᵀR = AᵀA
 
     @classmethod
-    def of(cls, J: Array, R: Array, penalty: Array, largest: float = np.inf) -> "Spectrum":
-        """From a whitening J, for λ up to `largest`."""
+    def of(cls, whitening: Whitening, penalty: Array, largest: float = np.inf) -> "Spectrum":
+        """For λ up to `largest`."""
+        J, R, project = whitening
         M = J * np.sqrt(penalty)[:, None]
         if largest == 0 or not M.any():
             return cls(J, np.zeros(J.shape[1]), R)
@@ -43,7 +45,7 @@ class Spectrum:
                 V = Vt.T
             s = values**2
             s[np.count_nonzero(M.any(axis=1)) :] = 0
-        return cls(J @ V, np.maximum(s, 0), R)
+        return cls(project(J @ V), np.maximum(s, 0), R)
 
     def solve(self, pull: Array, lam: Array) -> Array:
         """(AᵀA + λP)⁺ pull, with a λ for each column."""

@@ -7,6 +7,7 @@ vector; the rest go round again. Units play no part until the end, where J is ma
 null vectors, so that J·JᵀAᵀb is the solution of least penalty in the user's units.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +25,13 @@ MOST_PASSES = 30
 ROUNDINGS = 4  # of the data, which a dependent column may differ by
 LARGEST_DEPENDENT = 1e-10  # whatever its offset, a column that differs by more is its own
 LARGEST_MULTIPLIER = 100
-UNPENALISED = 1e-7  # an unpenalised coefficient's weight in the norm, beside the least other
+UNPENALISED = 1e-9  # such a column's cost for a change in the fit, beside the cheapest other's
 
 
 class Whitening(NamedTuple):
     J: Array  # columns × rank
     R: Array  # rank × columns, with A = (AJ)R
+    project: Callable[[Array], Array]  # takes the null vectors out of a matrix's columns
 
 
 def whiten(design: Design, G: Array, penalty: Array, magnitudes: Array | None = None) -> Whitening:
@@ -68,13 +70,14 @@ def whiten(design: Design, G: Array, penalty: Array, magnitudes: Array | None = 
     else:
         null = np.hstack([null, V])
 
-    if null.shape[1]:
-        if design.stored * null.shape[1] <= SMALL_WORK:
-            zeros = np.zeros((design.n_rows, null.shape[1]))
-            for _ in range(2):
-                null += J @ (J.T @ exact_residual(design, zeros, null, np.zeros(1)).pull)
-        J = _project_off(J, _cleaned(null, norms), penalty)
-    return Whitening(J, R)
+    if not null.shape[1]:
+        return Whitening(J, R, lambda M: M)
+    if design.stored * null.shape[1] <= SMALL_WORK:
+        zeros = np.zeros((design.n_rows, null.shape[1]))
+        for _ in range(2):
+            null += J @ (J.T @ exact_residual(design, zeros, null, np.zeros(1)).pull)
+    project = _projector(_cleaned(null, norms), _norm_weights(penalty, norms))
+    return Whitening(project(project(project(J))), R, project)  # each leaves its own rounding
 
 
 def _cleaned(null: Array, norms: Array) -> Array:
@@ -83,14 +86,18 @@ def _cleaned(null: Array, norms: Array) -> Array:
     return np.where(shares > ROUNDINGS * EPS * shares.sum(axis=0), null, 0.0)
 
 
-def _project_off(J: Array, null: Array, penalty: Array) -> Array:
-    least = penalty[penalty > 0].min(initial=1.0)
-    root = np.sqrt(np.where(penalty > 0, penalty, UNPENALISED**2 * least))[:, None]
-    N, J = _well_conditioned(null * root), J * root
+def _norm_weights(penalty: Array, norms: Array) -> Array:
+    """√P, with a trace for unpenalised columns, so that dependent ones still share evenly."""
+    root, is_free = np.sqrt(penalty), (penalty == 0) & (norms > 0)
+    costs = (root / (norms + 1e-300))[(penalty > 0) & (norms > 0)]
+    trace = UNPENALISED * norms[is_free].min() * costs.min() if is_free.any() and len(costs) else 1
+    return np.where(penalty > 0, root, trace)[:, None]
+
+
+def _projector(null: Array, root: Array) -> Callable[[Array], Array]:
+    N = _well_conditioned(null * root)
     factor = linalg.cho_factor(N.T @ N)
-    for _ in range(3):  # each projection leaves the rounding of what it removed
-        J -= N @ linalg.cho_solve(factor, N.T @ J)
-    return np.asarray(J / root)
+    return lambda M: M - N @ linalg.cho_solve(factor, N.T @ (M * root)) / root
 
 
 def _well_conditioned(N: Array) -> Array:

@@ -23,7 +23,7 @@ MOST_ROW_WORK = 1e9
 PATIENCE = 4  # cycles of SMO and Newton without progress
 POLISHED_SIZE = 512  # up to here, an exact solution costs next to nothing more
 POLISHED_TOL = 1e-10
-POLISH_CYCLES = 4
+POLISH_CYCLES = 12
 
 
 @jit

@@ -179,8 +179,8 @@ def descend(
         is_good = _cycle(columns, penalty, state, min(cg_steps, longest))
         cycles, passes = cycles + 1, passes + cg_steps + 2 * EPOCHS
         squares = float((residual * residual).sum())
-        primal, gap, _ = certify(penalty, h, state.pull, norms, squares, total_squares)
-        if is_within(limits.tol / 2, primal, gap, total_squares):
+        measures = certify(penalty, h, state.pull, norms, squares, total_squares)
+        if is_within(limits.tol / 2, *measures, total_squares):
             return cycles, True
         cg_steps = (
             min(cg_steps * 3 // 2, longest) if is_good else max(cg_steps // 2, FEWEST_CG_STEPS)

@@ -9,12 +9,13 @@ excess within the rounding of gⱼ counts as none; unpenalised columns are solve
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.jit import jit, leaf
 
 ROUNDINGS = 16
+LEAST_VIOLATION = 1e-12
 
 
 class Penalty(NamedTuple):
@@ -81,6 +82,7 @@ def certify(
     return (squares + ridge) / 2 + cost, gap, violation / (math.sqrt(total_squares) + 1e-300)
 
 
-def is_within(tol: float, primal: Array, gap: Array, total_squares: Array) -> Array:
-    """Also where the gap is as small as rounding lets it be, on a nearly perfect fit."""
-    return gap <= tol * primal + ROUNDINGS * EPS * total_squares
+def is_within(tol: float, primal: Any, gap: Any, violation: Any, total_squares: Any) -> Any:
+    """Rounding leaves a gap of `rounding` times ‖Ah‖, which matters on a nearly perfect fit."""
+    is_close = gap <= tol * primal + 4 * ROUNDINGS * EPS * total_squares
+    return is_close & (violation <= max(tol, LEAST_VIOLATION))

@@ -107,10 +107,11 @@ class GramSolver:
                 _epoch(self._G, penalty, self.h, self.pull)
             epochs += TRIAL_EPOCHS
             _, primal, gap, violation = self.certify(penalty)
-            if is_within(limits.tol / 2, primal, gap, self.total_squares):
+            if is_within(limits.tol / 2, primal, gap, violation, self.total_squares):
                 return epochs, True
             rounds = np.count_nonzero(self.h) / COLUMNS_PER_EPOCH / TRIAL_EPOCHS
-            if not gap * min(violation / previous, 1) ** rounds <= limits.tol * primal:
+            rate = min(violation / previous, 1)
+            if not max(gap, violation * primal) * rate**rounds <= limits.tol * primal:
                 break
             previous = violation + 1e-300
         if penalty.l2 == 0:  # descent may have left more columns than the rank

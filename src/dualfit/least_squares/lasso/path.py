@@ -76,7 +76,7 @@ def solve(problem: Regression, penalties: Penalties, limits: Limits) -> Fit:
         if gram_pays(problem, length * targets):
             _on_gram(problem, penalties, limits, H, report)
             totals = problem.total_squares
-            is_sure = is_within(limits.tol, report[..., PRIMAL], report[..., GAP], totals)
+            is_sure = is_within(limits.tol, *report.transpose(2, 0, 1)[PRIMAL:TAKEN], totals)
             is_sure &= report[..., PRIMAL] >= GRAM_OBJECTIVE * totals
             left = (~is_sure.all(axis=0)).nonzero()[0]
 
@@ -88,7 +88,7 @@ def solve(problem: Regression, penalties: Penalties, limits: Limits) -> Fit:
 
     coef, totals = H.reshape(-1, k).T, np.tile(problem.total_squares, length)
     squares, primal, gap, violation, steps = report.reshape(-1, 5).T
-    converged, note = is_within(limits.tol, primal, gap, totals), ""
+    converged, note = is_within(limits.tol, primal, gap, violation, totals), ""
     if not converged.all():
         is_cut_short = steps.max() >= (limits.max_iter or UNLIMITED)
         note = iterative.TIME if limits.watch.expired() else STEPS if is_cut_short else PRECISION
@@ -175,7 +175,7 @@ def _on_working_set(
             is_final = (
                 idle >= PATIENCE or report[step, TAKEN] >= most_steps or limits.watch.expired()
             )
-            if not (is_final or is_within(limits.tol, *measures[:2], total)):
+            if not (is_final or is_within(limits.tol, *measures, total)):
                 break
             accepted += 1
         idle = 0 if accepted else idle

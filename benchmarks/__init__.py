@@ -1,0 +1,1 @@
+"""Time dualfit beside its peers, at equal accuracy."""

@@ -1,0 +1,51 @@
+"""python -m benchmarks [WORD ...]: run the cases whose group or name holds any of the words."""
+
+import math
+import os
+import statistics
+import sys
+
+for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold BLAS back
+    os.environ.pop(variable, None)
+
+from benchmarks import harness, least_squares, resources, svm  # noqa: E402
+
+
+def duration(seconds):
+    if math.isinf(seconds):
+        return f"> {harness.MOST_SECONDS:.0f} s"
+    unit, factor = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{seconds * factor:.3g} {unit}"
+
+
+def run_group(group, cases):
+    print(f"\n### {group}\n\n| case | dualfit | fastest peer | ratio | peak MB, ours and theirs |")
+    print("|---|--:|--:|--:|--:|")
+    ratios = []
+    for name, build in cases.items():
+        ours, peer, best, floor = harness.compare(build())
+        ratios.append(min(best.seconds, harness.MOST_SECONDS) / ours.seconds)
+        bare = f" ({ours.seconds / floor.seconds:.1f} × bare)" if floor else ""
+        print(
+            f"| {name} | {duration(ours.seconds)}{bare} | {peer} {duration(best.seconds)} "
+            f"| {'> ' * math.isinf(best.seconds)}{ratios[-1]:.1f} "
+            f"| {ours.megabytes:.0f}, {best.megabytes:.0f} |",
+            flush=True,
+        )
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}, least {min(ratios):.1f}.")
+
+
+def main(words):
+    def wanted(text):
+        return not words or any(word.lower() in text.lower() for word in words)
+
+    for group, cases in (svm.GROUPS | least_squares.GROUPS).items():
+        if chosen := {name: case for name, case in cases.items() if wanted(f"{group}: {name}")}:
+            run_group(group, chosen)
+    for name, measure in resources.MEASURES.items():
+        if wanted(f"resources: {name}"):
+            print(f"\n{name}: {measure()}", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

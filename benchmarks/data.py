@@ -1,0 +1,74 @@
+"""The public data sets in DUALFIT_DATA, and generated ones."""
+
+import lzma
+import os
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_svmlight_file, make_classification
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+LIBSVM_FILES = {
+    "a9a": "classification/a9a",
+    "w8a": "classification/w8a",
+    "ijcnn1": "classification/ijcnn1",
+    "usps": "classification/usps",
+    "letter": "classification/letter.scale",
+    "pendigits": "classification/pendigits",
+    "Reuters": "text/reuters_moneyfx",
+}
+TABLES = {
+    "housing": ("regression/california_housing", "median_house_value"),
+    "cpu_act": ("regression/cpu_act", "usr"),
+    "riboflavin": ("wide/riboflavin", "y"),
+}
+
+
+def _path(name):
+    if "DUALFIT_DATA" not in os.environ:
+        raise SystemExit("Set DUALFIT_DATA to the folder that docs/benchmarks.md describes.")
+    return Path(os.environ["DUALFIT_DATA"]) / name
+
+
+def generated(n, d):
+    X, y = make_classification(
+        n, d, n_informative=min(d // 2, 40), n_clusters_per_class=4, flip_y=0.03, random_state=0
+    )
+    X /= X.std(axis=0)
+    return X, y
+
+
+@lru_cache(maxsize=2)
+def load(name, as_sparse=False):
+    """Tables are standardised. Text is always sparse."""
+    if name == "500 features":
+        return generated(10_000, 500)
+    if name == "SMS":
+        with lzma.open(_path("text/sms_spam.tsv.xz"), "rt", encoding="utf-8") as lines:
+            labels, texts = zip(*(line.split("\t", 1) for line in lines), strict=True)
+        return TfidfVectorizer().fit_transform(texts), (np.array(labels) == "spam") * 1.0
+    if name in TABLES:
+        table = pd.read_csv(_path(f"{TABLES[name][0]}.csv.xz")).select_dtypes("number")
+        table = (table - table.mean()) / table.std()
+        y = table.pop(TABLES[name][1]).to_numpy(copy=True)
+        return np.array(table, order="C"), y
+    with lzma.open(_path(f"{LIBSVM_FILES[name]}.xz")) as file:
+        X, y = load_svmlight_file(file)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # for the peers
+    return (X if as_sparse or name == "Reuters" else X.toarray()), y
+
+
+@lru_cache(maxsize=1)
+def regression(n, k, correlation=0.0, true=None, targets=None):
+    """Normal columns, each correlated with the last; `true` of them matter; noise is a third."""
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((n, k))
+    for j in range(1, k if correlation else 0):
+        X[:, j] = correlation * X[:, j - 1] + (1 - correlation**2) ** 0.5 * X[:, j]
+    coef = rng.standard_normal((k, targets or 1))
+    coef[rng.permutation(k)[true or k :]] = 0
+    Y = X @ coef
+    Y += Y.std() / 3 * rng.standard_normal(Y.shape)
+    return X, Y if targets else Y[:, 0].copy()

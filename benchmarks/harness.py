@@ -1,0 +1,104 @@
+"""Run each contender in a process of its own, and compare with the fastest accurate peer."""
+
+import math
+import multiprocessing
+import resource
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+REPEAT_SECONDS = 1.0  # a run is repeated, and the best time kept, while they total less
+MOST_SECONDS = 150.0
+
+
+@dataclass
+class Contest:
+    """`peers` lists each peer's settings, from the loosest; the first accurate one counts.
+
+    `error` judges a result, and `accuracy` is the largest error allowed.
+    """
+
+    ours: Callable[[], Any]
+    peers: dict[str, list[Callable[[], Any]]]
+    error: Callable[[Any], float]
+    accuracy: float
+    floor: Callable[[], Any] | None = None  # bare arithmetic to compare with
+    prepare: dict[str, Callable[[], Any]] = field(default_factory=dict)  # untimed, by contender
+
+
+class Timed(NamedTuple):
+    """A result that brings its own time, since it was computed elsewhere."""
+
+    seconds: float
+    result: Any
+
+
+class Run(NamedTuple):
+    seconds: float
+    error: float
+    megabytes: float
+
+
+def _peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def _child(pipe, run, prepare, error, fewest):
+    warnings.simplefilter("ignore")
+    arguments = [prepare()] if prepare else []
+    pipe.send(None)
+    before, times = _peak_megabytes(), []
+    while len(times) < fewest or sum(times) < REPEAT_SECONDS:
+        started = time.perf_counter()
+        result = run(*arguments)
+        seconds = time.perf_counter() - started
+        seconds, result = result if isinstance(result, Timed) else (seconds, result)
+        if not times:
+            pipe.send(_peak_megabytes() - before)
+        times.append(seconds)
+        if sum(times) > 10 * REPEAT_SECONDS or (
+            len(times) > 2 and time.perf_counter() - started > 0.5
+        ):
+            break
+    pipe.send((min(times), float(error(result))))
+
+
+def measure(run, error, limit=MOST_SECONDS, prepare=None, fewest=2):
+    """None if the first call takes over `limit` seconds, or fails."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_child, args=(theirs, run, prepare, error, fewest))
+    process.start()
+    theirs.close()
+    try:
+        ours.recv()
+        if not ours.poll(limit):
+            return None
+        megabytes = ours.recv()
+        return Run(*ours.recv(), megabytes)
+    except EOFError:
+        return None
+    finally:
+        process.kill()
+        process.join()
+
+
+def compare(contest):
+    """Our run, the name and run of the fastest accurate peer, and the floor's run."""
+    ours = measure(contest.ours, contest.error, prepare=contest.prepare.get("dualfit"), fewest=3)
+    if ours is None or not ours.error <= contest.accuracy:
+        raise RuntimeError(f"dualfit failed, or missed the accuracy of {contest.accuracy}: {ours}")
+    name, best = "none", Run(math.inf, math.nan, math.nan)
+    for peer, settings in contest.peers.items():
+        for run in settings:
+            limit = min(MOST_SECONDS, 1.5 * best.seconds + 2)  # the first call is not yet warm
+            found = measure(run, contest.error, limit, contest.prepare.get(peer))
+            if found is None or found.seconds > best.seconds:
+                break
+            if found.error <= contest.accuracy:
+                name, best = peer, found
+                break
+    floor = contest.floor and measure(contest.floor, lambda _: 0)
+    return ours, name, best, floor

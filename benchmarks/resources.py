@@ -1,0 +1,72 @@
+"""What has no peer to compare with: start-up, memory and the answer to Ctrl-C."""
+
+import _thread
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+
+import dualfit
+from benchmarks import data
+from benchmarks.harness import measure
+
+FIRST_FIT = """
+import time, numba, scipy.linalg, scipy.sparse, sklearn.base, numpy as np
+rng = np.random.default_rng(0)
+X, y = rng.standard_normal(({rows}, 8)), np.arange({rows}) % {classes}
+X[:, 0] += y
+started = time.perf_counter()
+import dualfit
+dualfit.{estimator}.fit(X, y)
+print(time.perf_counter() - started)
+"""
+START_UPS = [("SVC()", 3000, 2), ("SVC()", 200, 5), ("Ridge()", 200, 2), ("Lasso(0.01)", 200, 2)]
+
+
+def start_up():
+    lines = []
+    for estimator, rows, classes in START_UPS:
+        script = FIRST_FIT.format(estimator=estimator, rows=rows, classes=classes)
+        with tempfile.TemporaryDirectory() as folder:
+            environment = os.environ | {"NUMBA_CACHE_DIR": folder}
+            first, *later = (
+                float(subprocess.check_output([sys.executable, "-c", script], env=environment))
+                for _ in range(3)
+            )
+        lines.append(
+            f"\n  {estimator}, {rows} rows, {classes} classes: {first:.1f} s, later {min(later):.2f} s"
+        )
+    return "".join(lines)
+
+
+def large_fit(estimator, n, d):
+    X, y = data.generated(n, d)
+    estimator.fit(X[:3000], y[:3000])
+    run = measure(lambda: estimator.fit(X, y), lambda m: m.certificate_.violation, 900, fewest=1)
+    return f"{run.seconds:.1f} s, violation {run.error:.1e}, {run.megabytes:.0f} MB beyond the data's {X.nbytes / 2**20:.0f}"
+
+
+def interrupt_delay():
+    """The longest wait, over interrupts spread through several fits."""
+    worst = 0.0
+    for n, d, C in [(200_000, 20, 1), (20_000, 500, 100), (6000, 10, 1e5)]:
+        (X, y), model = data.generated(n, d), dualfit.SVC(C=C)
+        model.fit(X[:2100], y[:2100])
+        for delay in (0.05, 0.4, 0.9, 1.5):
+            timer, started = threading.Timer(delay, _thread.interrupt_main), time.perf_counter()
+            try:
+                timer.start()
+                model.fit(X, y)
+                timer.cancel()
+            except KeyboardInterrupt:
+                worst = max(worst, time.perf_counter() - started - delay)
+    return f"{worst:.2f} s"
+
+
+MEASURES = {
+    "Import and first fit": start_up,
+    "Memory of SVC on 500,000 × 20": lambda: large_fit(dualfit.SVC(cache_size=200), 500_000, 20),
+    "Ctrl-C": interrupt_delay,
+}
