@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dualfit.design.matrix import BLOCK_VALUES, Design, accumulate, gram_copies
-from dualfit.runtime.arrays import Array, column_dots
+from dualfit.runtime.arrays import Array, column_dots, multiply
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.threads import checkpoint, parallel_map, split
 
@@ -45,7 +45,10 @@ class DenseDesign(Design):
         if self.X.strides[0] < self.X.strides[1]:  # a column's part should be whole cache lines
             cached = max(cached, 256)
         # Wide products need taller blocks, to repay adding each block's result to the total.
-        return max(cached, min(8 * width, max(LARGEST_BLOCK_VALUES // widest, width // 2)))
+        summed = min(width, self.n_columns)
+        return max(
+            cached, min(8 * summed, max(LARGEST_BLOCK_VALUES // widest, summed**2 // (2 * widest)))
+        )
 
     def _block(self, rows: slice, columns: slice, moved: bool) -> Array:
         Z, origin = self.X[rows, columns], self.origin[columns]
@@ -74,7 +77,7 @@ class DenseDesign(Design):
 
     def _block_gram(self, Z: Array, dtype: type) -> Array:
         Z = Z.astype(dtype, copy=False)
-        return Z.T @ Z
+        return multiply(Z.T, Z)
 
     def _row_gram(self, factors: Array | None, dtype: type) -> Array:
         n, moved = self.n_rows, bool(self.origin.any())

@@ -12,14 +12,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from dualfit.runtime.arrays import Array, Matrix, require_finite
+from dualfit.runtime.arrays import Array, Matrix, multiply, require_finite
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.threads import checkpoint, parallel_map, split
 
 #: Takes some rows' numbers and their block, and returns that block's terms of one or more sums.
 Summands = Callable[[slice, Matrix], tuple[Array, ...]]
 
-BLOCK_VALUES = 2**16  # a block of this many stays in the second-level cache
+BLOCK_VALUES = 2**17  # a block of this many stays in the second-level cache
 PARALLEL_VALUES = 2**17
 WORST_CANCELLATION = 100  # of a column's sum of squares, by its drift
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-280, 1e280
@@ -111,7 +111,9 @@ class Design(ABC):
 
     def _measured(self) -> tuple[Array, Array]:
         while self._statistics is None:
-            self._learn(*self._reduce(lambda i, Z: (self._root_of(i) @ Z, self._squares(Z)), 1))
+            self._learn(
+                *self._reduce(lambda i, Z: (multiply(self._root_of(i), Z), self._squares(Z)), 1)
+            )
         return self._statistics
 
     @property
@@ -141,10 +143,10 @@ class Design(ABC):
         )
 
     def _product(self, rows: slice, Z: Matrix, H: Array, shift: Array) -> Array:
-        product = Z @ H
+        product = multiply(Z, H)
         if self.centred:
             product -= shift if self.weights is None else self.root[rows, None] * shift
-        return np.asarray(product)
+        return product
 
     def times(self, H: Array) -> Array:
         """A @ H."""
@@ -158,7 +160,7 @@ class Design(ABC):
         return result
 
     def _pull(self, rows: slice, Z: Matrix, R: Array) -> tuple[Array, Array]:
-        return R.T @ Z, self._root_of(rows) @ R
+        return multiply(R.T, Z), multiply(self._root_of(rows), R)
 
     def _without_drift(self, pull: Array, along_root: Array) -> Array:
         drift, squared_norms = self._measured()
@@ -197,7 +199,7 @@ class Design(ABC):
         def summands(rows: slice, Z: Matrix) -> tuple[Array, ...]:
             return (
                 self._block_gram(Z, dtype),
-                self._root_of(rows) @ Z,
+                multiply(self._root_of(rows), Z),
                 *self._pull(rows, Z, B[rows]),
             )
 

@@ -10,8 +10,9 @@ from scipy import sparse
 from dualfit.design.matrix import PARALLEL_VALUES, Design
 from dualfit.design.rows import Rows, span
 from dualfit.runtime.arrays import Array, Matrix, read_only
-from dualfit.runtime.jit import jit
+from dualfit.runtime.jit import jit, strict_jit
 from dualfit.runtime.threads import checkpoint, parallel_map, split
+from dualfit.runtime.vectors import dot
 
 LARGEST_PRODUCT_VALUES = 2**21
 MOST_GRAM_WORK = 5e7  # pairs of stored values in one compiled call
@@ -42,7 +43,7 @@ class SparseDesign(Design):
         vars(self).pop("Z", None)
 
     def _height(self, width: int) -> int:
-        return max(LARGEST_PRODUCT_VALUES // width, 4 * width)
+        return max(LARGEST_PRODUCT_VALUES // width, 4 * min(width, self.n_columns) ** 2 // width, 1)
 
     def _blocks(self, rows: slice, height: int) -> Iterator[tuple[slice, Matrix]]:
         Z = self.Z
@@ -118,14 +119,12 @@ def _add_outer_products(rows: Rows, first: int, last: int, G: Array) -> None:
                 line[rows.features[q]] += value * rows.values[q]
 
 
-@jit
+@strict_jit  # a vectorised gather is slower than plain loads
 def _add_normal_product(
     rows: Rows, first: int, last: int, h: Array, root: Array, drift: Array, total: Array
 ) -> None:
     """Zᵀ(Ah), reading each row once. It is AᵀAh, since Ah has no part along √w."""
-    shift = 0.0
-    for j in range(len(h)):
-        shift += drift[j] * h[j]
+    shift = dot(drift, h)
     for i in range(first, last):
         start, stop = span(rows, i)
         product = -shift * root[i]

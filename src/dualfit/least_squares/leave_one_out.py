@@ -52,7 +52,7 @@ def leave_one_out(path: Path, lam: Array, *, apart: bool, keep: bool) -> Errors:
     lost = s[:, None] * np.maximum(lam, 1e-30 / (s.max(initial=0) or 1))
     lost /= 1 + lost
     basis, mix = _mixtures(lost, Z) if t >= MANY_TARGETS and len(s) else (lost, None)
-    terms = np.hstack([Z, (basis[:, :, None] * Z[:, None, :]).reshape(len(s), basis.shape[1] * t)])
+    terms = (basis[:, :, None] * Z[:, None, :]).reshape(len(s), basis.shape[1] * t)
     share = design.root**2 / design.total_weight * design.centred
     is_square = len(s) + design.centred >= np.count_nonzero(
         share if design.centred else design.root
@@ -64,24 +64,27 @@ def leave_one_out(path: Path, lam: Array, *, apart: bool, keep: bool) -> Errors:
             kept[rows] = errors
         if apart or t == 1:
             errors *= errors
-            return errors.sum(axis=0), np.einsum("ilt,ilt->lt", errors, errors)
+            return np.einsum("ilt->lt", errors), np.einsum("ilt,ilt->lt", errors, errors)
         squares = np.einsum("ilt,ilt->il", errors, errors)[:, :, None] / t
         return squares.sum(axis=0), (squares * squares).sum(axis=0)
 
     def block(rows: slice, U: Array) -> tuple[Array, Array]:
-        products, squares = (U @ terms).reshape(len(U), -1, t), U * U
-        outside = 1 - squares.sum(axis=1) - share[rows]
+        squares = U * U
+        outside = 1 - np.einsum("ij->i", squares) - share[rows]
         is_outside = (outside > INTERPOLATED) & (not is_square)
-        products[:, 0] = (problem.B[rows] - products[:, 0]) * is_outside[:, None]
-        freedom = squares @ lost + (outside * is_outside)[:, None]
-        if not is_square or not s.all():
-            doubtful.extend((rows.start + (freedom.min(axis=1) < DOUBTFUL).nonzero()[0]).tolist())
-        inverse = 1 / np.maximum(freedom, 1e-100)[:, :, None]
+        residual = (problem.B[rows] - U @ Z) * is_outside[:, None]
+        freedom = squares @ lost
+        freedom += np.where(is_outside, outside, 1e-100)[:, None]
+        if not (is_square and s.all()):
+            near = (outside < DOUBTFUL).nonzero()[0]
+            doubtful.extend((rows.start + near[freedom[near].min(axis=1) < DOUBTFUL]).tolist())
+        errors = (U @ terms).reshape(len(U), -1, t)
         if mix is None:
-            errors = products[:, 1:] + products[:, :1]
-            errors *= inverse
+            errors += residual[:, None]
+            errors /= freedom[:, :, None]
         else:
-            errors = np.column_stack([np.ones(len(lam)), mix.T]) * inverse @ products
+            weights = np.column_stack([np.ones(len(lam)), mix.T]) / freedom[:, :, None]
+            errors = weights @ np.concatenate([residual[:, None], errors], axis=1)
         errors[[row - rows.start for row in refits if rows.start <= row < rows.stop]] = 0
         return moments(rows, errors)
 

@@ -35,3 +35,9 @@ def require_finite(X: Matrix, name: str) -> None:
 
 def column_dots(A: Array, B: Array) -> Array:
     return np.einsum("ij,ij->j", A, B)
+
+
+def multiply(A: Matrix, B: Matrix) -> Array:
+    """A @ B. Unlike `@`, `np.dot` releases the GIL for a small result, but it copies a slice."""
+    are_whole = all(isinstance(M, np.ndarray) and M.flags.forc for M in (A, B))
+    return np.asarray(np.dot(A, B) if are_whole else A @ B)
