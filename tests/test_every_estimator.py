@@ -20,9 +20,14 @@ X, y = blobs(40, 3)
 
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks(estimator):
-    results = check_estimator(estimator(), on_fail=None)
+    # These checks' weights make NuSVC's default nu infeasible; one of them, any usable nu.
+    model = estimator(nu=0.3) if estimator is dualfit.NuSVC else estimator()
+    results = check_estimator(model, on_fail=None)
+    failures = {r["check_name"]: str(r["exception"]) for r in results if r["status"] == "failed"}
+    if estimator is dualfit.NuSVC:
+        assert "nu is infeasible" in failures.pop("check_class_weight_classifiers")
     assert len(results) > 40
-    assert [result["check_name"] for result in results if result["status"] == "failed"] == []
+    assert failures == {}
 
 
 def spoiled(array, value):

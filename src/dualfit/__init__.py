@@ -3,12 +3,24 @@
 from dualfit.estimators.lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV
 from dualfit.estimators.ridge import LinearRegression, Ridge, RidgeClassifier
 from dualfit.estimators.ridge_cv import RidgeClassifierCV, RidgeCV
-from dualfit.estimators.svc import SVC
+from dualfit.estimators.linear_svm import LinearSVC, LinearSVR
+from dualfit.estimators.svc import SVC, NuSVC
+from dualfit.estimators.svr import SVR, NuSVR, OneClassSVM
+from dualfit.svm.hard_margin import NotSeparableError
+from dualfit.textbook_svm import solve_svm
 from dualfit.runtime.certificate import Certificate
 from dualfit.textbook import solve_lasso, solve_least_squares, solve_ridge
 
 __all__ = [
     "SVC",
+    "SVR",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "LinearSVC",
+    "LinearSVR",
+    "NotSeparableError",
+    "solve_svm",
     "Certificate",
     "ElasticNet",
     "ElasticNetCV",

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dualfit.runtime.arrays import EPS, Array, Matrix, read_only
-from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.jit import jit, leaf, strict_leaf
 
 _NO_FEATURES = read_only(np.empty(0, np.uint32))
 
@@ -52,6 +52,23 @@ class Rows(NamedTuple):
 def span(rows: Rows, i: int) -> tuple[int, int]:
     """Where row i is stored. Unsigned, so that indexing needs no test for negative positions."""
     return np.uint64(rows.starts[i]), np.uint64(rows.starts[i + 1])  # type: ignore[return-value]
+
+
+@strict_leaf  # in order, since a vectorised gather is slower than plain loads
+def sparse_dot(rows: Rows, i: int, w: Array) -> float:
+    start, stop = span(rows, i)
+    total = 0.0
+    for p in range(start, stop):
+        total += rows.values[p] * w[rows.features[p]]
+    return total
+
+
+@leaf
+def sparse_add(rows: Rows, i: int, factor: float, w: Array) -> None:
+    """w += factor · row i."""
+    start, stop = span(rows, i)
+    for p in range(start, stop):
+        w[rows.features[p]] += factor * rows.values[p]
 
 
 @jit
@@ -127,17 +144,19 @@ def fastest_layout(X: Matrix) -> Matrix:
 _CENTRE_SAMPLE = 64
 
 
-def typical_row(X: Matrix) -> Array:
+def typical_row(X: Matrix, among: Array | None = None) -> Array:
     """A centre that outliers do not drag: the columns' medians over a sample of rows.
 
     It is zero for a sparse column with any zero in it, so that centring keeps X as sparse.
     """
-    sample = X[:: X.shape[0] // _CENTRE_SAMPLE + 1]
+    among = np.arange(X.shape[0]) if among is None else among
+    among = among[:: len(among) // _CENTRE_SAMPLE + 1]
     if isinstance(X, np.ndarray):
-        return np.sort(sample, axis=0)[len(sample) // 2]
+        return np.sort(X[among], axis=0)[len(among) // 2]
     centre = np.zeros(X.shape[1])
     filled = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0])
-    centre[filled] = typical_row(sample[:, filled].toarray())
+    if len(filled):
+        centre[filled] = typical_row(X[among][:, filled].toarray())
     return centre
 
 

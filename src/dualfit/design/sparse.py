@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from dualfit.design.matrix import PARALLEL_VALUES, Design
-from dualfit.design.rows import Rows, span
+from dualfit.design.rows import Rows, span, sparse_add, sparse_dot
 from dualfit.runtime.arrays import Array, Matrix, read_only
-from dualfit.runtime.jit import jit, strict_jit
+from dualfit.runtime.jit import jit
 from dualfit.runtime.threads import checkpoint, parallel_map, split
 from dualfit.runtime.vectors import dot
 
@@ -63,13 +63,7 @@ class SparseDesign(Design):
 
     def _block_gram(self, Z: Matrix, dtype: type) -> Array:
         Z.sort_indices()
-        G, rows = np.zeros((Z.shape[1], Z.shape[1])), Rows.of(Z)
-        work = (np.diff(rows.starts).astype(float) ** 2).sum() / 2
-        for part in split(Z.shape[0], int(work / MOST_GRAM_WORK)):
-            checkpoint()
-            _add_outer_products(rows, part.start, part.stop, G)
-        _mirror(G)
-        return G.astype(dtype, copy=False)
+        return sparse_gram(Rows.of(Z)).astype(dtype, copy=False)
 
     def _row_gram(self, factors: Array | None, dtype: type) -> Array:
         Z = self.Z if factors is None else self.Z * factors
@@ -108,30 +102,37 @@ class SparseDesign(Design):
         return self._by_column[:, index].tocsr()
 
 
+def sparse_gram(rows: Rows, index: Array | None = None, weights: Array | None = None) -> Array:
+    """Σ weight · row rowᵀ, over the rows `index`. Their features must be in order."""
+    index = np.arange(len(rows.starts) - 1) if index is None else index
+    weights = np.ones(len(index)) if weights is None else weights
+    G, lengths = np.zeros((rows.n_features,) * 2), rows.starts[index + 1] - rows.starts[index]
+    for part in split(len(index), int((lengths * lengths).sum() / 2 / MOST_GRAM_WORK)):
+        checkpoint()
+        _add_outer_products(rows, index[part], weights[part], G)
+    _mirror(G)
+    return G
+
+
 @jit
-def _add_outer_products(rows: Rows, first: int, last: int, G: Array) -> None:
+def _add_outer_products(rows: Rows, index: Array, weights: Array, G: Array) -> None:
     """To the lower triangle."""
-    for i in range(first, last):
-        start, stop = span(rows, i)
+    for k in range(len(index)):
+        start, stop = span(rows, index[k])
         for p in range(start, stop):
-            line, value = G[rows.features[p]], rows.values[p]
+            line, value = G[rows.features[p]], weights[k] * rows.values[p]
             for q in range(start, p + np.uint64(1)):
                 line[rows.features[q]] += value * rows.values[q]
 
 
-@strict_jit  # a vectorised gather is slower than plain loads
+@jit
 def _add_normal_product(
     rows: Rows, first: int, last: int, h: Array, root: Array, drift: Array, total: Array
 ) -> None:
     """Zᵀ(Ah), reading each row once. It is AᵀAh, since Ah has no part along √w."""
     shift = dot(drift, h)
     for i in range(first, last):
-        start, stop = span(rows, i)
-        product = -shift * root[i]
-        for p in range(start, stop):
-            product += rows.values[p] * h[rows.features[p]]
-        for p in range(start, stop):
-            total[rows.features[p]] += product * rows.values[p]
+        sparse_add(rows, i, sparse_dot(rows, i, h) - shift * root[i], total)
 
 
 @jit

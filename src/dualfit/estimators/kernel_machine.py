@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_classifier
 
 from dualfit.design.rows import row_count
 from dualfit.estimators import inputs
@@ -16,20 +17,24 @@ from dualfit.estimators.parameters import (
     NON_NEGATIVE,
     POSITIVE,
     integer,
+    number,
     one_of,
 )
 from dualfit.kernels.expansion import Finish
 from dualfit.kernels.functions import KERNEL_NAMES
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.runtime.certificate import Certificate, warn_unless_converged
+from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import thread_count
+from dualfit.svm.machines import Machine
 from dualfit.svm.one_vs_one import by_pair
 from dualfit.svm.problem import Settings
 from dualfit.svm.training import KernelChoice, TrainingSet
 
 RULES = COMMON | {
     "C": POSITIVE,
+    "nu": number(0, 1, "(]"),
+    "epsilon": NON_NEGATIVE,
     "kernel": one_of(*KERNEL_NAMES, "precomputed") | CALLABLE,
     "degree": integer(0),
     "gamma": one_of("scale", "auto") | NON_NEGATIVE,
@@ -77,9 +82,11 @@ class KernelMachine(Estimator):
             threads=thread_count(self.n_jobs),
         )
 
-    def _training_set(self, X: Any, labels: Array, weights: Array) -> TrainingSet:
+    def _training_set(
+        self, X: Any, labels: Array, weights: Array, may_shift: bool = True
+    ) -> TrainingSet:
         choice = KernelChoice(self.kernel, self.gamma, self.degree, self.coef0)
-        return TrainingSet(X, labels, weights, choice, self.cache_size * 2**20)
+        return TrainingSet(X, labels, weights, choice, self.cache_size * 2**20, may_shift)
 
     def _guess(self, data: TrainingSet, n_rows: int, n_columns: int) -> Array | None:
         """The last fit's coefficients for each distinct row, if `warm_start` can use them."""
@@ -89,22 +96,24 @@ class KernelMachine(Estimator):
             return None
         table = np.zeros((n_columns, n_rows))
         table[:, self.support_] = sparse.csr_array(self.dual_coef_).toarray()
-        return data.distinct.total(table).T
+        ratio = getattr(self, "C", 1.0) / self._fitted_C  # what was at its bound stays there
+        return data.distinct.total(table).T * (ratio if 0 < ratio < np.inf else 1)
 
     def _store(
         self,
         X: Any,
         data: TrainingSet,
-        coefficients: Array,
-        capacities: Array,
-        intercepts: Array,
-        steps: Array,
-        certificate: Certificate,
+        machine: Machine,
+        capacities: Array | None,
     ) -> None:
-        """`coefficients` are the distinct rows', and `capacities` bound those of the user's rows."""
-        members, n_rows = data.distinct.members, len(capacities)
-        shares = data.distinct.share(coefficients, capacities)
-        labels = np.repeat(data.labels, np.diff(data.distinct.starts))
+        """`capacities` bound the user's rows' coefficients. If None, copies share by weight."""
+        members, n_rows, intercepts = data.distinct.members, row_count(X), machine.intercepts
+        if capacities is None:
+            shares = data.share_by_weight(machine.coefficients)
+        else:
+            shares = data.distinct.share(machine.coefficients, capacities)
+        labels = np.repeat(data.labels * is_classifier(self), np.diff(data.distinct.starts))
+        n_classes = labels[-1] + 1
         chosen = shares.any(axis=1).nonzero()[0]
         chosen = chosen[np.argsort(labels[chosen] * n_rows + members[chosen])]
         support, shares, labels = members[chosen], shares[chosen], labels[chosen]
@@ -114,14 +123,15 @@ class KernelMachine(Estimator):
         if not (callable(self.kernel) or self.kernel == "precomputed"):
             vectors = X[support].astype(np.float64, copy=False)
             dual_coef = type(X)(dual_coef) if sparse.issparse(X) else dual_coef
-        self._function = data.function(support, vectors, by_pair(shares, labels))
+        self._function = data.function(support, vectors, by_pair(shares, labels), machine.w)
         if isinstance(self._function, LinearExpansion):
             intercepts = intercepts - self._function.shift
         self.support_, self.support_vectors_ = support.astype(np.int32), vectors
-        self.n_support_ = np.bincount(labels, minlength=data.labels[-1] + 1).astype(np.int32)
+        self.n_support_ = np.bincount(labels, minlength=n_classes).astype(np.int32)
         self.dual_coef_, self.intercept_, self._gamma = dual_coef, intercepts, data.gamma
         self.shape_fit_ = getattr(X, "shape", (n_rows,))
-        self.n_iter_, self.certificate_ = steps, certificate
+        self.n_iter_ = machine.steps if is_classifier(self) else int(machine.steps[0])
+        self.certificate_, self._fitted_C = machine.certificate, getattr(self, "C", 1.0)
         self.fit_status_ = int(not self.certificate_.converged)
         warn_unless_converged(self.certificate_)
 

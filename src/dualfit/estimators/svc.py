@@ -1,23 +1,123 @@
 """Support vector classification with kernels."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
 
 from dualfit.design.rows import row_count
-from dualfit.estimators import inputs
-from dualfit.estimators.kernel_machine import RULES, KernelMachine
-from dualfit.estimators.parameters import fitting
+from dualfit.estimators import inputs, kernel_machine
+from dualfit.estimators.kernel_machine import KernelMachine
+from dualfit.estimators.parameters import fitting, number
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.watch import Watch
-from dualfit.svm import reductions
-from dualfit.svm.one_vs_one import fit_pairs, pair_count, tally
-from dualfit.svm.problem import Problem
+from dualfit.svm.calibration import couple, pair_probabilities
+from dualfit.svm.hard_margin import NotSeparableError
+from dualfit.svm.one_vs_one import fit_pairs, largest_nu, pair_count, tally
+
+RULES = kernel_machine.RULES | {"C": number(0, math.inf, "(]")}
 
 
-class SVC(ClassifierMixin, KernelMachine):
+def _has_probabilities(model: Any) -> bool:
+    if model.probability == "deprecated" or not model.probability:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class _Classifier(ClassifierMixin, KernelMachine):
+    @fitting(RULES)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X = self._checked(X, fitting=True)
+        classes = inputs.Classes(self, y, sample_weight, row_count(X))
+        n_classes, nu = len(classes.names), getattr(self, "nu", None)
+        # With two classes, scikit-learn's positive one is the second; in a pair it is the first.
+        sign = -1.0 if n_classes == 2 else 1.0
+        with Watch(self.time_limit, self.verbose, pair_count(n_classes)) as watch:
+            data = self._training_set(X, classes.labels, classes.weights)
+            if nu is not None and nu > largest_nu(data) * (1 + 1e-12):
+                raise ValueError(
+                    f"The specified nu is infeasible: the classes' weights allow at most "
+                    f"nu={math.floor(largest_nu(data) * 1e6) / 1e6 or largest_nu(data):g}."
+                )
+            capacities = np.where(classes.weights > 0, getattr(self, "C", 1.0), 0) * classes.weights
+            guess = self._guess(data, row_count(X), n_classes - 1)
+            try:
+                machine = fit_pairs(
+                    data,
+                    data.distinct.total(capacities),
+                    nu,
+                    hasattr(self, "predict_proba"),
+                    None if guess is None else sign * guess,
+                    self._settings(),
+                    watch,
+                )
+            except NotSeparableError as error:
+                raise error.among(data.distinct.first, sign) from None
+        self.classes_, self.class_weight_ = classes.names, classes.factors
+        self._sigmoids = None if machine.sigmoids is None else machine.sigmoids * [1, sign]
+        machine = machine._replace(
+            coefficients=sign * machine.coefficients,
+            intercepts=sign * machine.intercepts,
+            w=None if machine.w is None else sign * machine.w,
+        )
+        self._store(X, data, machine, capacities if nu is None else None)
+        return self
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """Calibrated probabilities. The likeliest class is the one that `predict` gives."""
+        inputs.require_fitted(self)
+        sigmoids, n_classes = self._sigmoids, len(self.classes_)
+        if sigmoids is None:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+
+        def probabilities(values: Array) -> Array:
+            pairwise = pair_probabilities(values, sigmoids)
+            if n_classes == 2:
+                return np.column_stack([1 - pairwise[0], pairwise[0]])
+            return couple(pairwise, self._winners(values), n_classes)
+
+        return self._evaluate(X, probabilities)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def decision_function(self, X: Any) -> Array:
+        """One value for two classes; else one for each class ("ovr") or each pair ("ovo")."""
+        inputs.require_fitted(self)
+        if len(self.classes_) == 2:
+            return self._evaluate(X, lambda values: values[0])
+        if self.decision_function_shape == "ovo":
+            return self._evaluate(X, np.transpose)
+        return self._evaluate(X, lambda values: self._scores(values).T)
+
+    def predict(self, X: Any) -> Array:
+        inputs.require_fitted(self)
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        return self.classes_[self._evaluate(X, self._winners, only_sign=True)]
+
+    def _scores(self, values: Array) -> Array:
+        """Votes, plus a confidence squeezed so that it can only break ties."""
+        votes, confidence = tally(values, len(self.classes_))
+        return votes + confidence / (3 * (abs(confidence) + 1))
+
+    def _winners(self, values: Array) -> Array:
+        if len(self.classes_) == 2:
+            return (values[0] >= 0).astype(np.intp)
+        scores = self._scores(values) if self.break_ties else tally(values, len(self.classes_))[0]
+        return scores.argmax(axis=0)
+
+
+class SVC(_Classifier):
     """C-support vector classification, with a duality-gap certificate in `certificate_`.
 
     Minimises ½‖w‖² + C Σ weightᵢ · max(0, 1 − yᵢ(wᵀφ(xᵢ) + b)) for each pair of classes.
@@ -25,6 +125,8 @@ class SVC(ClassifierMixin, KernelMachine):
 
     Parameters
     ----------
+    C : float
+        `math.inf` asks for a hard margin, and raises `NotSeparableError` if there is none.
     kernel : str or callable
         Also "laplacian", exp(−γ‖x − z‖₁).
     tol : float
@@ -64,52 +166,47 @@ class SVC(ClassifierMixin, KernelMachine):
     ) -> None:
         self._set(locals())
 
-    @fitting(RULES)
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X = self._checked(X, fitting=True)
-        classes = inputs.Classes(self, y, sample_weight, row_count(X))
-        n_classes = len(classes.names)
-        # With two classes, scikit-learn's positive one is the second; in a pair it is the first.
-        sign = -1.0 if n_classes == 2 else 1.0
-        with Watch(self.time_limit, self.verbose, pair_count(n_classes)) as watch:
-            data = self._training_set(X, classes.labels, classes.weights)
-            capacities = self.C * classes.weights
-            C = data.distinct.total(capacities)
-
-            def pose(rows: Array, y: Array, edges: Array) -> Problem:
-                return reductions.classification(rows, y, C[rows], edges)
-
-            guess = self._guess(data, row_count(X), n_classes - 1)
-            if guess is not None:
-                guess *= sign * self.C / self._fitted_C
-            pairs = fit_pairs(data, pose, guess, self._settings(), watch)
-        self.classes_, self.class_weight_, self._fitted_C = classes.names, classes.factors, self.C
-        coefficients, intercepts = sign * pairs.coefficients, sign * pairs.intercepts
-        self._store(X, data, coefficients, capacities, intercepts, pairs.steps, pairs.certificate)
-        return self
-
-    def decision_function(self, X: Any) -> Array:
-        """One value for two classes; else one for each class ("ovr") or each pair ("ovo")."""
+    @property
+    def margin_(self) -> float:
+        """2 / ‖w‖, for two classes."""
         inputs.require_fitted(self)
-        if len(self.classes_) == 2:
-            return self._evaluate(X, lambda values: values[0])
-        if self.decision_function_shape == "ovo":
-            return self._evaluate(X, np.transpose)
-        return self._evaluate(X, lambda values: self._scores(values).T)
+        if len(self.classes_) != 2:
+            raise AttributeError("margin_ is only available for two classes")
+        # The dual objective is Σα − ½‖w‖².
+        squared = 2 * (abs(self.dual_coef_).sum() - self.certificate_.dual)
+        if self.kernel == "linear":
+            squared = (self.coef_ @ self.coef_.T).sum()
+        return 2 / math.sqrt(squared) if squared > 0 else math.inf
 
-    def predict(self, X: Any) -> Array:
-        inputs.require_fitted(self)
-        if self.break_ties and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        return self.classes_[self._evaluate(X, self._winners, only_sign=True)]
 
-    def _scores(self, values: Array) -> Array:
-        """Votes, plus a confidence squeezed so that it can only break ties."""
-        votes, confidence = tally(values, len(self.classes_))
-        return votes + confidence / (3 * (abs(confidence) + 1))
+class NuSVC(_Classifier):
+    """ν-support vector classification: `SVC` with C chosen through `nu`.
 
-    def _winners(self, values: Array) -> Array:
-        if len(self.classes_) == 2:
-            return (values[0] >= 0).astype(np.intp)
-        scores = self._scores(values) if self.break_ties else tally(values, len(self.classes_))[0]
-        return scores.argmax(axis=0)
+    At most the share `nu` of the weight violates the margin, and at least that share is in support
+    vectors. Parameters and attributes are those of `sklearn.svm.NuSVC` and of `SVC`.
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 2000,
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        warm_start: bool = False,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self._set(locals())

@@ -24,8 +24,9 @@ class RowCache:
 
     def __init__(self, kernel: KernelMatrix, rows: Array, most_bytes: float, share: float) -> None:
         """`share` is this fit's part of the machine: others may be running beside it."""
-        self.kernel, self.rows = kernel, rows
-        n = len(kernel.diagonal)
+        self.kernel, n = kernel, len(kernel.diagonal)
+        self._set_rows(rows)
+        rows = self.rows
         item, size = kernel.dtype.itemsize, 0
         if kernel.entry_work >= WORTH_CACHING:
             wanted = min(most_bytes, len(rows) * padded(len(rows), kernel.dtype) * item)
@@ -35,6 +36,11 @@ class RowCache:
         self._matrix = self._shaped()
         self.is_complete = False
 
+    def _set_rows(self, rows: Array) -> None:
+        """Regression names each row twice, but it is computed once."""
+        is_present = np.bincount(rows) > 0
+        self.rows, self._place = is_present.nonzero()[0], (is_present.cumsum() - 1)[rows]
+
     def _shaped(self) -> Array:
         length = padded(len(self.rows), self.kernel.dtype)
         count = min(len(self._memory) // length, len(self.rows))
@@ -43,7 +49,7 @@ class RowCache:
     def matvec(self, columns: Array, v: Array, keep: Array, threads: int) -> Array:
         """K[rows, columns] @ v. Afterwards, hold the columns marked `keep`, and no other of them."""
         if not len(self._matrix):
-            return self.kernel.matvec(self.rows, columns, v, threads)
+            return self.kernel.matvec(self.rows, columns, v, threads)[self._place]
         slots = self._slot_of[columns]
         hit = slots >= 0
         product, hit_slots, hit_v = np.zeros(len(self.rows)), slots[hit], v[hit]
@@ -56,7 +62,7 @@ class RowCache:
         if len(self._matrix) < len(self.rows):
             self._slot_of[columns[hit & ~keep]] = -1
         if hit.all():
-            return product
+            return product[self._place]
         vacant = np.ones(len(self._matrix) + 1, bool)
         vacant[self._slot_of] = False
         vacant = np.flatnonzero(vacant[:-1])
@@ -64,7 +70,9 @@ class RowCache:
         admitted = np.flatnonzero(keep[~hit])[: len(vacant)]
         slots[admitted] = self._slot_of[missed[admitted]] = vacant[: len(admitted)]
         store = Store(self._matrix, slots)
-        return product + self.kernel.matvec(self.rows, missed, v[~hit], threads, store)
+        return (product + self.kernel.matvec(self.rows, missed, v[~hit], threads, store))[
+            self._place
+        ]
 
     def fill(self, threads: int) -> None:
         """Compute the whole matrix if it fits, at half price thanks to its symmetry."""
@@ -89,6 +97,7 @@ class RowCache:
         """
         store.slots[:] = -1
         if len(self._matrix):
+            positions = self._place[positions]
             slots = self._slot_of[self.rows[positions]]
             hit = np.flatnonzero(slots >= 0)
             store.slots[hit] = np.arange(len(hit))
@@ -101,13 +110,14 @@ class RowCache:
 
     def restrict(self, stay: Array) -> None:
         """Keep only `rows[stay]`, which makes room for more columns."""
-        self.rows = self.rows[stay]
+        before = self.rows
+        self._set_rows(before[self._place[stay]])
         old, self._matrix = self._matrix, self._shaped()
         if not len(old):
             return
-        columns = np.unique(self.rows[self._slot_of[self.rows] >= 0])
+        columns = self.rows[self._slot_of[self.rows] >= 0]
         columns = columns[np.argsort(self._slot_of[columns])]
-        _gather(old, self._slot_of[columns], np.flatnonzero(stay), self._matrix)
+        _gather(old, self._slot_of[columns], np.searchsorted(before, self.rows), self._matrix)
         self._slot_of[:] = -1
         self._slot_of[columns] = np.arange(len(columns))
 

@@ -18,22 +18,14 @@ class LinearExpansion:
     shift: Array
 
     @classmethod
-    def of(
-        cls, vectors: Matrix, coefficients: Matrix, columns: Array, origin: Array
-    ) -> "LinearExpansion":
-        """The solver's origin is `origin` in these `columns`, and zero in the rest."""
-        n_features = vectors.shape[1]
-        centre = sparse.csr_array((origin, columns, [0, len(origin)]), (1, n_features))
-        if isinstance(vectors, np.ndarray):
-            w = coefficients.T @ (vectors - centre.toarray())
-            return cls(w, w[:, columns] @ origin)
-        used, (vectors, centre) = without_empty_columns(vectors, centre)
-        vectors = vectors - sparse.csr_array(np.ones((vectors.shape[0], 1))) @ centre
-        w = sparse.csr_array(sparse.csr_array(coefficients).T @ vectors)
-        w.sort_indices()
-        shift = (w @ centre.T).toarray()[:, 0]
+    def of(cls, w: Matrix, origin: Array, used: Array | None, like: Matrix) -> "LinearExpansion":
+        """From a w on the columns `used`, for rows centred on `origin` and stored `like` these."""
+        shift = np.asarray(w @ origin)
+        if isinstance(like, np.ndarray):
+            return cls(w, shift)
+        w = sparse.csr_array(w).sorted_indices()
         if used is not None:
-            w = sparse.csr_array((w.data, used[w.indices], w.indptr), (w.shape[0], n_features))
+            w = sparse.csr_array((w.data, used[w.indices], w.indptr), (w.shape[0], like.shape[1]))
         return cls(w, shift)
 
     def __call__(

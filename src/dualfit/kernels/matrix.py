@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualfit.design.rows import Rows
+from dualfit.design.samples import Samples
 from dualfit.kernels.functions import EXP2, PRODUCT, Form, Kernel
 from dualfit.kernels.tiles import (
     MOST_TASK_WORK,
@@ -49,6 +50,8 @@ class KernelMatrix(ABC):
     diagonal: Array
     magnitudes: Array  # |K[i, j]| is about magnitudes[i] · magnitudes[j] at most
     entry_work: float  # the multiply-adds that one value costs
+    is_linear = False
+    samples: Samples  # the rows themselves, if K is their products
     rounding: float = EPS  # the relative error of one value
 
     @abstractmethod
@@ -106,7 +109,11 @@ class FeatureKernel(KernelMatrix):
         self.diagonal, self.magnitudes = kernel.diagonal(norms), np.sqrt(bounds)
         self.entry_work = entry_work(self.form, rows)
         self.rounding = float(np.finfo(dtype).eps) * self._amplification
-        self._local = threading.local()
+        self._local, self.is_linear = threading.local(), kernel.name == "linear"
+
+    @cached_property
+    def samples(self) -> Samples:  # type: ignore[override]
+        return Samples(self._X, np.zeros(self._X.shape[1]))
 
     @property
     def _amplification(self) -> float:

@@ -41,3 +41,8 @@ def multiply(A: Matrix, B: Matrix) -> Array:
     """A @ B. Unlike `@`, `np.dot` releases the GIL for a small result, but it copies a slice."""
     are_whole = all(isinstance(M, np.ndarray) and M.flags.forc for M in (A, B))
     return np.asarray(np.dot(A, B) if are_whole else A @ B)
+
+
+def inner(a: Array, b: Array) -> float:
+    """aᵀb, without waking BLAS's threads."""
+    return float(np.einsum("i,i", a, b))

@@ -10,6 +10,7 @@ from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.jit import jit
 from dualfit.runtime.lanes import aligned, padded
 from dualfit.runtime.watch import Watch
+from dualfit.svm.gap import Optimality, optimality
 from dualfit.svm.newton import Room, newton_step
 from dualfit.svm.problem import Problem, Stop
 from dualfit.svm.smo import MAY_RISE, Block, synchronise, take_steps
@@ -35,6 +36,17 @@ def rounding_floor(magnitudes: Array, rows: Array, beta: Array) -> float:
         largest = magnitude if magnitude > largest else largest
         total += magnitude * abs(beta[i])
     return EPS * largest * total
+
+
+def assess(
+    kernel: KernelMatrix, problem: Problem, beta: Array, residual: Array
+) -> tuple[Optimality, float, bool]:
+    floor = rounding_floor(kernel.magnitudes, problem.rows, beta)
+    return (
+        optimality(problem, beta, residual),
+        floor,
+        kernel.is_positive_semidefinite(problem.rows, beta),
+    )
 
 
 def polish(block: Block, source: Source, room: Room, most_steps: int) -> int:
@@ -100,6 +112,9 @@ class BlockSolver:
         if len(self.beta) <= POLISHED_SIZE:
             left = int(min(most_steps - self.steps, MOST_STEP_WORK))
             self.steps += polish(self._block, self.source, self.room, left)
+
+    def assess(self) -> tuple[Optimality, float, bool]:
+        return assess(self.kernel, self._block.problem, self.beta, self.residual)
 
     @property
     def gain(self) -> float:

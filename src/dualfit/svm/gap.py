@@ -39,21 +39,27 @@ class Optimality(NamedTuple):
 
 
 def optimality(
-    problem: Problem, beta: Array, residual: Array, whole: tuple[float, float] | None = None
+    problem: Problem,
+    beta: Array,
+    residual: Array,
+    *,
+    whole: tuple[float, float] | None = None,
+    primal: tuple[Array, Array] | None = None,
 ) -> Optimality:
-    """If the problem is the unsettled part of a larger one, `whole` is that one's (dual, q)."""
-    bias = np.empty(len(problem.groups) - 1)
+    """If the problem is the unsettled part of a larger one, `whole` is that one's (dual, q).
+
+    If the residual is that of a w found in the primal, `primal` is (w, w − Aᵀβ). That mismatch m
+    adds (s − 1) wᵀm + ½‖m‖² to the gap.
+    """
+    bias, tilt, extra = np.empty(len(problem.groups) - 1), 0.0, 0.0
     violation, dual, q = conditions(problem, beta, residual, bias)
     dual, q = whole or (dual, q)
-    gap = least_gap(problem, beta, residual, max(q, 0.0), np.empty((3, len(beta))))
-    return Optimality(violation, gap, dual, bias)
-
-
-def tighter(violation: float, relative_gap: float, tol: float) -> float:
-    """The violation at which the gap, which falls about in proportion, should be within `tol`."""
-    if relative_gap <= tol:
-        return violation
-    return violation * min(max(0.8 * tol / relative_gap, 0.1), 0.8)
+    if primal is not None:
+        w, mismatch = primal
+        q, tilt, extra = float(w @ w), float(w @ mismatch), float(mismatch @ mismatch) / 2
+        dual = float((problem.target * beta).sum() - (w - mismatch) @ (w - mismatch) / 2)
+    gap = least_gap(problem, beta, residual, max(q, 0.0), tilt, np.empty((3, len(beta))))
+    return Optimality(violation, max(gap + extra, 0.0), dual, bias)
 
 
 @leaf
@@ -151,15 +157,18 @@ def _slack(
 
 
 @jit
-def least_gap(problem: Problem, beta: Array, residual: Array, q: float, work: Array) -> float:
+def least_gap(
+    problem: Problem, beta: Array, residual: Array, q: float, tilt: float, work: Array
+) -> float:
     penalty, hard = HARD_PENALTY * q if q > 0 else 1.0, False
     for i in range(len(beta)):
         hard |= problem.upper[i] - problem.lower[i] == math.inf
     # Two lines under the sum, left and right of the best s, as (value, slope) in u = s − 1.
-    left = right = (0.0, 0.0)
+    left = right = (0.0, tilt)
     best, u = math.inf, 0.0
     for _ in range(MOST_CUTS):
         slack, slope = _slack(problem, beta, residual, 1 + u, penalty, work)
+        slack, slope = slack + tilt * u, slope + tilt
         gap = q * u * u / 2 + slack
         best = gap if gap < best else best
         if q == 0:
@@ -177,7 +186,7 @@ def least_gap(problem: Problem, beta: Array, residual: Array, q: float, work: Ar
         )
         previous, u = u, least if crossing < least else most if crossing > most else crossing
         line = left if u < crossing else right
-        if best - (q * u * u / 2 + line[0] + line[1] * u) <= CUT_ACCURACY * best:
+        if best - (q * u * u / 2 + line[0] + line[1] * u) <= CUT_ACCURACY * abs(best):
             break
         if abs(u - previous) < 4 * EPS:  # on a kink: step off it, to the gentler side
             u += 8 * EPS if abs(left[1]) > abs(right[1]) else -8 * EPS

@@ -4,65 +4,106 @@ Coefficients are kept in LIBSVM's layout: a row of class c has one for each othe
 In the pair (i, j), i < j, class i is the positive one.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.runtime.certificate import Certificate, combine
+from dualfit.runtime.certificate import combine
 from dualfit.runtime.jit import jit
 from dualfit.runtime.watch import Watch
-from dualfit.svm.problem import Problem, Settings
+from dualfit.svm import reductions
+from dualfit.svm.calibration import calibrate
+from dualfit.svm.machines import Machine
+from dualfit.svm.problem import Problem, Settings, Solutions
 from dualfit.svm.reductions import warm_started
 from dualfit.svm.solver import Batch
 from dualfit.svm.training import TrainingSet
-
-
-class Pairs(NamedTuple):
-    coefficients: Array  # distinct rows × (classes − 1)
-    intercepts: Array
-    steps: Array
-    certificate: Certificate
 
 
 def pair_count(n_classes: int) -> int:
     return n_classes * (n_classes - 1) // 2
 
 
+def largest_nu(data: TrainingSet) -> float:
+    totals = np.bincount(data.labels, data.weights)
+    return float(2 * totals.min() / (totals.min() + totals.max()))
+
+
 def fit_pairs(
     data: TrainingSet,
-    pose: Callable[[Array, Array, Array], Problem],
+    bounds: Array,
+    nu: float | None,
+    probability: bool,
     guess: Array | None,
     settings: Settings,
     watch: Watch,
-) -> Pairs:
-    """`pose(rows, y, edges)` states some pairs' problems; `guess` is a table to start from."""
+) -> Machine:
+    """`bounds` are each row's C, or its weight if `nu` is given. `guess` is a table to start from."""
     counts = np.bincount(data.labels)
     starts, classes = counts.cumsum() - counts, np.arange(len(counts))
     pairs = np.array((classes[:, None] < classes).nonzero()).T
     coefficients = np.zeros((len(data.labels), len(counts) - 1))
-    batch = Batch(data.matrix, counts[pairs].sum(axis=1), settings, watch)
+    batch = Batch(data.matrix, counts[pairs].sum(axis=1), bounds.max(), settings, watch)
 
-    def fit(parts: range) -> tuple[Array, Array, Certificate]:
+    def fit(parts: range) -> Machine:
         own = pairs[parts.start : parts.stop]
         own, other = own.ravel(), own[:, ::-1].ravel()  # the two sides of each pair in turn
         sizes = counts[own]
         edges = np.concatenate([[0], sizes.cumsum()])
         rows = np.arange(edges[-1]) + (starts[own] - edges[:-1]).repeat(sizes)
-        columns = (other - (other > own)).repeat(sizes)
-        problems = pose(rows, np.where(own < other, 1.0, -1.0).repeat(sizes), edges[::2].copy())
-        if guess is not None:
-            problems = warm_started(problems, guess[rows, columns])
-        solutions = batch.solve(problems, parts)
-        coefficients[rows, columns] = solutions.beta
-        return solutions.bias[:, 0], solutions.steps, solutions.certificate
+        columns, y = (
+            (other - (other > own)).repeat(sizes),
+            np.where(own < other, 1.0, -1.0).repeat(sizes),
+        )
+        start, C = None if guess is None else guess[rows, columns], bounds[rows]
+        if nu is None:
+            problems = reductions.classification(rows, y, C, edges[::2].copy())
+            found = batch.solve(problems if start is None else warm_started(problems, start), parts)
+        else:
+            found, C = _solve_nu(
+                batch, reductions.nu_classification(rows, y, C, nu, edges), start, parts
+            )
+            problems = reductions.classification(rows, y, C, edges[::2].copy())
+        coefficients[rows, columns], sigmoids, proof = found.beta, None, found.certificate
+        if probability:
+            solve = partial(batch.solve, parts=parts)
+            sigmoids, folds = calibrate(problems, found.beta, data.weights[rows], solve)
+            if proof.converged and not folds.converged:
+                note = f"The folds behind the probabilities fell short. {folds.note}"
+                proof = replace(proof, converged=False, note=note)
+        return Machine(coefficients, found.bias[:, 0], found.steps, proof, found.w, sigmoids)
 
-    intercepts, steps, certificates = zip(*batch.map(fit), strict=True)
-    return Pairs(
-        coefficients, np.concatenate(intercepts), np.concatenate(steps), combine(certificates)
+    _, intercepts, steps, proofs, w, sigmoids = zip(*batch.map(fit), strict=True)
+    joined = [None if part[0] is None else np.concatenate(part) for part in (w, sigmoids)]
+    return Machine(
+        coefficients, np.concatenate(intercepts), np.concatenate(steps), combine(proofs), *joined
     )
+
+
+def _solve_nu(
+    batch: Batch, problems: Problem, start: Array | None, parts: range
+) -> tuple[Solutions, Array]:
+    """The solution, scaled to that of the C-SVM with the same plane, and that one's bounds."""
+    if start is not None:  # undo the last fit's scaling
+        edges = problems.groups
+        totals = (np.add.reduceat(abs(beta), edges[:-1]) for beta in (problems.start, start))
+        problems = warm_started(
+            problems, start * (next(totals) / (next(totals) + 1e-300)).repeat(np.diff(edges))
+        )
+    found = batch.solve(problems, parts, reductions.nu_margin)
+    margins = reductions.nu_margin(found.bias)
+    margins = np.where(margins > 1e-100, margins, 1.0)[:, None]
+    each = margins.repeat(np.diff(problems.groups[::2]))
+    bias, w = (
+        found.bias.mean(axis=1, keepdims=True) / margins,
+        None if found.w is None else found.w / margins,
+    )
+    return found._replace(beta=found.beta / each, bias=bias, w=w), (
+        problems.upper - problems.lower
+    ) / each
 
 
 def by_pair(coefficients: Array, labels: Array) -> Matrix:

@@ -8,6 +8,7 @@ largest residual that may rise minus the smallest that may fall.
 """
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ import numpy as np
 
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import Certificate
+
+#: What a violation is relative to: a number, or a function of the groups' biases.
+Scale = float | Callable[[Array], Array]
 
 
 class Problem(NamedTuple):
@@ -51,6 +55,13 @@ class Settings:
     shrinking: bool = True
     cache_bytes: float = 2000 * 2**20
     threads: int = 1
+    method: str = "auto"  # for a linear kernel: "dual" is SMO, and "primal" Newton's method
+    scale: Scale = 1.0
+    observe: Callable[[float, float], None] | None = None  # is shown the primal and dual, at times
+
+    @property
+    def first_scale(self) -> float:
+        return 1.0 if callable(self.scale) else self.scale
 
 
 class Stop(enum.Enum):
@@ -60,6 +71,7 @@ class Stop(enum.Enum):
     STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
     TIME = "It stopped at time_limit; raise time_limit."
     PRECISION = "The precision of float64 was the limit; scale the features, lower C or raise tol."
+    NO_MARGIN = "At this nu the margin is zero, so the model is arbitrary; raise nu."
 
 
 class Solutions(NamedTuple):
@@ -70,3 +82,4 @@ class Solutions(NamedTuple):
     bias: Array  # for each problem and group
     steps: Array  # for each problem
     certificate: Certificate
+    w: Array | None = None  # for each problem, if it was solved in the primal

@@ -16,9 +16,10 @@ from dualfit.runtime.arrays import Array
 from dualfit.runtime.threads import thread_share
 from dualfit.runtime.watch import Watch
 from dualfit.svm.active import ActiveSet
-from dualfit.svm.block import LARGEST_BLOCK, BlockSolver, rounding_floor
-from dualfit.svm.gap import optimality, tighter
+from dualfit.svm.block import LARGEST_BLOCK, BlockSolver, assess, rounding_floor
+from dualfit.svm.gap import Optimality, optimality
 from dualfit.svm.problem import Problem, Settings, Stop
+from dualfit.svm.tolerance import judge
 
 BLOCK = 1024
 BLOCK_REDUCTION = 0.15  # a block's violation need not fall further, since the rest will disturb it
@@ -49,11 +50,19 @@ def product(kernel: KernelMatrix, rows: Array, v: Array, threads: int) -> Array:
 
 class RoundSolver:
     def __init__(
-        self, kernel: KernelMatrix, problem: Problem, residual: Array, settings: Settings, part: int
+        self, kernel: KernelMatrix, problem: Problem, settings: Settings, part: int
     ) -> None:
         self.kernel, self.problem, self.settings, self.part = kernel, problem, settings, part
-        self.beta, self.residual, self.steps = problem.start.copy(), residual, 0
-        self._rough = kernel.rough
+        self.beta, self.steps, self._rough = problem.start.copy(), 0, kernel.rough
+        self.residual = problem.target - product(
+            self._rough, problem.rows, self.beta, settings.threads
+        )
+        self._exact = np.zeros(len(self.beta)), problem.target  # a β, and its float64 residual
+        if self._rough is kernel:
+            self._exact = self.beta, self.residual
+
+    def assess(self) -> tuple[Optimality, float, bool]:
+        return assess(self.kernel, self.problem, self.beta, self.residual)
 
     def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
         """Run one pass towards a violation of `tol`."""
@@ -61,9 +70,11 @@ class RoundSolver:
         rounds = _Pass(self._rough, self.problem, active, self.settings, watch)
         stop = rounds.run(tol, most_steps - self.steps, self.part)
         self.steps += rounds.steps
-        change, self.beta = active.beta - self.beta, active.beta
-        threads = self.settings.threads
-        self.residual = self.residual - product(self.kernel, self.problem.rows, change, threads)
+        self.beta, (known, residual), threads = active.beta, self._exact, self.settings.threads
+        self.residual = residual - product(
+            self.kernel, self.problem.rows, self.beta - known, threads
+        )
+        self._exact = self.beta, self.residual
         if self._rough is self.kernel:
             return stop
         noise = abs(self.residual[active.variables] - active.residual).max()
@@ -89,7 +100,7 @@ class _Pass:
         self._cache = RowCache(kernel, problem.rows, settings.cache_bytes, share)
         self._block = BlockSolver(kernel, LARGEST_BLOCK, len(problem.groups) - 1)
         self._size, self._noise = BLOCK, 0.0
-        self._has_moved = np.zeros(len(active), bool)
+        self._has_moved = active.beta != 0
         self._seconds = self._values = 0.0
 
     def run(self, tol: float, most_steps: float, part: int) -> Stop:
@@ -130,8 +141,12 @@ class _Pass:
         """The violation at which the gap should be within the tolerance too."""
         active = self.active
         q = 2 * (float((self.problem.target * active.beta).sum()) - self._dual)
-        state = optimality(active.problem, active.problem.start, active.residual, (self._dual, q))
-        return tighter(violation, state.relative_gap / HEADROOM, self.settings.tol)
+        if self.settings.observe:  # the caller sets each goal
+            return violation
+        whole = (self._dual, q)
+        state = optimality(active.problem, active.problem.start, active.residual, whole=whole)
+        floor = rounding_floor(self.kernel.magnitudes, self.problem.rows, active.beta)
+        return violation * judge(state, floor, self.settings).tighter(HEADROOM * self.settings.tol)
 
     def _refresh_seconds(self) -> float:
         values = len(self._has_moved) * np.count_nonzero(self._has_moved)
@@ -164,7 +179,7 @@ class _Pass:
         if len(chosen) == len(active):
             active.residual = block.residual
         else:
-            if not self._values and len(moved) > MOSTLY_SUPPORT * BLOCK and not problem.start.any():
+            if not self._values and len(moved) > MOSTLY_SUPPORT * BLOCK:
                 self._fill_cache()
             started = time.perf_counter()
             active.residual -= self._cache.matvec(rows, change, free[moved], threads)

@@ -7,8 +7,8 @@ handed back.
 import numpy as np
 
 from dualfit.kernels.matrix import Source
-from dualfit.runtime.arrays import Array
-from dualfit.runtime.certificate import Certificate, relative_gap
+from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.jit import jit, leaf
 from dualfit.runtime.lanes import width
 from dualfit.svm.block import POLISHED_SIZE, STEPS_PER_VARIABLE, BlockSolver, polish, rounding_floor
@@ -16,21 +16,22 @@ from dualfit.svm.gap import conditions, least_gap
 from dualfit.svm.newton import Room
 from dualfit.svm.problem import Problem, Settings
 from dualfit.svm.smo import MAY_RISE, Block, compute_rows, synchronise, take_steps
+from dualfit.svm.tolerance import LEAST_MARGIN
 
 FEWEST_BUNDLED = 3
 BUNDLE_WORK = 3e8  # multiply-adds: some 10 ms
 STEP_WORK = 200  # the most that SMO and Newton add to the work of each kernel value
 PROBLEM_WORK = 1e5
-VIOLATION, DUAL, GAP, SOLVED = range(4)
+VIOLATION, DUAL, GAP, FLOOR = range(4)
 
-_polish, _relative_gap = leaf(polish), leaf(relative_gap)
+_polish = leaf(polish)
 
 
 def bundles(sizes: Array, entry_work: float) -> list[range]:
     """Runs of tiny problems; every other problem stands alone."""
     work = sizes**2 * (entry_work + STEP_WORK) + PROBLEM_WORK
     alone = (sizes > POLISHED_SIZE) | (work > BUNDLE_WORK) | (len(sizes) < FEWEST_BUNDLED)
-    bundle = work.cumsum() // BUNDLE_WORK
+    bundle = np.minimum(work, BUNDLE_WORK).cumsum() // BUNDLE_WORK
     cuts = (alone[1:] | alone[:-1] | (bundle[1:] != bundle[:-1])).nonzero()[0] + 1
     return list(map(range, [0, *cuts.tolist()], [*cuts.tolist(), len(sizes)]))
 
@@ -46,7 +47,7 @@ def can_solve(block: BlockSolver, problems: Problem, settings: Settings) -> bool
 def solve(
     block: BlockSolver,
     problems: Problem,
-    tol: float,
+    settings: Settings,
     beta: Array,
     residual: Array,
     bias: Array,
@@ -58,15 +59,23 @@ def solve(
     _solve_each(
         problems,
         (kernel.diagonal[problems.rows], kernel.magnitudes),
-        tol,
+        settings.tol * settings.first_scale,
         (beta, residual, bias, steps, report),
         block.source,
         block.room,
         (block.memory, block.batch, np.empty((4, size)), np.empty((2, size + 1), np.int64)),
     )
-    solved = report[SOLVED] > 0
+    scale = settings.scale(bias) if callable(settings.scale) else settings.scale
+    solved = (
+        np.maximum(
+            report[VIOLATION],
+            report[FLOOR] * (LEAST_MARGIN / EPS * settings.tol if callable(settings.scale) else 1),
+        )
+        <= settings.tol * scale
+    )
+    solved &= report[GAP] <= settings.tol * abs(report[DUAL])
     dual, gap = report[[DUAL, GAP]][:, solved].sum(axis=1).tolist()
-    violation = float(report[VIOLATION, solved].max(initial=0))
+    violation = float((report[VIOLATION] / np.where(solved, scale, np.inf)).max())
     certificate = Certificate(dual + gap, dual, gap, violation, True, int(steps[solved].sum()))
     return certificate, (~solved).nonzero()[0].tolist()
 
@@ -110,7 +119,6 @@ def _solve_each(
         synchronise(block)
         steps[k] += _polish(block, source, room, most_steps)
         violation, dual, q = conditions(problem, beta, residual, bias[k])
-        gap = least_gap(problem, beta, residual, max(q, 0.0), floats)
-        worst = max(violation, _relative_gap(dual, gap), rounding_floor(magnitudes, rows, beta))
+        gap = least_gap(problem, beta, residual, max(q, 0.0), 0.0, floats)
         report[VIOLATION, k], report[DUAL, k], report[GAP, k] = violation, dual, gap
-        report[SOLVED, k] = worst <= tol
+        report[FLOOR, k] = rounding_floor(magnitudes, rows, beta)

@@ -5,10 +5,17 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import _safe_indexing
 
 from dualfit.design.duplicates import Distinct, distinct_rows
-from dualfit.design.rows import centred, fastest_layout, typical_row, without_empty_columns
+from dualfit.design.rows import (
+    centred,
+    fastest_layout,
+    typical_row,
+    with_layout,
+    without_empty_columns,
+)
 from dualfit.kernels.expansion import Expansion, Finish
 from dualfit.kernels.functions import Kernel, resolve_gamma
 from dualfit.kernels.given import GivenExpansion, GivenKernel
@@ -41,10 +48,17 @@ class TrainingSet:
     """The distinct rows of positive weight, in the order of their labels, which count from 0."""
 
     def __init__(
-        self, X: Any, labels: Array, weights: Array, choice: KernelChoice, cache_bytes: float
+        self,
+        X: Any,
+        labels: Array,
+        weights: Array,
+        choice: KernelChoice,
+        cache_bytes: float,
+        may_shift: bool = True,
     ) -> None:
+        """A machine `may_shift` its rows if its β sum to zero, so that the bias makes up for it."""
         self._X, self._choice, self.gamma = X, choice, 0.0
-        kept = weights.nonzero()[0]
+        self._row_weights, kept = weights, weights.nonzero()[0]
         self.matrix: KernelMatrix
         if not choice.is_given:
             used, (X,) = without_empty_columns(X)
@@ -60,20 +74,41 @@ class TrainingSet:
             X = X[first]
             self.gamma = resolve_gamma(choice.gamma, X, self.weights, self._X.shape[1])
             self._kernel = Kernel(choice.kernel, self.gamma, choice.degree, choice.coef0)
-            if choice.kernel == "linear":  # a free bias makes up for any shift
-                origin = typical_row(X)
+            if choice.kernel == "linear":
+                origin = typical_row(X) * may_shift
                 X = centred(X, origin)
-                columns = origin.nonzero()[0]
-                self._origin = (columns if used is None else used[columns], origin[columns])
+                self._origin, self._used, self._is_sparse = origin, used, sparse.issparse(X)
             self.matrix = FeatureKernel(self._kernel, self._kernel.centre(X)[1])
 
-    def function(self, support: Array, vectors: Matrix, coefficients: Matrix) -> Function:
-        """x ↦ Σⱼ coefficients[j] K(X[support[j]], x), where `vectors` is X[support]."""
+    def share_by_weight(self, coefficients: Array) -> Array:
+        """Split the distinct rows' coefficients among their copies."""
+        copies = np.diff(self.distinct.starts)
+        shares = self._row_weights[self.distinct.members] / self.weights.repeat(copies)
+        return coefficients.repeat(copies, axis=0) * shares[:, None]
+
+    def function(
+        self, support: Array, vectors: Matrix, coefficients: Matrix, w: Array | None
+    ) -> Function:
+        """x ↦ Σⱼ coefficients[j] K(X[support[j]], x), where `vectors` is X[support].
+
+        A linear kernel's `w` is more exact than that sum, if the solver found it.
+        """
         kernel = self._choice.kernel
         if callable(kernel):
             return GivenExpansion(coefficients, kernel, _safe_indexing(self._X, support))
         if kernel == "precomputed":
             return GivenExpansion(coefficients, None, support)
         if kernel == "linear":
-            return LinearExpansion.of(vectors, coefficients, *self._origin)
+            if w is None:
+                w = self._weights_of(vectors, coefficients)
+            return LinearExpansion.of(w, self._origin, self._used, vectors)
         return Expansion(self._kernel, vectors, coefficients)
+
+    def _weights_of(self, vectors: Matrix, coefficients: Matrix) -> Matrix:
+        if self._used is not None:
+            columns = np.searchsorted(self._used, vectors.indices)
+            shape = (vectors.shape[0], len(self._used))
+            vectors = sparse.csr_array((vectors.data, columns, vectors.indptr), shape)
+        if isinstance(vectors, np.ndarray) or not self._is_sparse:
+            return coefficients.T @ (with_layout(vectors, False) - self._origin)
+        return sparse.csr_array(coefficients).T @ centred(vectors, self._origin)

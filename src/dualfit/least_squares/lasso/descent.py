@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dualfit.design.columns import Columns
-from dualfit.design.rows import span
+from dualfit.design.rows import sparse_add, sparse_dot
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within, minimiser
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.jit import jit, leaf, strict_leaf
+from dualfit.runtime.jit import jit, leaf
 from dualfit.runtime.vectors import dot, subtract
 
 EPOCHS = 2
@@ -31,21 +31,11 @@ class _State(NamedTuple):
     by_row: Array
 
 
-@strict_leaf
-def _sparse_dot(columns: Columns, j: int, v: Array) -> float:
-    """In order, since gather instructions are slower than plain loads."""
-    start, stop = span(columns.stored, j)
-    total = 0.0
-    for p in range(start, stop):
-        total += columns.stored.values[p] * v[columns.stored.features[p]]
-    return total
-
-
 @leaf
 def _dot(columns: Columns, j: int, v: Array) -> float:
     """Zⱼᵀv."""
     if columns.stored.is_sparse:
-        return _sparse_dot(columns, j, v)
+        return sparse_dot(columns.stored, j, v)
     return dot(columns.stored.values[j * len(v) : (j + 1) * len(v)], v)
 
 
@@ -54,9 +44,7 @@ def _subtract(v: Array, factor: float, columns: Columns, j: int) -> None:
     """v ← v − factor · Zⱼ."""
     stored = columns.stored
     if stored.is_sparse:
-        start, stop = span(stored, j)
-        for p in range(start, stop):
-            v[stored.features[p]] -= factor * stored.values[p]
+        sparse_add(stored, j, -factor, v)
     else:
         subtract(v, factor, stored.values[j * len(v) :])
 

@@ -1,0 +1,144 @@
+"""Products with chosen rows of X − origin, light enough to be taken hundreds of times in a fit."""
+
+from functools import reduce
+from operator import iadd
+
+import numpy as np
+
+from dualfit.design.rows import Rows, centred, span, sparse_add, sparse_dot
+from dualfit.design.sparse import sparse_gram
+from dualfit.runtime.arrays import Array, Matrix, multiply, require_finite
+from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.threads import checkpoint, parallel_map, split
+
+PARALLEL_VALUES = 200_000  # for each thread
+TASK_VALUES = 2**25
+BLOCK_VALUES = 2**16
+LARGEST_SQUARES = 1e150
+
+
+class Samples:
+    """`index` arrays name rows of A = X − origin. A dense X is not copied."""
+
+    def __init__(self, X: Matrix, origin: Array) -> None:
+        self.centre = origin
+        if not isinstance(X, np.ndarray) and origin.any():
+            X, origin = centred(X, origin), np.zeros(len(origin))
+        self.X, self.rows, self.origin = X, Rows.of(X), origin
+        self.n_features, self.row_length = X.shape[1], len(self.rows.values) / X.shape[0] + 1
+        self.squared_norms, self.column_squares = np.empty(X.shape[0]), np.zeros(X.shape[1])
+        _measure(self.rows, origin, self.squared_norms, self.column_squares)
+        if not self.column_squares.max() < LARGEST_SQUARES:
+            require_finite(X, "X")
+            raise ValueError("X holds values so large that their squares overflow. Scale them.")
+
+    def _parts(self, count: int, threads: int) -> list[slice]:
+        values = int(count * self.row_length)
+        return split(count, max(min(threads, values // PARALLEL_VALUES), values // TASK_VALUES))
+
+    def times(self, index: Array, w: Array, threads: int) -> Array:
+        """A[index] @ w."""
+        rows, out = self.rows, np.empty(len(index))
+        parts = self._parts(len(index), threads)
+        parallel_map(lambda i: _times(rows, self.origin, index[i], w, out[i]), parts, threads)
+        return out
+
+    def combine(self, index: Array, weights: Array, threads: int) -> Array:
+        """weights @ A[index]."""
+
+        def total(part: slice) -> Array:
+            out = np.zeros(self.n_features)
+            _combine(self.rows, self.origin, index[part], weights[part], out)
+            return out
+
+        parts = self._parts(len(index), threads) or [slice(0)]
+        return np.asarray(reduce(iadd, parallel_map(total, parts, threads)))
+
+    def gram(self, index: Array, weights: Array, threads: int) -> Array:
+        """A[index]ᵀ diag(weights) A[index]."""
+        d = self.n_features
+
+        def total(part: slice) -> Array:
+            if self.rows.is_sparse:
+                return sparse_gram(self.rows, index[part], weights[part])
+            G, chosen, roots = np.zeros((d, d)), index[part], np.sqrt(weights[part])
+            blocks = split(len(chosen), len(chosen) // max(BLOCK_VALUES // d, 4 * d))
+            for block in blocks:
+                checkpoint()
+                A = np.empty((block.stop - block.start, d))
+                _gather(self.rows, self.origin, chosen[block], roots[block], A)
+                G += multiply(A.T, A)
+            return G
+
+        work = int(len(index) * self.row_length * (1 + self.row_length / 16))
+        parts = split(len(index), min(threads, work // PARALLEL_VALUES)) or [slice(0)]
+        return np.asarray(reduce(iadd, parallel_map(total, parts, threads)))
+
+    def row_gram(self, index: Array) -> Array:
+        """A[index] A[index]ᵀ."""
+        A = self.X[index]
+        if self.rows.is_sparse:
+            return sparse_gram(Rows.of(A.T.tocsr()))
+        A = A - self.origin
+        return multiply(A, A.T)
+
+
+@leaf
+def row_dot(rows: Rows, origin: Array, i: int, w: Array) -> float:
+    """(row i − origin)ᵀw. Sparse rows have no origin."""
+    if rows.is_sparse:
+        return sparse_dot(rows, i, w)
+    row, total = rows.values[rows.starts[i] :], 0.0
+    for k in range(len(w)):
+        total += (row[k] - origin[k]) * w[k]
+    return total
+
+
+@leaf
+def add_row(rows: Rows, origin: Array, i: int, factor: float, w: Array) -> None:
+    """w += factor · (row i − origin)."""
+    if rows.is_sparse:
+        sparse_add(rows, i, factor, w)
+    else:
+        row = rows.values[rows.starts[i] :]
+        for k in range(len(w)):
+            w[k] += factor * (row[k] - origin[k])
+
+
+@jit
+def _times(rows: Rows, origin: Array, index: Array, w: Array, out: Array) -> None:
+    for k in range(len(index)):
+        out[k] = row_dot(rows, origin, index[k], w)
+
+
+@jit
+def _combine(rows: Rows, origin: Array, index: Array, weights: Array, out: Array) -> None:
+    for k in range(len(index)):
+        if weights[k] != 0:
+            add_row(rows, origin, index[k], weights[k], out)
+
+
+@jit
+def _gather(rows: Rows, origin: Array, index: Array, factors: Array, out: Array) -> None:
+    for k in range(len(index)):
+        row, line = rows.values[rows.starts[index[k]] :], out[k]
+        for j in range(len(line)):
+            line[j] = factors[k] * (row[j] - origin[j])
+
+
+@jit
+def _measure(rows: Rows, origin: Array, squared_norms: Array, column_squares: Array) -> None:
+    for i in range(len(squared_norms)):
+        start, stop = span(rows, i)
+        row, total = rows.values[start:stop], 0.0
+        if rows.is_sparse:
+            for p in range(start, stop):
+                square = np.float64(rows.values[p]) ** 2
+                total += square
+                column_squares[rows.features[p]] += square
+        else:
+            for k in range(len(row)):
+                square = (row[k] - origin[k]) ** 2
+                total += square
+                column_squares[k] += square
+        squared_norms[i] = total

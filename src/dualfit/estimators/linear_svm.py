@@ -1,0 +1,264 @@
+"""Linear support vector machines, with a bias that is not penalised."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from dualfit.design.rows import fastest_layout, typical_row
+from dualfit.design.samples import Samples
+from dualfit.estimators import inputs
+from dualfit.estimators.linear_model import LinearClassifier, LinearModel
+from dualfit.estimators.parameters import (
+    BOOLEAN,
+    COMMON,
+    NON_NEGATIVE,
+    POSITIVE,
+    fitting,
+    integer,
+    number,
+    one_of,
+)
+from dualfit.least_squares.iterative import Limits
+from dualfit.least_squares.lasso import hinge
+from dualfit.least_squares.problem import design_of
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.certificate import Certificate, combine, warn_unless_converged
+from dualfit.runtime.threads import parallel_map, thread_count
+from dualfit.runtime.watch import Watch
+from dualfit.svm import reductions
+from dualfit.svm.linear.fit import Loss, fit_linear
+from dualfit.svm.machines import centre_and_spread
+from dualfit.svm.problem import Problem, Settings
+
+RULES = COMMON | {
+    "tol": POSITIVE,
+    "dual": BOOLEAN | one_of("auto"),
+    "intercept_scaling": POSITIVE,
+    "max_iter": integer(-1),
+}
+CLASSIFIER_RULES = RULES | {
+    "C": number(0, math.inf, "(]"),
+    "penalty": one_of("l1", "l2"),
+    "loss": one_of("hinge", "squared_hinge"),
+    "multi_class": one_of("ovr"),
+}
+REGRESSOR_RULES = RULES | {
+    "C": POSITIVE,
+    "epsilon": NON_NEGATIVE,
+    "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
+}
+PARALLEL_VALUES = 50_000
+
+
+class _Plane(NamedTuple):
+    w: Array
+    intercept: float
+    beta: Array  # for each of the user's rows
+    certificate: Certificate
+
+
+class _LinearMachine(LinearModel):
+    def _samples(self, X: Matrix, weights: Array) -> Samples:
+        X = fastest_layout(X)
+        X = X if isinstance(X, np.ndarray) else X.astype(np.float64, copy=False)
+        if not self.fit_intercept:
+            return Samples(X, np.zeros(X.shape[1]))
+        return Samples(X, typical_row(X, weights.nonzero()[0]).astype(np.float64))
+
+    def _guess(self, line: int, lines: int, n_rows: int) -> Array | None:
+        if not (self.warm_start and hasattr(self, "coef_")) or len(self.dual_coef_) != lines:
+            return None
+        if self.support_.max(initial=0) >= n_rows:
+            return None
+        guess = np.zeros(n_rows)
+        guess[self.support_] = self.dual_coef_[line]
+        return guess
+
+    def _plane(
+        self,
+        samples: Samples,
+        problem: Problem,
+        guess: Array | None,
+        settings: Settings,
+        watch: Watch,
+        part: int,
+    ) -> _Plane:
+        loss = Loss(self.loss.startswith("squared"), bool(self.fit_intercept))
+        found = fit_linear(
+            samples,
+            problem,
+            loss,
+            None if guess is None else guess[problem.rows],
+            settings,
+            watch,
+            part,
+        )
+        assert found.w is not None
+        beta = np.bincount(problem.rows, found.beta, len(samples.squared_norms))
+        intercept = float(found.bias.sum() - samples.centre @ found.w[0])
+        return _Plane(found.w[0], intercept, beta, found.certificate)
+
+    def _settings(self, threads: int, scale: float = 1.0) -> Settings:
+        most_steps = np.inf if self.max_iter == -1 else self.max_iter
+        return Settings(float(self.tol), most_steps, threads=threads, scale=scale)
+
+    def _fit_planes(self, X: Matrix, count: int, fit: Callable[[int, int, Watch], _Plane]) -> None:
+        """`fit(line, threads, watch)` for each line of coefficients."""
+        memory.require(80.0 * count * X.shape[1], "The coefficients", "Use fewer features.")
+        threads = thread_count(self.n_jobs)
+        is_large = X.size >= PARALLEL_VALUES
+        workers = min(threads, count) if is_large else 1
+        with Watch(self.time_limit, self.verbose, count) as watch, serial_blas(is_large):
+            planes = parallel_map(
+                lambda line: fit(line, threads // workers, watch), range(count), workers
+            )
+        self.coef_ = np.array([plane.w for plane in planes])
+        self.intercept_ = (
+            np.array([plane.intercept for plane in planes]) if self.fit_intercept else 0.0
+        )
+        self.support_ = np.any([plane.beta != 0 for plane in planes], axis=0).nonzero()[0]
+        self.dual_coef_ = np.array([plane.beta[self.support_] for plane in planes])
+        self.n_iter_ = max(1, *(plane.certificate.iterations for plane in planes))
+        self.certificate_ = combine(plane.certificate for plane in planes)
+        warn_unless_converged(self.certificate_)
+
+
+class LinearSVC(LinearClassifier, _LinearMachine):
+    """Minimises ½‖w‖² (or ‖w‖₁) + C Σ weightᵢ · loss(1 − yᵢ(wᵀxᵢ + b)), one class against the rest.
+
+    Parameters and attributes are those of `sklearn.svm.LinearSVC`. `C=math.inf`, `tol`,
+    `warm_start`, `time_limit`, `n_jobs` and `verbose` are as in `dualfit.SVC`. `dual`,
+    `intercept_scaling` and `random_state` have no effect.
+
+    Attributes
+    ----------
+    support_, dual_coef_
+        The rows with a non-zero multiplier, and yᵢαᵢ for each, with a line for each of `coef_`'s.
+    margin_ : float
+        2 / ‖w‖, for two classes.
+    certificate_ : Certificate
+    """
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: bool | str = "auto",
+        tol: float = 1e-4,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        verbose: bool = False,
+        random_state: Any = None,
+        max_iter: int = -1,
+        warm_start: bool = False,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._set(locals())
+
+    @fitting(CLASSIFIER_RULES)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if self.penalty == "l1" and (self.loss == "hinge" or math.inf == self.C):
+            raise ValueError("penalty='l1' is supported with loss='squared_hinge' and a finite C.")
+        if math.inf == self.C and not self.fit_intercept:
+            raise ValueError("A hard margin, C=inf, needs fit_intercept=True.")
+        X = inputs.features(self, X, fitting=True, finite=False)
+        classes = inputs.Classes(self, y, sample_weight, X.shape[0])
+        self.classes_, rows = classes.names, classes.weights.nonzero()[0]
+        count = 1 if len(classes.names) == 2 else len(classes.names)
+        samples = self._samples(X, classes.weights)
+
+        def fit(line: int, threads: int, watch: Watch) -> _Plane:
+            sign = np.where(classes.labels == line + (count == 1), 1.0, -1.0)
+            if self.penalty == "l1":
+                return self._sparse_plane(X, sign, self.C * classes.weights, line, threads, watch)
+            C, edges = self.C * classes.weights[rows], np.array([0, len(rows)])
+            problem = reductions.classification(rows, sign[rows], C, edges)
+            del sign, C
+            guess = self._guess(line, count, X.shape[0])
+            return self._plane(samples, problem, guess, self._settings(threads), watch, line)
+
+        self._fit_planes(X, count, fit)
+        return self
+
+    def _sparse_plane(
+        self, X: Matrix, sign: Array, C: Array, line: int, threads: int, watch: Watch
+    ) -> _Plane:
+        is_warm = self.warm_start and line < len(getattr(self, "coef_", ()))
+        most_steps = None if self.max_iter == -1 else max(self.max_iter, 1)
+        limits = Limits(self.tol, most_steps, self.coef_[line] if is_warm else None, watch.silent())
+        found = hinge.fit(design_of(X, None, bool(self.fit_intercept), threads), sign, C, limits)
+        watch.report([line], "gap", found.certificate.gap, np.inf)
+        return _Plane(*found)
+
+    @property
+    def margin_(self) -> float:
+        inputs.require_fitted(self)
+        if len(self.classes_) != 2:
+            raise AttributeError("margin_ is only available for two classes")
+        return 2 / float(np.linalg.norm(self.coef_)) if self.coef_.any() else math.inf
+
+
+class LinearSVR(RegressorMixin, _LinearMachine):
+    """Minimises ½‖w‖² + C Σ weightᵢ · loss(|yᵢ − wᵀxᵢ − b| − epsilon). See `LinearSVC`.
+
+    The KKT violation, and so `tol`, is relative to the spread of y.
+    """
+
+    def __init__(
+        self,
+        *,
+        epsilon: float = 0.0,
+        tol: float = 1e-4,
+        C: float = 1.0,
+        loss: str = "epsilon_insensitive",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1.0,
+        dual: bool | str = "auto",
+        verbose: bool = False,
+        random_state: Any = None,
+        max_iter: int = -1,
+        warm_start: bool = False,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._set(locals())
+
+    @fitting(REGRESSOR_RULES)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X = inputs.features(self, X, fitting=True, finite=False)
+        y = inputs.targets(self, y, X.shape[0], several=False)
+        weights = inputs.row_weights(sample_weight, len(y))
+        samples, rows = self._samples(X, weights), weights.nonzero()[0]
+        centre, spread = centre_and_spread(y, weights)
+        centre *= bool(self.fit_intercept)
+
+        def fit(line: int, threads: int, watch: Watch) -> _Plane:
+            problem = reductions.regression(
+                rows, y[rows] - centre, self.C * weights[rows], self.epsilon
+            )
+            plane = self._plane(
+                samples,
+                problem,
+                self._guess(0, 1, len(y)),
+                self._settings(threads, spread),
+                watch,
+                0,
+            )
+            return plane._replace(intercept=plane.intercept + centre)
+
+        self._fit_planes(X, 1, fit)
+        self.coef_ = self.coef_[0]
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return self._linear_function(X)

@@ -1,0 +1,54 @@
+"""One linear machine, with its loss plain or squared, and with or without a bias."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dualfit.design.samples import Samples
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.watch import Watch
+from dualfit.svm.converge import converge
+from dualfit.svm.hard_margin import LinearGeometry, solve_hard_margin
+from dualfit.svm.linear.solver import LinearSolver
+from dualfit.svm.problem import Problem, Settings, Solutions, Stop
+from dualfit.svm.reductions import warm_started
+
+
+class Loss(NamedTuple):
+    is_squared: bool = False
+    has_bias: bool = True
+
+
+def fit_linear(
+    samples: Samples,
+    problem: Problem,
+    loss: Loss,
+    guess: Array | None,
+    settings: Settings,
+    watch: Watch,
+    part: int,
+) -> Solutions:
+    """`problem` states the plain loss. Squaring it trades each bound C for a term β² / 4C."""
+
+    def solve(
+        posed: Problem, settings: Settings, softness: Array | None = None
+    ) -> tuple[Solutions, Stop]:
+        return converge(
+            LinearSolver(samples, posed, settings, part, softness), settings, watch, part
+        )
+
+    softness, C = None, problem.upper - problem.lower
+    if C.max() == math.inf:
+        return solve_hard_margin(problem, LinearGeometry(samples), solve, settings)
+    if loss.is_squared:
+        softness = 0.5 / C
+        lower, upper = (
+            np.where(problem.lower < 0, -np.inf, 0),
+            np.where(problem.upper > 0, np.inf, 0),
+        )
+        problem = problem._replace(lower=lower, upper=upper)
+    del C
+    if not loss.has_bias:
+        problem = problem._replace(groups=problem.groups[:1])
+    return solve(problem if guess is None else warm_started(problem, guess), settings, softness)[0]

@@ -1,0 +1,94 @@
+"""The Newton system of the smoothed primal, in features or in rows, whichever are fewer.
+
+For the free rows A, their slopes S and their group indicators E:
+
+    [ I + AᵀSA   AᵀSE ] [dw]   [pull on w]
+    [   EᵀSA     EᵀSE ] [db] = [pull on b]
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from dualfit.design.samples import Samples
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import EPS, Array
+from dualfit.svm.problem import Problem
+
+MATRIX_COPIES = 5
+STALE_DIAGONAL = 1e-4  # an updated Gram matrix that has shrunk this far has lost its digits
+
+
+def _solve(M: Array, right: Array) -> Array:
+    """Overwrites M. A ridge at the level of rounding keeps huge units from breaking the factor."""
+    diagonal, ridge = M.diagonal().copy(), 4 * EPS * len(M)
+    for _ in range(8):
+        M.flat[:: len(M) + 1] = diagonal * (1 + ridge)
+        _, solution, failed = lapack.dposv(M.T, right, lower=True)
+        if not failed:
+            return np.asarray(solution)
+        ridge *= 100
+    raise np.linalg.LinAlgError("The Newton system is not positive definite.")
+
+
+class NewtonSystem:
+    """Keeps the free rows' Gram matrix, and updates it for the rows that come and go."""
+
+    def __init__(self, samples: Samples, problem: Problem, threads: int) -> None:
+        self._samples, self._problem, self._threads = samples, problem, threads
+        self._counted: Array | None = None
+
+    def _moments(self, variables: Array, slopes: Array) -> Array:
+        """[A E]ᵀ S [A E] over these variables."""
+        samples, threads, d = self._samples, self._threads, self._samples.n_features
+        rows, slopes = self._problem.rows[variables], slopes[variables]
+        edges = np.searchsorted(variables, self._problem.groups).tolist()
+        M = np.zeros((d + len(edges) - 1,) * 2)
+        M[:d, :d] = samples.gram(rows, slopes, threads)
+        for g, group in enumerate(map(slice, edges, edges[1:]), d):
+            M[g, :d] = M[:d, g] = samples.combine(rows[group], slopes[group], threads)
+            M[g, g] = slopes[group].sum()
+        return M
+
+    def _updated_moments(self, free: Array, slopes: Array) -> Array:
+        if self._counted is not None:
+            changed = (free != self._counted).nonzero()[0]
+            if 2 * len(changed) < np.count_nonzero(free):
+                self._M += self._moments(changed[free[changed]], slopes)
+                np.maximum(self._peak, self._M.diagonal(), out=self._peak)
+                self._M -= self._moments(changed[~free[changed]], slopes)
+                now = self._M.diagonal()
+                if (
+                    (now >= STALE_DIAGONAL * self._peak) | (self._peak < 1 / STALE_DIAGONAL**2)
+                ).all():
+                    self._counted = free.copy()
+                    return self._M
+        self._M, self._counted = self._moments(free.nonzero()[0], slopes), free.copy()
+        self._peak = self._M.diagonal().copy()
+        return self._M
+
+    def solve(self, free: Array, slopes: Array, pull: Array) -> Array:
+        """(dw, db), for the `pull` on (w, b)."""
+        samples, d, count = self._samples, self._samples.n_features, np.count_nonzero(free)
+        size = min(d, count)
+        memory.require(8.0 * MATRIX_COPIES * size**2, "A Newton step", "Lower C, or scale X.")
+        # A group with no free row has no curvature. Any will do: the line search sets the length.
+        lone = slopes[0] or slopes.max() or 1.0
+        if 2 * count > d or d < 64:
+            M = self._updated_moments(free, slopes).copy()
+            diagonal = M.reshape(-1)[:: len(M) + 1]
+            diagonal[:d] += 1
+            diagonal[d:][diagonal[d:] == 0] = lone
+            return _solve(M, pull)
+        if not count:
+            return np.concatenate([pull[:d], pull[d:] / lone])
+        # With y = S(A dw + E db): dw = pull − Aᵀy, (S⁻¹ + AAᵀ) y = A·pull + E db, Eᵀy = pull on b.
+        variables, edges = free.nonzero()[0], self._problem.groups
+        rows = self._problem.rows[variables]
+        E = (edges[:-1] <= variables[:, None]) & (variables[:, None] < edges[1:])
+        M = samples.row_gram(rows)
+        M.flat[:: count + 1] += 1 / slopes[variables]
+        solved = _solve(M, np.column_stack([samples.times(rows, pull[:d], 1), E]))
+        coupling = E.T @ solved[:, 1:] + np.diag(lone * ~E.any(axis=0))
+        db = np.linalg.solve(coupling, pull[d:] - E.T @ solved[:, 0])
+        y = solved[:, 0] + solved[:, 1:] @ db
+        return np.concatenate([pull[:d] - samples.combine(rows, y, 1), db])

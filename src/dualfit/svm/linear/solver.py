@@ -1,0 +1,240 @@
+"""The linear SVM in its primal variables, by an augmented Lagrangian method.
+
+Each *stage* minimises the smoothed primal by Newton's method, anchors β at the result, and
+sharpens the hinge. The stages end at the exact solution, with w, b and β at once, after a number of
+steps that hardly depends on C or on the features' units. A squared loss is smooth as it stands.
+"""
+
+import itertools
+import math
+
+import numpy as np
+
+from dualfit.design.samples import Samples
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import EPS, Array, inner
+from dualfit.runtime.certificate import relative_gap
+from dualfit.runtime.watch import Watch
+from dualfit.svm.gap import Optimality, optimality
+from dualfit.svm.linear.descent import Descent, epoch
+from dualfit.svm.linear.newton import MATRIX_COPIES
+from dualfit.svm.linear.smoothed import Smoothed
+from dualfit.svm.linear.stage import Plane, Stage
+from dualfit.svm.problem import Problem, Settings, Stop
+from dualfit.svm.reductions import warm_started
+
+SHARPENING = 3  # of the hinge, from one stage to the next
+FIRST_PULL = 100  # the most that a typical row may outweigh ‖w‖² in the first stage
+STAGE_ACCURACY = 0.01  # an early stage ends when its decrement is this share of the anchor's move
+MOST_STAGES = 60
+PATIENCE = 4
+EXACT_SIZE, EXACT_TOL = 512, 1e-11  # a small problem is solved to the end
+HINGE_STEPS, SMOOTH_STEPS = 30, 6  # of Newton's method, as a rule
+FACTOR_SPEED = 30  # a factorisation's multiply-adds run this much faster than those of descent
+FEWEST_EPOCHS = 200  # coordinate descent is not tried on less
+PARKED = 0.03  # of the violation: a variable held at a bound by more is left out for a while
+INNER_EPOCHS, INNER_REDUCTION = 4, 0.05
+STIFFNESS = 0.1  # of the bias in coordinate descent, beside a typical row's
+
+
+class LinearSolver:
+    """`softness` is a squared loss's D for each variable. A problem without groups has no bias."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        problem: Problem,
+        settings: Settings,
+        part: int,
+        softness: Array | None = None,
+    ) -> None:
+        self._samples, self._problem, self._settings = samples, problem, settings
+        self._softness, self._part = softness, part
+        self._plane, d = Plane(samples, problem, settings.threads), samples.n_features
+        self._point = np.zeros(d + len(self._plane.groups))
+        self.w, self.bias = self._point[:d], self._point[d:]
+        self.beta, self.steps = problem.start.copy(), 0
+        self._sharpness, self._epochs_left = self._first_sharpness(), self._epochs_worth_newton()
+
+    def _first_sharpness(self) -> float:
+        """1/σ, per unit of a variable's range: at first the hinge is rounded over a whole margin."""
+        problem, squares = self._problem, self._samples.column_squares
+        size = (
+            float(np.mean(abs(problem.target)))
+            or self._samples.squared_norms.mean() * abs(problem.start).sum() * 1e-2
+        )
+        if self._softness is not None or not squares.any() or not size:
+            return 1.0
+        typical = (
+            np.median(squares[squares > 0])
+            * np.count_nonzero(squares)
+            / len(self._samples.squared_norms)
+        )
+        return float(min(1 / size, FIRST_PULL / (typical * np.mean(problem.upper - problem.lower))))
+
+    def _epochs_worth_newton(self) -> float:
+        samples, n = self._samples, len(self.beta)
+        size = min(samples.n_features, n)
+        step = (size**3 / 6 + n * samples.row_length**2 / 4) / FACTOR_SPEED
+        epochs = HINGE_STEPS * step / (n * samples.row_length)
+        return epochs if epochs >= FEWEST_EPOCHS and n > EXACT_SIZE else 0
+
+    def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
+        tol = min(tol, EXACT_TOL * self._scale()) if len(self.beta) <= EXACT_SIZE else tol
+        stop = self._descend(tol, most_steps, watch) if self._epochs_left > 0 else None
+        return stop or self._stages(tol, most_steps, watch)
+
+    def _scale(self) -> float:
+        return float(abs(self._problem.target).max()) or 1.0
+
+    def _conclude(self, *, from_beta: bool) -> None:
+        """Make β feasible, and recompute what the certificate needs."""
+        self.beta = warm_started(self._problem, self.beta).start
+        implied = self._plane.pull(self.beta)[: len(self.w)]
+        if from_beta:
+            self.w[:] = implied
+        self._mismatch, self.residual = (
+            self.w - implied,
+            self._problem.target - self._plane.values(self.w),
+        )
+        if self._settings.observe:
+            state = self.assess()[0]
+            self._settings.observe(state.dual + state.gap, state.dual)
+
+    def _errors(self) -> Array:
+        errors = self.residual.copy()
+        for group, bias in zip(self._plane.groups, self.bias, strict=True):
+            errors[group] -= bias
+        return errors
+
+    def _plain_state(self) -> Optimality:
+        """At w and b just as they are."""
+        problem, beta, errors, D = self._problem, self.beta, self._errors(), self._softness
+        implied, pull = self.w - self._mismatch, errors if D is None else errors - D * beta
+        dual = inner(problem.target, beta) - inner(implied, implied) / 2
+        if D is None:
+            best = np.where(errors > 0, problem.upper, problem.lower)
+            slack = inner(best - beta, errors)
+        else:
+            best, dual = (
+                np.clip(errors / D, problem.lower, problem.upper),
+                dual - inner(D * beta, beta) / 2,
+            )
+            slack = inner(best - beta, errors - D * (best + beta) / 2)
+        rise = np.max(pull * (beta < problem.upper), initial=0)
+        fall = np.min(pull * (beta > problem.lower), initial=0)
+        gap = max(slack, 0.0) + inner(self._mismatch, self._mismatch) / 2
+        return Optimality(float(rise - fall), gap, dual, self.bias)
+
+    def assess(self) -> tuple[Optimality, float, bool]:
+        floor = EPS * (np.sqrt(self._samples.column_squares / len(self.beta)) @ abs(self.w))
+        if self._softness is not None or not len(self.bias):
+            return self._plain_state(), float(floor), True
+        primal = (self.w, self._mismatch)
+        return (
+            optimality(self._problem, self.beta, self.residual, primal=primal),
+            float(floor),
+            True,
+        )
+
+    def _stages(self, tol: float, most_steps: float, watch: Watch) -> Stop:
+        def step() -> Stop | None:
+            if self.steps >= most_steps or watch.expired():
+                return Stop.STEPS if self.steps >= most_steps else Stop.TIME
+            self.steps += 1
+            return None
+
+        problem, least, idle, is_smooth = self._problem, math.inf, 0, self._softness is not None
+        errors = problem.target - self._plane.values(self._point)
+        accuracy = 0.0 if is_smooth else STAGE_ACCURACY
+        for _ in range(MOST_STAGES):
+            if self._softness is None:
+                anchor, slopes = self.beta.copy(), (problem.upper - problem.lower) * self._sharpness
+            else:
+                anchor, slopes = np.zeros(len(errors)), 1 / self._softness
+            loss = Smoothed(anchor, slopes, problem.lower, problem.upper)
+            stop = Stage(self._point, accuracy, step).run(self._plane, loss, errors, self.beta)
+            # A β that the stage has moved by δ is off its optimality condition by δ / slope.
+            anchor -= self.beta
+            violation = 0.0 if is_smooth else 2 * float((abs(anchor) / (slopes + 1e-300)).max())
+            del anchor, slopes, loss
+            if stop or violation <= 2 * tol or self._settings.observe:
+                self._conclude(from_beta=False)
+                state = self._plain_state()
+                violation, gap = state.violation, relative_gap(state.dual, state.gap)
+                if stop or (violation <= tol and gap <= self._settings.tol):
+                    return stop or Stop.REACHED
+                worst = max(violation / tol, gap / self._settings.tol)
+                is_better = worst < 0.9 * least or (
+                    violation > 2 * tol and not is_smooth and bool(self._settings.observe)
+                )
+                least, idle = (worst, 0) if is_better else (least, idle + 1)
+                if idle == PATIENCE:
+                    return Stop.PRECISION
+                errors = self._errors()
+            watch.report([self._part], "violation", violation, tol)
+            if violation <= SHARPENING**2 * tol:
+                accuracy = 0.0
+            self._sharpness *= SHARPENING
+        self._conclude(from_beta=False)
+        return Stop.PRECISION
+
+    def _descend(self, tol: float, most_steps: float, watch: Watch) -> Stop | None:
+        """None if Newton's method should take over."""
+        samples, problem, n = self._samples, self._problem, len(self.beta)
+        norms = samples.squared_norms[problem.rows]
+        D = np.zeros(n) if self._softness is None else self._softness
+        stiffness = STIFFNESS * float(norms.mean()) * bool(len(self.bias))
+        pull = self._plane.pull(self.beta)
+        self.w[:], excess = (
+            pull[: len(self.w)],
+            pull[len(self.w) :] - self._plane.sums(problem.start),
+        )
+        state = Descent(
+            self.beta, self.w, self.bias, excess, D, norms + D + stiffness, stiffness, np.arange(n)
+        )
+        first_step, visits, seeds = self.steps, 0, itertools.count()
+
+        def sweep(count: int, reach: float) -> tuple[int, float]:
+            nonlocal visits
+            visits += count
+            count, largest = epoch(
+                samples.rows, samples.origin, problem, state, count, reach, next(seeds)
+            )
+            return count, 2 * max(
+                largest, float(abs(excess).max(initial=0)) * stiffness / STIFFNESS
+            )
+
+        violation, stop = math.inf, None
+        while stop is None:
+            # One epoch over all the variables, then many over those that are not held at a bound.
+            count, violation = sweep(n, PARKED * violation)
+            self.steps, budget, inner_violation = (
+                first_step + visits // n,
+                visits + INNER_EPOCHS * n,
+                violation,
+            )
+            watch.report([self._part], "violation", violation, tol)
+            if violation <= tol:
+                stop = Stop.REACHED
+            elif self.steps >= most_steps or watch.expired():
+                stop = Stop.STEPS if self.steps >= most_steps else Stop.TIME
+            elif self._newton_is_sooner(visits, count):
+                self._epochs_left, self._sharpness = 0, max(self._sharpness, 1 / violation)
+                return None
+            while (
+                not stop
+                and visits < budget
+                and inner_violation > max(INNER_REDUCTION * violation, tol / 2)
+            ):
+                count, inner_violation = sweep(count, PARKED * violation)
+                budget -= 64  # a call has its own cost
+        self._conclude(from_beta=True)
+        return stop
+
+    def _newton_is_sooner(self, visits: int, active: int) -> bool:
+        """Once descent has cost what Newton's method would, the total is at most twice the best."""
+        size = min(self._samples.n_features, active)
+        step = (size**3 / 6 + FACTOR_SPEED * size**2) / FACTOR_SPEED / self._samples.row_length
+        steps = HINGE_STEPS if self._softness is None else SMOOTH_STEPS
+        return visits > steps * (step + active) and memory.fits(8.0 * MATRIX_COPIES * size**2)

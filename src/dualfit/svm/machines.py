@@ -1,0 +1,90 @@
+"""Fit the machines that are a single problem: regression and one-class."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.certificate import Certificate
+from dualfit.runtime.watch import Watch
+from dualfit.svm import reductions
+from dualfit.svm.block import rounding_floor
+from dualfit.svm.problem import Problem, Scale, Settings, Solutions
+from dualfit.svm.solver import Batch
+from dualfit.svm.training import TrainingSet
+
+NORMAL_DEVIATIONS = 1.4826  # median absolute deviations in a standard one
+RESOLVED_WEIGHT = 10  # a one-class margin is resolved to the pull of so many rows, times tol
+BOUNDARY_ROUNDINGS = 1000
+
+
+class Machine(NamedTuple):
+    """A fitted machine, in terms of the distinct rows."""
+
+    coefficients: Array  # a row for each
+    intercepts: Array
+    steps: Array
+    certificate: Certificate
+    w: Array | None = None  # a linear kernel's, if it was solved in the primal
+    sigmoids: Array | None = None  # a classifier's calibration
+
+
+def _weighted_median(values: Array, weights: Array) -> float:
+    order = np.argsort(values)
+    totals = weights[order].cumsum()
+    return float(values[order[np.searchsorted(totals, totals[-1] / 2)]])
+
+
+def centre_and_spread(y: Array, weights: Array) -> tuple[float, float]:
+    """Medians, so that an outlier does not loosen the tolerance."""
+    deviations = abs(y - (centre := _weighted_median(y, weights)))
+    spread = NORMAL_DEVIATIONS * _weighted_median(deviations, weights)
+    return centre, spread or float(np.average(deviations, weights=weights)) or 1.0
+
+
+def _solve(
+    data: TrainingSet,
+    problem: Problem,
+    guess: Array | None,
+    scale: Scale,
+    settings: Settings,
+    watch: Watch,
+) -> Solutions:
+    problem = problem if guess is None else reductions.warm_started(problem, guess)
+    batch = Batch(data.matrix, np.array([len(problem.rows)]), problem.upper.max(), settings, watch)
+    return batch.map(lambda parts: batch.solve(problem, parts, scale))[0]
+
+
+def fit_regression(
+    data: TrainingSet,
+    y: Array,
+    C: Array,
+    tube: dict[str, float],
+    guess: Array | None,
+    settings: Settings,
+    watch: Watch,
+) -> Machine:
+    """`tube` holds either "epsilon" or "nu"."""
+    rows, (centre, spread) = np.arange(len(y)), centre_and_spread(y, data.weights)
+    pose = reductions.nu_regression if "nu" in tube else reductions.regression
+    problem = pose(rows, y - centre, C, *tube.values())
+    guess = None if guess is None else np.tile(guess[:, 0], 2)
+    found = _solve(data, problem, guess, spread, settings, watch)
+    coefficients = found.beta.reshape(2, -1).sum(axis=0)[:, None]
+    return Machine(
+        coefficients, found.bias.mean(axis=1) + centre, found.steps, found.certificate, found.w
+    )
+
+
+def fit_one_class(
+    data: TrainingSet, nu: float, guess: Array | None, settings: Settings, watch: Watch
+) -> Machine:
+    problem = reductions.one_class(np.arange(len(data.weights)), data.weights, nu)
+    share = min(RESOLVED_WEIGHT / (nu * len(data.weights)), 1)
+    guess = None if guess is None else guess[:, 0]
+    found = _solve(data, problem, guess, lambda bias: share * abs(bias[..., 0]), settings, watch)
+    # Only a row at its bound may fall outside, so that at most ν of the weight does.
+    inside = found.residual[found.beta < problem.upper]
+    rounding = BOUNDARY_ROUNDINGS * rounding_floor(data.matrix.magnitudes, problem.rows, found.beta)
+    bias = np.maximum(found.bias[0], inside.max(initial=-np.inf)) + rounding
+    return Machine(found.beta[:, None], bias, found.steps, found.certificate, found.w)

@@ -1,0 +1,130 @@
+"""The support vector machine as textbooks state it, with every identity open to inspection."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualfit.design.rows import with_layout
+from dualfit.estimators.parameters import check_value, one_of
+from dualfit.estimators.svc import SVC
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.certificate import Certificate
+from dualfit.svm.problem import Settings
+
+
+class Round(NamedTuple):
+    primal: float
+    dual: float
+
+
+class Identity(NamedTuple):
+    statement: str
+    residual: float
+
+
+class Checks(tuple[Identity, ...]):
+    """Each identity that an optimum satisfies, with how far this solution is from it."""
+
+    def __repr__(self) -> str:
+        width = max(len(identity.statement) for identity in self)
+        return "\n".join(f"{statement:<{width}}  {residual:.1e}" for statement, residual in self)
+
+
+@dataclass(frozen=True)
+class SVMSolution:
+    """The plane wᵀφ(x) + b = 0. `w` is None unless the kernel is linear."""
+
+    w: Array | None
+    b: float
+    margin: float
+    support: Array
+    multipliers: Array  # α, one for each row
+    certificate: Certificate
+    history: list[Round] = field(repr=False)
+    _model: SVC = field(repr=False)
+    _X: Any = field(repr=False)
+    _y: Array = field(repr=False)
+
+    def decision(self, X: Any) -> Array:
+        """wᵀφ(x) + b."""
+        return self._model.decision_function(X)
+
+    def distance(self, X: Any) -> Array:
+        """|wᵀφ(x) + b| / ‖w‖."""
+        return abs(self.decision(X)) * self.margin / 2
+
+    def check(self) -> Checks:
+        """Recompute the optimality conditions from the data. Residuals are relative."""
+        y, alpha, C = self._y, self.multipliers, self._model.C
+        slack, size = 1 - y * self.decision(self._X), alpha.max() or 1.0
+        checks = []
+        if self.w is not None:
+            X = self._model.support_vectors_
+            terms = (alpha * y)[self._model.support_]
+            mismatch = abs(self.w - terms @ X) / (abs(terms) @ abs(X) + 1e-300)
+            checks.append(Identity("w = Σ αyx", float(mismatch.max())))
+        inside = "y(wᵀx + b) ≥ 1" + (" wherever α < C" if math.inf > C else "")
+        outside = np.maximum(-slack, 0) if math.inf > C else abs(slack)
+        return Checks(
+            [
+                *checks,
+                Identity("Σ αy = 0", float(abs(alpha @ y) / (alpha.sum() or 1))),
+                Identity("0 ≤ α ≤ C", float(max(-alpha.min(), alpha.max() - C, 0) / size)),
+                Identity(inside, float(slack[alpha < C].max(initial=0))),
+                Identity("complementary slackness", float((alpha * outside).max() / size)),
+                Identity("duality gap: primal = dual", self.certificate.relative_gap),
+            ]
+        )
+
+
+class _Observed(SVC):
+    """An `SVC` with a fixed method, which keeps both objectives round by round."""
+
+    method: str
+    history: list[Round]
+
+    def _settings(self) -> Settings:
+        def observe(primal: float, dual: float) -> None:
+            self.history.append(Round(primal, dual))
+
+        return Settings(**vars(super()._settings()) | {"method": self.method, "observe": observe})
+
+
+def solve_svm(
+    X: Any,
+    y: Any,
+    C: float = math.inf,
+    kernel: Any = "linear",
+    method: str = "dual",
+    **options: Any,
+) -> SVMSolution:
+    """Minimise ½‖w‖² + C Σ max(0, 1 − yᵢ(wᵀφ(xᵢ) + b)); with C = ∞, the hard margin.
+
+    y holds two labels, of which the larger is +1. `method` is "dual", SMO on the multipliers, or
+    "primal", Newton's method on w and b, which needs the linear kernel. `options` are those of
+    `SVC`, such as `gamma` and `tol`. Raises `NotSeparableError` if no hard margin exists.
+    """
+    check_value("solve_svm", "method", method, one_of("dual", "primal"))
+    if method == "primal" and kernel != "linear":
+        raise ValueError("method='primal' needs kernel='linear': other kernels have no explicit w.")
+    if options.get("class_weight") is not None or options.get("probability"):
+        raise ValueError("solve_svm has no class_weight or probability; SVC has both.")
+    labels = np.unique(y)
+    if len(labels) > 2:
+        raise ValueError(
+            f"solve_svm separates two classes, but y has {len(labels)}; SVC takes more."
+        )
+    model = _Observed(C=C, kernel=kernel, **options)
+    model.method, model.history = method, []
+    model.fit(X, y)
+    signs = np.where(np.ravel(y) == model.classes_[1], 1.0, -1.0)
+    multipliers = np.zeros(len(signs))
+    multipliers[model.support_] = abs(with_layout(model.dual_coef_, False)[0])
+    w = with_layout(model.coef_, False)[0] if kernel == "linear" else None
+    proof, b = model.certificate_, float(model.intercept_[0])
+    history = [*model.history[:-1], Round(proof.primal, proof.dual)]
+    return SVMSolution(
+        w, b, model.margin_, np.sort(model.support_), multipliers, proof, history, model, X, signs
+    )
