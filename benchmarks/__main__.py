@@ -1,6 +1,5 @@
 """python -m benchmarks [WORD ...]: run the cases whose group or name holds any of the words."""
 
-import math
 import os
 import statistics
 import sys
@@ -8,12 +7,10 @@ import sys
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold BLAS back
     os.environ.pop(variable, None)
 
-from benchmarks import harness, least_squares, resources, svm  # noqa: E402
+from benchmarks import harness, least_squares, linear_svm, resources, svm  # noqa: E402
 
 
 def duration(seconds):
-    if math.isinf(seconds):
-        return f"> {harness.MOST_SECONDS:.0f} s"
     unit, factor = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
     return f"{seconds * factor:.3g} {unit}"
 
@@ -24,11 +21,11 @@ def run_group(group, cases):
     ratios = []
     for name, build in cases.items():
         ours, peer, best, floor = harness.compare(build())
-        ratios.append(min(best.seconds, harness.MOST_SECONDS) / ours.seconds)
+        ratios.append(best.seconds / ours.seconds)
         bare = f" ({ours.seconds / floor.seconds:.1f} × bare)" if floor else ""
         print(
-            f"| {name} | {duration(ours.seconds)}{bare} | {peer} {duration(best.seconds)} "
-            f"| {'> ' * math.isinf(best.seconds)}{ratios[-1]:.1f} "
+            f"| {name} | {duration(ours.seconds)}{bare} | {peer or 'none accurate in'} {duration(best.seconds)} "
+            f"| {'> ' * (peer is None)}{ratios[-1]:.1f} "
             f"| {ours.megabytes:.0f}, {best.megabytes:.0f} |",
             flush=True,
         )
@@ -39,7 +36,7 @@ def main(words):
     def wanted(text):
         return not words or any(word.lower() in text.lower() for word in words)
 
-    for group, cases in (svm.GROUPS | least_squares.GROUPS).items():
+    for group, cases in (svm.GROUPS | linear_svm.GROUPS | least_squares.GROUPS).items():
         if chosen := {name: case for name, case in cases.items() if wanted(f"{group}: {name}")}:
             run_group(group, chosen)
     for name, measure in resources.MEASURES.items():

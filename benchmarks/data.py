@@ -32,6 +32,7 @@ def _path(name):
     return Path(os.environ["DUALFIT_DATA"]) / name
 
 
+@lru_cache(maxsize=1)
 def generated(n, d):
     X, y = make_classification(
         n, d, n_informative=min(d // 2, 40), n_clusters_per_class=4, flip_y=0.03, random_state=0

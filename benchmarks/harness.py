@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 REPEAT_SECONDS = 1.0  # a run is repeated, and the best time kept, while they total less
-MOST_SECONDS = 150.0
+MOST_SECONDS = 60.0
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Contest:
     accuracy: float
     floor: Callable[[], Any] | None = None  # bare arithmetic to compare with
     prepare: dict[str, Callable[[], Any]] = field(default_factory=dict)  # untimed, by contender
+    patience: float = MOST_SECONDS  # for one call of a peer
 
 
 class Timed(NamedTuple):
@@ -86,19 +87,21 @@ def measure(run, error, limit=MOST_SECONDS, prepare=None, fewest=2):
 
 
 def compare(contest):
-    """Our run, the name and run of the fastest accurate peer, and the floor's run."""
+    """Our run, the name and run of the fastest accurate peer (or None), and the floor's run."""
     ours = measure(contest.ours, contest.error, prepare=contest.prepare.get("dualfit"), fewest=3)
     if ours is None or not ours.error <= contest.accuracy:
         raise RuntimeError(f"dualfit failed, or missed the accuracy of {contest.accuracy}: {ours}")
-    name, best = "none", Run(math.inf, math.nan, math.nan)
+    name, best = None, Run(math.inf, math.nan, math.nan)
     for peer, settings in contest.peers.items():
         for run in settings:
-            limit = min(MOST_SECONDS, 1.5 * best.seconds + 2)  # the first call is not yet warm
+            limit = min(contest.patience, 1.5 * best.seconds + 2)  # the first call is not yet warm
             found = measure(run, contest.error, limit, contest.prepare.get(peer))
             if found is None or found.seconds > best.seconds:
                 break
             if found.error <= contest.accuracy:
                 name, best = peer, found
                 break
+    if name is None:
+        best = best._replace(seconds=contest.patience)
     floor = contest.floor and measure(contest.floor, lambda _: 0)
     return ours, name, best, floor

@@ -9,7 +9,7 @@ import threading
 import time
 
 import dualfit
-from benchmarks import data
+from benchmarks import data, linear_svm
 from benchmarks.harness import measure
 
 FIRST_FIT = """
@@ -48,6 +48,14 @@ def large_fit(estimator, n, d):
     return f"{run.seconds:.1f} s, violation {run.error:.1e}, {run.megabytes:.0f} MB beyond the data's {X.nbytes / 2**20:.0f}"
 
 
+def linear_scaling():
+    return "".join(
+        f"\n  {loss}, {n:,} × 50: {large_fit(dualfit.LinearSVC(loss=loss), n, 50)}"
+        for n in (500_000, 5_000_000)
+        for loss in ("squared_hinge", "hinge")
+    )
+
+
 def interrupt_delay():
     """The longest wait, over interrupts spread through several fits."""
     worst = 0.0
@@ -68,5 +76,7 @@ def interrupt_delay():
 MEASURES = {
     "Import and first fit": start_up,
     "Memory of SVC on 500,000 × 20": lambda: large_fit(dualfit.SVC(cache_size=200), 500_000, 20),
+    "LinearSVC at scale": linear_scaling,
+    "Primal and dual": linear_svm.primal_and_dual,
     "Ctrl-C": interrupt_delay,
 }

@@ -53,13 +53,33 @@ def classifier_violation(X, y, model):
     ):
         rows = (labels == i) | (labels == j)
         beta, f, sign = beta[rows], f[rows], np.where(labels[rows] == i, 1.0, -1.0)
-        if hasattr(model, "nu"):  # in the scale where the bound is 1, as tol is
+        if getattr(model, "nu", 0):  # in the scale where the bound is 1, as tol is
             bound = abs(beta).max()
             sides = [violation(abs(beta[sign == s]), -s * f[sign == s], 0, bound) for s in (1, -1)]
             worst = max(worst, max(sides) / bound)
         else:
             worst = max(worst, violation(beta, sign - f, *np.sort([0 * sign, model.C * sign], 0)))
     return worst
+
+
+def regressor_violation(X, y, model):
+    """Relative to the spread of y, which is 1."""
+    beta = np.zeros(len(y))
+    beta[model.support_] = model.dual_coef_[0]
+    residual, C = y - kernel_times(model, X, model.dual_coef_[0]), model.C
+    up, down = np.maximum(beta, 0), np.minimum(beta, 0)
+    if getattr(model, "nu", 0):
+        return max(violation(up, residual, 0, C), violation(down, residual, -C, 0))
+    both = np.concatenate([residual - model.epsilon, residual + model.epsilon])
+    return violation(np.append(up, down), both, *np.repeat([[0, -C], [C, 0]], len(y), axis=1))
+
+
+def one_class_violation(X, _, model):
+    """In the units of the decision values, but never more strictly than relative to 1% of them."""
+    beta = np.zeros(X.shape[0])
+    beta[model.support_] = model.dual_coef_[0]
+    scale = max(abs(model.intercept_[0]) / 100, 1)
+    return violation(beta, -kernel_times(model, X, model.dual_coef_[0]), 0, 1) / scale
 
 
 def fit_contest(estimator, name, error, rows=None, **options):
@@ -75,8 +95,10 @@ def fit_contest(estimator, name, error, rows=None, **options):
         "oneDAL, small cache": [fit],
         "LIBSVM": [partial(fit, libsvm, cache_size=2000)],
     }
-    if not hasattr(libsvm, estimator) or estimator == "OneClassSVM":
+    if estimator == "OneClassSVM":  # oneDAL has none
         peers = {"LIBSVM": peers["LIBSVM"]}
+    elif name in ("usps", "letter", "pendigits"):  # the likely winner first: it sets the time limit
+        peers = {"LIBSVM": peers["LIBSVM"]} | peers
     if name in ("a9a", "w8a"):
         peers["LIBSVM, sparse"] = [
             partial(fit, libsvm, data.load(name, True)[0][:rows], cache_size=2000)
@@ -124,6 +146,30 @@ GROUPS = {
         f"{name}, C = {C}": partial(svc_contest, name, C=C, gamma=gamma)
         for name, (gamma, *Cs) in SVC_CASES.items()
         for C in Cs
+    },
+    "SVR, ν and one-class": {
+        f"{estimator}, {name}": partial(
+            fit_contest, estimator, name, error, gamma="scale", **options
+        )
+        for estimator, name, error, options in [
+            ("SVR", "housing", regressor_violation, {}),
+            ("SVR", "cpu_act", regressor_violation, {"C": 30}),
+            ("NuSVR", "housing", regressor_violation, {}),
+            ("NuSVR", "cpu_act", regressor_violation, {"C": 10, "nu": 0.3}),
+            ("NuSVC", "a9a", classifier_violation, {"nu": 0.38}),
+            ("NuSVC", "ijcnn1", classifier_violation, {"nu": 0.1}),
+            ("NuSVC", "letter", classifier_violation, {"nu": 0.1}),
+            ("OneClassSVM", "ijcnn1", one_class_violation, {"nu": 0.1}),
+            ("OneClassSVM", "housing", one_class_violation, {"nu": 0.5}),
+        ]
+    },
+    "SVC with probabilities": {
+        name: partial(svc_contest, name, gamma=SVC_CASES[name][0], probability=True)
+        for name in ("a9a", "usps", "letter", "pendigits", "Reuters")
+    },
+    "SVC, linear kernel": {
+        name: partial(svc_contest, name, gamma=1.0, kernel="linear")
+        for name in ("a9a", "ijcnn1", "w8a")
     },
     "SVC.predict, 20,000 rows": {
         name: partial(predict_contest, name, C, gamma, 20_000)

@@ -94,9 +94,12 @@ def test_xor_is_solved_by_the_rbf_kernel():
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian"])
 def test_contradictory_rows_defeat_any_kernel(kernel):
     X, y = blobs(30, gap=6)
+    X, y = np.r_[X, X[:1]], np.r_[y, 1]
     with pytest.raises(NotSeparableError) as caught:
-        SVC(kernel=kernel, C=math.inf).fit(np.r_[X, X[:1]], np.r_[y, 1])
-    assert set(caught.value.rows[abs(caught.value.weights) > 0.5]) == {0, 30}
+        SVC(kernel=kernel, gamma=0.1, C=math.inf).fit(X, y)
+    rows, weights = caught.value.rows, caught.value.weights
+    assert 30 in rows
+    assert weights @ kernel_matrix(kernel, X[rows], X[rows], 0.1) @ weights < 1e-9
 
 
 def test_several_classes_and_probabilities():

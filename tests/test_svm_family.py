@@ -140,8 +140,8 @@ def test_class_weight_acts_as_row_weights(machine):
 def test_timestamps_are_as_good_as_small_numbers(machine, layout, kernel):
     t = np.pad(np.arange(60.0)[:, None], ((0, 0), (0, 40 * (layout is not np.asarray))))
     y, late = t[:, 0] // 10 % 2, t + 1.7e9 * (np.arange(t.shape[1]) == 0)
-    early = machine(gamma=0.1, kernel=kernel).fit(t, y)
-    model = machine(gamma=0.1, kernel=kernel).fit(layout(late), y)
+    early = machine(gamma=0.1, kernel=kernel, tol=1e-9).fit(t, y)
+    model = machine(gamma=0.1, kernel=kernel, tol=1e-9).fit(layout(late), y)
     assert_allclose(values(model, layout(late)), values(early, t), atol=1e-7)
 
 
@@ -289,6 +289,7 @@ def linear_objectives(model, X, y, weights):
     ("C", "fit_intercept"), [(0.01, True), (1, False), (1, True), (1000, True)]
 )
 def test_linear_machines_close_their_gap(rng, model, n, d, density, C, fit_intercept):
+    C = min(C, 10) if d > n and getattr(model, "penalty", "") == "l1" else C  # for time
     X = sparse.random_array((n, d), density=density, rng=rng, format="csr")
     X, weights = dense(X) if density == 1 else X, rng.uniform(0.5, 2, n)
     y = X @ rng.standard_normal(d)

@@ -66,6 +66,8 @@ def fit_regression(
 ) -> Machine:
     """`tube` holds either "epsilon" or "nu"."""
     rows, (centre, spread) = np.arange(len(y)), centre_and_spread(y, data.weights)
+    if y.min() == y.max():  # every tube fits
+        tube = {"epsilon": 0.0}
     pose = reductions.nu_regression if "nu" in tube else reductions.regression
     problem = pose(rows, y - centre, C, *tube.values())
     guess = None if guess is None else np.tile(guess[:, 0], 2)

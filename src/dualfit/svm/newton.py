@@ -57,17 +57,21 @@ def _forward(factor: Array, x: Array, start: int, count: int) -> None:
 
 @leaf
 def _factorise(block: Block, free: Array, factor: Array) -> int:
-    """Cholesky, row by row. Variables that would make K indefinite are left out of `free`."""
+    """Cholesky, row by row. Variables that would make K indefinite are left out of `free`.
+
+    Since Σd = 0, adding a constant to K changes nothing; it keeps a row near the origin from
+    making the factor needlessly ill-conditioned.
+    """
     count, typical = np.int64(0), 0.0
     for i in free:
         typical += abs(block.diagonal[i]) / len(free)
     for i in free:
         row, kernel_row = factor[count], block.gram[block.slots[i]]
         for k in range(count):
-            row[k] = kernel_row[free[k]]
+            row[k] = kernel_row[free[k]] + typical
         _forward(factor, row, np.int64(0), count)
-        ridge = RIDGE * len(free) * (abs(kernel_row[i]) if kernel_row[i] != 0 else typical)
-        pivot = kernel_row[i] + ridge - dot(row[:count], row)
+        ridge = RIDGE * len(free) * (abs(kernel_row[i]) + typical)
+        pivot = kernel_row[i] + typical + ridge - dot(row[:count], row)
         if pivot > ridge / 4:
             row[count], free[count] = math.sqrt(pivot), i
             count += 1

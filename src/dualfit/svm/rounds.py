@@ -68,6 +68,8 @@ class RoundSolver:
         """Run one pass towards a violation of `tol`."""
         active = ActiveSet(self.problem, self.beta, self.residual)
         rounds = _Pass(self._rough, self.problem, active, self.settings, watch)
+        if self._exact[0] is not self.beta:  # the start's residual is an estimate too
+            rounds.count_noise(self.problem.rows, self.beta)
         stop = rounds.run(tol, most_steps - self.steps, self.part)
         self.steps += rounds.steps
         self.beta, (known, residual), threads = active.beta, self._exact, self.settings.threads
@@ -185,11 +187,14 @@ class _Pass:
             active.residual -= self._cache.matvec(rows, change, free[moved], threads)
             self._seconds += time.perf_counter() - started
             self._values += len(active) * len(moved)
-        if self._is_rough and len(moved):  # independent errors add in squares
+        self.count_noise(rows, change)
+        return stop
+
+    def count_noise(self, rows: Array, change: Array) -> None:
+        if self._is_rough and len(rows):  # independent errors add in squares
             magnitudes = self.kernel.magnitudes[rows]
             errors = self.kernel.rounding * magnitudes.max() * magnitudes * change
             self._noise = math.sqrt(self._noise**2 + (errors * errors).sum())
-        return stop
 
     def _fill_cache(self) -> None:
         work = len(self.active) ** 2 * self.kernel.entry_work

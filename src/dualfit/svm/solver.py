@@ -47,7 +47,9 @@ class Batch:
         self.kernel, self._watch = kernel, watch
         self._is_primal = kernel.is_linear and settings.method == "primal"
         if kernel.is_linear and settings.method == "auto":
-            rounding = EPS * kernel.magnitudes.max() ** 2 * largest_bound * sizes.max()
+            rounding = (
+                EPS * float(kernel.magnitudes.max() ** 2 * sizes.max()) * float(largest_bound)
+            )
             is_exact = rounding < LINEAR_ROUNDING
             self._is_primal = bool(sizes.max() > LARGEST_BLOCK or not is_exact)
         can_bundle = not self._is_primal and largest_bound < math.inf
@@ -75,7 +77,7 @@ class Batch:
         settings = (
             self._settings if scale == 1 else dataclasses.replace(self._settings, scale=scale)
         )
-        if len(parts) == 1 and problems.upper.max() == math.inf:
+        if len(parts) == 1 and (problems.upper - problems.lower).max() == math.inf:
             kernel, solve = self.kernel, partial(self._solve_one, part=parts[0])
             geometry = (
                 LinearGeometry(kernel.samples) if kernel.is_linear else KernelGeometry(kernel)

@@ -73,6 +73,7 @@ def solve(
         )
         <= settings.tol * scale
     )
+    solved &= np.greater(scale, 0)
     solved &= report[GAP] <= settings.tol * abs(report[DUAL])
     dual, gap = report[[DUAL, GAP]][:, solved].sum(axis=1).tolist()
     violation = float((report[VIOLATION] / np.where(solved, scale, np.inf)).max())

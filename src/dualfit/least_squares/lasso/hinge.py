@@ -19,7 +19,7 @@ from dualfit.runtime.certificate import Certificate
 
 BISECTIONS = 30
 PATIENCE = 3
-INNER_TOL = 1e-3  # of tol
+INNER_TOL = 1e-4  # of tol
 STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
 
 
@@ -78,9 +78,11 @@ def fit(design: Design, y: Array, C: Array, limits: Limits) -> SparseMachine:
         )
 
         beta, primal, gap, violation, total = _certify(design, y, C, w, slack)
-        converged = bool(is_within(limits.tol, primal, gap, violation, total)) and length == 1
+        converged = bool(is_within(limits.tol, primal, gap, violation, total))
+        # The method ends exactly a step or two after it comes near, and then the zeros are right.
+        is_exact = length == 1 and is_within(INNER_TOL * limits.tol, primal, gap, violation, total)
         least, idle = (primal, 0) if primal < least else (least, idle + 1)
-        if not converged:
+        if not is_exact:
             is_cut_short = steps == limits.max_iter
             note = (
                 STEPS
@@ -89,7 +91,8 @@ def fit(design: Design, y: Array, C: Array, limits: Limits) -> SparseMachine:
                 if limits.watch.expired()
                 else PRECISION * (idle == PATIENCE)
             )
-        if converged or note:
+        if is_exact or note:
+            note = "" if converged else note
             proof = Certificate(primal, primal - gap, gap, violation, converged, steps, note)
             return SparseMachine(w, float(bias - design.mean @ w), beta, proof)
 

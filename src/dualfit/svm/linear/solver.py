@@ -26,6 +26,7 @@ from dualfit.svm.reductions import warm_started
 SHARPENING = 3  # of the hinge, from one stage to the next
 FIRST_PULL = 100  # the most that a typical row may outweigh ‖w‖² in the first stage
 STAGE_ACCURACY = 0.01  # an early stage ends when its decrement is this share of the anchor's move
+WARM_SHARPNESS = 0.3
 MOST_STAGES = 60
 PATIENCE = 4
 EXACT_SIZE, EXACT_TOL = 512, 1e-11  # a small problem is solved to the end
@@ -55,6 +56,9 @@ class LinearSolver:
         self.w, self.bias = self._point[:d], self._point[d:]
         self.beta, self.steps = problem.start.copy(), 0
         self._sharpness, self._epochs_left = self._first_sharpness(), self._epochs_worth_newton()
+        # The start of a ν problem is merely feasible; any other that is not zero is a guess.
+        if self.beta.any() and len(self.bias) < 2 and problem.target.any():
+            self._resume()
 
     def _first_sharpness(self) -> float:
         """1/σ, per unit of a variable's range: at first the hinge is rounded over a whole margin."""
@@ -63,7 +67,7 @@ class LinearSolver:
             float(np.mean(abs(problem.target)))
             or self._samples.squared_norms.mean() * abs(problem.start).sum() * 1e-2
         )
-        if self._softness is not None or not squares.any() or not size:
+        if self._softness is not None or not (squares.any() and size and problem.upper.any()):
             return 1.0
         typical = (
             np.median(squares[squares > 0])
@@ -80,9 +84,43 @@ class LinearSolver:
         return epochs if epochs >= FEWEST_EPOCHS and n > EXACT_SIZE else 0
 
     def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
+        if self._zero_is_optimal():
+            return Stop.REACHED
         tol = min(tol, EXACT_TOL * self._scale()) if len(self.beta) <= EXACT_SIZE else tol
-        stop = self._descend(tol, most_steps, watch) if self._epochs_left > 0 else None
-        return stop or self._stages(tol, most_steps, watch)
+        while self._epochs_left > 0 and (stop := self._descend(tol, most_steps, watch)):
+            state = self._plain_state()
+            if stop is not Stop.REACHED or state.relative_gap <= self._settings.tol:
+                return stop
+            if (tol := tol / 4) < EXACT_TOL * self._scale():
+                return Stop.PRECISION
+        return self._stages(tol, most_steps, watch)
+
+    def _zero_is_optimal(self) -> bool:
+        """As with one class, or a target that lies within the tube."""
+        problem = self._problem
+        top = problem.target[problem.upper > 0].max(initial=-np.inf)
+        bottom = problem.target[problem.lower < 0].min(initial=np.inf)
+        if (
+            len(self.bias) != 1
+            or top > bottom
+            or self._plane.sums(problem.start)[0] > EPS * abs(problem.start).sum() * len(self.beta)
+        ):
+            return False
+        ends = [end for end in (top, bottom) if math.isfinite(end)]
+        self.beta[:], self.bias[0] = 0, np.mean(ends) if ends else 0
+        self._conclude(from_beta=True)
+        return True
+
+    def _resume(self) -> None:
+        """Start from the w and b that β implies, with a hinge as sharp as their violation allows."""
+        self._conclude(from_beta=True)
+        problem, beta = self._problem, self.beta
+        pull = self.residual if self._softness is None else self.residual - self._softness * beta
+        free = (problem.lower < beta) & (beta < problem.upper)
+        for g, group in enumerate(self._plane.groups):
+            self.bias[g] = np.median(pull[group][free[group]]) if free[group].any() else 0.0
+        violation = self._plain_state().violation + self._settings.tol * self._scale()
+        self._sharpness = max(self._sharpness, WARM_SHARPNESS / violation)
 
     def _scale(self) -> float:
         return float(abs(self._problem.target).max()) or 1.0
@@ -128,6 +166,12 @@ class LinearSolver:
 
     def assess(self) -> tuple[Optimality, float, bool]:
         floor = EPS * (np.sqrt(self._samples.column_squares / len(self.beta)) @ abs(self.w))
+        if callable(self._settings.scale):  # the margin too is lost in rounding at some point
+            squares = self._samples.column_squares
+            least = squares[squares > 0].min(initial=np.inf if squares.any() else 0) / len(
+                self.beta
+            )
+            floor = max(floor, EPS * least * abs(self.beta).sum())
         if self._softness is not None or not len(self.bias):
             return self._plain_state(), float(floor), True
         primal = (self.w, self._mismatch)
