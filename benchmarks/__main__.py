@@ -24,7 +24,8 @@ def run_group(group, cases):
         ratios.append(best.seconds / ours.seconds)
         bare = f" ({ours.seconds / floor.seconds:.1f} × bare)" if floor else ""
         print(
-            f"| {name} | {duration(ours.seconds)}{bare} | {peer or 'none accurate in'} {duration(best.seconds)} "
+            f"| {name} | {duration(ours.seconds)}{bare} "
+            f"| {peer or 'none accurate in'} {duration(best.seconds)} "
             f"| {'> ' * (peer is None)}{ratios[-1]:.1f} "
             f"| {ours.megabytes:.0f}, {best.megabytes:.0f} |",
             flush=True,

@@ -86,7 +86,7 @@ def lasso_contest(kind, shape):
     import skglm
 
     X, y = problem(shape)
-    (n, k), y, mean = X.shape, y - y.mean(), np.asarray(X.mean(axis=0)).ravel()
+    n, y, mean = X.shape[0], y - y.mean(), np.asarray(X.mean(axis=0)).ravel()
     largest = abs(X.T @ y).max() / n
     alphas = largest * (np.array([1 / 30]) if kind == "fit" else np.geomspace(1, 0.01, 100))
     centred = sparse.linalg.aslinearoperator(X) - sparse.linalg.aslinearoperator(

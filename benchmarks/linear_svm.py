@@ -58,7 +58,8 @@ def _clarabel(X, y, C):
 
 def primal_and_dual():
     lines = [
-        "\n\n| rows × features | C | dual (SMO) | primal (Newton) | Clarabel |\n|---|--:|--:|--:|--:|"
+        "\n\n| rows × features | C | dual (SMO) | primal (Newton) | Clarabel |",
+        "|---|--:|--:|--:|--:|",
     ]
     for n, d in [(200, 10), (200, 1000), (2000, 10), (2000, 200), (20_000, 10), (20_000, 200)]:
         X, y = data.generated(n, d)

@@ -36,7 +36,8 @@ def start_up():
                 for _ in range(3)
             )
         lines.append(
-            f"\n  {estimator}, {rows} rows, {classes} classes: {first:.1f} s, later {min(later):.2f} s"
+            f"\n  {estimator}, {rows} rows, {classes} classes: "
+            f"{first:.1f} s, later {min(later):.2f} s"
         )
     return "".join(lines)
 
@@ -45,7 +46,8 @@ def large_fit(estimator, n, d):
     X, y = data.generated(n, d)
     estimator.fit(X[:3000], y[:3000])
     run = measure(lambda: estimator.fit(X, y), lambda m: m.certificate_.violation, 900, fewest=1)
-    return f"{run.seconds:.1f} s, violation {run.error:.1e}, {run.megabytes:.0f} MB beyond the data's {X.nbytes / 2**20:.0f}"
+    memory = f"{run.megabytes:.0f} MB beyond the data's {X.nbytes / 2**20:.0f}"
+    return f"{run.seconds:.1f} s, violation {run.error:.1e}, {memory}"
 
 
 def linear_scaling():

@@ -74,7 +74,7 @@ def test_the_svm_does_not_depend_on_the_threads():
 
 def test_too_large_a_problem_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 10**8)
-    with pytest.raises(MemoryError, match="needs 0.6 GB"):
+    with pytest.raises(MemoryError, match=r"needs 0\.6 GB"):
         RidgeCV().fit(np.zeros((3000, 3000), np.float32), np.zeros(3000))
 
 

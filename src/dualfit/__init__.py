@@ -1,32 +1,31 @@
 """Fast least squares and support vector machines, each fit with a duality-gap certificate."""
 
 from dualfit.estimators.lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV
+from dualfit.estimators.linear_svm import LinearSVC, LinearSVR
 from dualfit.estimators.ridge import LinearRegression, Ridge, RidgeClassifier
 from dualfit.estimators.ridge_cv import RidgeClassifierCV, RidgeCV
-from dualfit.estimators.linear_svm import LinearSVC, LinearSVR
 from dualfit.estimators.svc import SVC, NuSVC
 from dualfit.estimators.svr import SVR, NuSVR, OneClassSVM
-from dualfit.svm.hard_margin import NotSeparableError
-from dualfit.textbook_svm import solve_svm
 from dualfit.runtime.certificate import Certificate
+from dualfit.svm.hard_margin import NotSeparableError
 from dualfit.textbook import solve_lasso, solve_least_squares, solve_ridge
+from dualfit.textbook_svm import solve_svm
 
 __all__ = [
     "SVC",
     "SVR",
-    "NuSVC",
-    "NuSVR",
-    "OneClassSVM",
-    "LinearSVC",
-    "LinearSVR",
-    "NotSeparableError",
-    "solve_svm",
     "Certificate",
     "ElasticNet",
     "ElasticNetCV",
     "Lasso",
     "LassoCV",
     "LinearRegression",
+    "LinearSVC",
+    "LinearSVR",
+    "NotSeparableError",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
     "Ridge",
     "RidgeCV",
     "RidgeClassifier",
@@ -34,4 +33,5 @@ __all__ = [
     "solve_lasso",
     "solve_least_squares",
     "solve_ridge",
+    "solve_svm",
 ]

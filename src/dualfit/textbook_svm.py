@@ -1,7 +1,7 @@
 """The support vector machine as textbooks state it, with every identity open to inspection."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +89,7 @@ class _Observed(SVC):
         def observe(primal: float, dual: float) -> None:
             self.history.append(Round(primal, dual))
 
-        return Settings(**vars(super()._settings()) | {"method": self.method, "observe": observe})
+        return replace(super()._settings(), method=self.method, observe=observe)
 
 
 def solve_svm(

@@ -52,7 +52,8 @@ def distinct_rows(X: Matrix | None, labels: Array, kept: Array) -> Distinct:
     rows, keys = Rows.of(X), np.empty(len(kept), np.uint64)
     _hash(rows, rows.values.view(np.uint64), kept, keys)
     label_bits = max(int(labels.max()).bit_length(), 1)
-    keys = keys >> label_bits | labels[kept].astype(np.uint64) << (64 - label_bits)
+    keys >>= label_bits
+    keys |= labels[kept].astype(np.uint64) << np.uint64(64 - label_bits)
     order = np.argsort(keys)
     members, starts = kept[order], np.empty(len(kept) + 1, np.int64)
     count = _find_runs(rows, members, keys[order], starts)

@@ -114,7 +114,7 @@ class KernelMachine(Estimator):
             shares = data.distinct.share(machine.coefficients, capacities)
         labels = np.repeat(data.labels * is_classifier(self), np.diff(data.distinct.starts))
         n_classes = labels[-1] + 1
-        chosen = shares.any(axis=1).nonzero()[0]
+        chosen = np.flatnonzero(shares.any(axis=1))
         chosen = chosen[np.argsort(labels[chosen] * n_rows + members[chosen])]
         support, shares, labels = members[chosen], shares[chosen], labels[chosen]
 

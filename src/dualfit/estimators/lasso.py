@@ -43,6 +43,8 @@ CV_RULES = RULES | {
 
 
 class _SparseModel(LinearRegressor):
+    dual_gap_: Any
+
     def _solve(self, problem: Regression, alphas: Array, ratio: float, limits: Limits) -> Fit:
         lam = alphas * problem.design.total_weight
         return elastic_net.solve(problem, lam * ratio, lam * (1 - ratio), self.positive, limits)
@@ -58,7 +60,7 @@ class _SparseModel(LinearRegressor):
 
 
 class ElasticNet(_SparseModel):
-    """Minimises ‖y − Xw − b‖²/(2n) + alpha Σ penalty_factorⱼ (l1_ratio |wⱼ| + ½ (1 − l1_ratio) wⱼ²).
+    """Minimises ‖y − Xw − b‖²/(2n) + alpha Σ penalty_factorⱼ (ρ|wⱼ| + ½(1 − ρ)wⱼ²), ρ = l1_ratio.
 
     Parameters and attributes are those of `sklearn.linear_model.ElasticNet`, and these:
 

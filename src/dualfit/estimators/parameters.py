@@ -26,11 +26,15 @@ class Rule(NamedTuple):
         )
 
 
+def _is_a(value: Any, usual: type, kind: type) -> bool:
+    return type(value) is usual or isinstance(value, kind)  # abstract classes are slow to test
+
+
 def number(low: float, high: float, brackets: str) -> Rule:
     """A number in an interval with these `brackets`, such as "(]"."""
 
     def accepts(value: Any) -> Any:
-        return isinstance(value, float | int | Real) and (
+        return _is_a(value, float, Real) and (
             low < value < high
             or (value == low and brackets[0] == "[")
             or (value == high and brackets[1] == "]")
@@ -42,7 +46,7 @@ def number(low: float, high: float, brackets: str) -> Rule:
 def integer(least: int) -> Rule:
     return Rule(
         f"an integer of at least {least}",
-        lambda value: isinstance(value, int | Integral) and value >= least,
+        lambda value: _is_a(value, int, Integral) and value >= least,
     )
 
 

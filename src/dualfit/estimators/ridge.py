@@ -50,7 +50,8 @@ class _Ridge(LeastSquaresModel):
         lam = np.array(getattr(self, "alpha", 0.0), np.float64, ndmin=1)
         if len(lam) not in (1, targets):
             raise ValueError(
-                f"Number of targets and number of penalties do not correspond: {len(lam)} != {targets}"
+                "Number of targets and number of penalties do not correspond: "
+                f"{len(lam)} != {targets}"
             )
         return lam.repeat(targets // len(lam))
 

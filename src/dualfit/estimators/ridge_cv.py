@@ -166,7 +166,8 @@ class _RidgeCV(LeastSquaresModel):
     ) -> tuple[Array, Array]:
         keep = self.store_cv_results or self.scoring is not None
         mean, standard_error, errors = leave_one_out(path, lam, apart=apart, keep=keep)
-        vars(self).pop("cv_results_", None)
+        if hasattr(self, "cv_results_"):
+            delattr(self, "cv_results_")
         if errors is None:
             return -mean, standard_error
         root, Y = path.problem.design.root[:, None, None], path.problem.Y
@@ -228,7 +229,7 @@ class _RidgeCV(LeastSquaresModel):
 
         return selection.over_folds(np.array(folds.map(scores, len(folds.splits))))
 
-    def _model(self, alpha: float, H: Array, intercept: Array) -> Any:
+    def _model(self, alpha: Any, H: Array, intercept: Array) -> Any:
         """The fitted estimator that a scorer expects."""
         model: Any = (RidgeClassifier if is_classifier(self) else Ridge)(alpha)
         model.coef_ = H[:, 0] if H.shape[1:] == (1,) else H.T

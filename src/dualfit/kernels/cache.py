@@ -47,7 +47,7 @@ class RowCache:
         return self._memory[: count * length].reshape(count, length)
 
     def matvec(self, columns: Array, v: Array, keep: Array, threads: int) -> Array:
-        """K[rows, columns] @ v. Afterwards, hold the columns marked `keep`, and no other of them."""
+        """K[rows, columns] @ v. Of these columns, hold on to those marked `keep`."""
         if not len(self._matrix):
             return self.kernel.matvec(self.rows, columns, v, threads)[self._place]
         slots = self._slot_of[columns]

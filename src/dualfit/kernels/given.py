@@ -107,7 +107,7 @@ class GivenKernel(KernelMatrix):
 
 
 class GivenExpansion:
-    """Σⱼ coefficients[j] K(x, support[j]), where K is `function`, or else the rows given are K's."""
+    """Σⱼ coefficients[j] K(x, support[j]), where K is `function`, or else X holds K's rows."""
 
     def __init__(
         self, coefficients: Matrix, function: Callable[[Any, Any], Any] | None, support: Any

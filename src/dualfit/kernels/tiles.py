@@ -57,7 +57,7 @@ class Scratch(NamedTuple):
 
     @classmethod
     def fitting(cls, rows: Rows, outputs: int = 1, keep: int = 0) -> "Scratch":
-        """Room for any of `rows`. If dense, the first `keep` of a sweep stay packed for the next."""
+        """Room for any of `rows`. If dense, the first `keep` stay packed between sweeps."""
         dtype = rows.values.dtype
         lanes, lines, mapped = lane_count(dtype), rows.n_features + 1, 0
         if rows.is_sparse:

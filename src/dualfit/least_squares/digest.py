@@ -74,6 +74,7 @@ class Digest:
             )
         R = self.curvature.dense_root()
         if self.solution is None:
+            assert self.z is not None
             return np.hstack([R, self.z]), self.squares
         (H, pull), norms = self.solution, np.sqrt(column_dots(R, R))[:, None] + 1e-300
         inside = linalg.lstsq(R.T / norms, pull / norms)[0] if len(R) else pull[:0]

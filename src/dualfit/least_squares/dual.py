@@ -117,7 +117,7 @@ def solve(problem: Regression, lam: Array, spectrum: RowSpectrum | None = None) 
 
 
 class Rotation:
-    """The same problem in few columns: the penalised part of h is P^(−½)Qz, for Q spanning the rows.
+    """The same problem in few columns: the penalised part of h is P^(−½)Qz, where Q spans A's rows.
 
     Householder's QR with sorted rows and pivoted columns errs in each row only by that row's
     rounding, so columns of small units survive beside large ones.

@@ -92,7 +92,7 @@ class Folds:
         return np.average((Y - np.average(Y, 0, weights)) ** 2, 0, weights)
 
     def squared_errors(self, fold: int, training: Regression, H: Array) -> Array:
-        """The weighted mean over the test rows, for each λ and target. H is λ × columns × targets."""
+        """The test rows' weighted mean, for each λ and target. H is λ × columns × targets."""
         test, X, Y = self.splits[fold][1], self.problem.design.X, self.problem.Y
         width = max(H.shape[0] * H.shape[2], self.problem.design.stored // len(Y))
         total = np.zeros((H.shape[0], H.shape[2]))

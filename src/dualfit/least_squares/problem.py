@@ -6,7 +6,7 @@ Centring removes the intercept b and leaves ½‖B − Ah‖² + ½ λ hᵀPh, w
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -113,7 +113,7 @@ class Regression:
 
     def errors(self, X: Matrix, Y: Array, H: Array) -> Array:
         """Y less its prediction from X, for new rows and a stack of coefficients, λ × k × t."""
-        used = H.any(axis=(0, 2)).nonzero()[0]
+        used = np.flatnonzero(H.any(axis=(0, 2)))
         (length, _, t), drift, origin = H.shape, self.design.drift[used], self.design.origin[used]
         flat = H[:, used].transpose(1, 0, 2).reshape(len(used), length * t)
         X = X if len(used) == X.shape[1] else X[:, used]
@@ -167,7 +167,7 @@ class Fit:
     residual: Array | None = None  # weighted; kept only on request
     multipliers: Array | None = None  # the dual solver's α
     pull: Array | None = None  # Aᵀr, where it is not λPh
-    curvature: Curvature = Curvature()
+    curvature: Curvature = field(default_factory=Curvature)
 
     def take(self, which: slice) -> "Fit":
         arrays: dict[str, Any] = {name: getattr(self, name)[..., which] for name in _PER_SOLUTION}

@@ -59,6 +59,8 @@ def _compiler(*, entry: bool, **options: Any) -> Callable[[Function], Function]:
     return decorate
 
 
+#: Makes a literal a plain integer, so that Numba does not compile a callee again for its value.
+integer: Callable[[Any], int] = cast(Any, numba.int64)
 #: A loop that Python calls. It releases the GIL and allocates nothing.
 jit = _compiler(entry=True, fastmath=_REORDER, _nrt=False)
 #: Like `jit` and `leaf`, but every operation is rounded exactly as it is written.

@@ -99,6 +99,25 @@ class BlockSolver:
             problem, residual, diagonal, self.beta, self.residual, gram, slots, work, self.batch
         )
 
+    def reload(self, problem: Problem) -> bool:
+        """Start on the last problem with other bounds, keeping its kernel rows, if they suffice."""
+        block = self._block if hasattr(self, "beta") else None
+        if (
+            block is None
+            or block.problem.rows is not problem.rows
+            or block.problem.target is not problem.target
+        ):
+            return False
+        if (block.slots[problem.start != block.problem.start] < 0).any():
+            return False
+        self.beta, self.residual, self.steps = problem.start.copy(), np.empty(len(block.beta)), 0
+        synchronise(block._replace(beta=self.beta, residual=self.residual))
+        start_residual = self.residual.copy()
+        self._block = block._replace(
+            problem=problem, start_residual=start_residual, beta=self.beta, residual=self.residual
+        )
+        return True
+
     def _smo(self, tol: float, most_steps: float) -> bool:
         n = len(self.beta)
         most_steps = int(min(most_steps, MOST_STEP_WORK / n))

@@ -69,7 +69,7 @@ def _log_loss(
 
 @jit
 def _fit_sigmoid(f: Array, y: Array, weights: Array) -> tuple[float, float]:
-    """Newton's method, with Platt's targets, which stay short of 0 and 1 by the rule of succession."""
+    """Newton's method. Platt's targets stay short of 0 and 1, by the rule of succession."""
     positive = negative = 0.0
     for i in range(len(f)):
         positive, negative = positive + weights[i] * (y[i] > 0), negative + weights[i] * (y[i] < 0)
@@ -92,6 +92,8 @@ def _fit_sigmoid(f: Array, y: Array, weights: Array) -> tuple[float, float]:
             if state[0] < loss:
                 break
             length /= 2
+        else:
+            break
         slope, offset = slope + length * d_slope, offset + length * d_offset
     return (slope, offset) if slope > LEAST_SLOPE else (LEAST_SLOPE, flat_offset)
 

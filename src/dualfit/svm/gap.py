@@ -17,7 +17,7 @@ import numpy as np
 
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.certificate import relative_gap
-from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.jit import integer, jit, leaf
 from dualfit.svm.problem import Problem
 
 MOST_CUTS = 40
@@ -133,7 +133,7 @@ def _slack(
         bottom, top = _interval(problem, beta, e, group)
         if top <= bottom:
             continue
-        count, wanted = np.int64(0), 0.0
+        count, wanted = integer(0), 0.0
         for i in members:
             if bottom <= e[i] <= top:  # the best bias is in this interval
                 rise = _room(problem.upper[i] - beta[i], penalty)

@@ -1,4 +1,4 @@
-"""C = ∞, as the limit of soft margins: raise C until no bound is met, or the classes are shown to meet.
+"""C = ∞, as a limit: raise C until no bound is met, or until the classes are shown to meet.
 
 Any feasible β, scaled to sum to 1 in each class, names a point in each class's convex hull. Their
 distance, 2‖w‖ / ‖β‖₁, bounds the margin from above.
@@ -23,7 +23,7 @@ GROWTH = 1e3
 LARGEST_PRICE = 1e100
 INNER_TOL = 0.1  # of tol: scaling w until it is feasible multiplies the violation
 SPREAD_ROWS = 256
-SAMPLES = (128, 512, 2048)  # if part of the rows cannot be separated, nor can all
+SAMPLES = (128, 256, 512, 1024, 2048)  # if part of the rows cannot be separated, nor can all
 
 
 class NotSeparableError(ValueError):
@@ -100,7 +100,8 @@ def solve_hard_margin(
     solve: Callable[[Problem, Settings], tuple[Solutions, Stop]],
     settings: Settings,
 ) -> Solutions:
-    steps, history = 0, []
+    steps = 0
+    history: list[tuple[float, float]] = []
 
     def raise_the_price(hard: Problem, C: float) -> tuple[Solutions, Stop, float]:
         nonlocal steps

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualfit.runtime.arrays import EPS, Array
-from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.jit import integer, jit, leaf
 from dualfit.runtime.vectors import dot, subtract
 from dualfit.svm.smo import Block
 
@@ -39,7 +39,7 @@ class Room(NamedTuple):
 @leaf
 def _find_free(block: Block, free: Array, turn: int) -> int:
     """The free variables whose rows are known. If they are too many, each `turn` takes others."""
-    problem, n, count = block.problem, len(block.beta), np.int64(0)
+    problem, n, count = block.problem, len(block.beta), integer(0)
     for k in range(n):
         i = (k + turn) % n
         if count < len(free) and block.slots[i] >= 0:
@@ -62,14 +62,14 @@ def _factorise(block: Block, free: Array, factor: Array) -> int:
     Since Σd = 0, adding a constant to K changes nothing; it keeps a row near the origin from
     making the factor needlessly ill-conditioned.
     """
-    count, typical = np.int64(0), 0.0
+    count, typical = integer(0), 0.0
     for i in free:
         typical += abs(block.diagonal[i]) / len(free)
     for i in free:
         row, kernel_row = factor[count], block.gram[block.slots[i]]
         for k in range(count):
             row[k] = kernel_row[free[k]] + typical
-        _forward(factor, row, np.int64(0), count)
+        _forward(factor, row, integer(0), count)
         ridge = RIDGE * len(free) * (abs(kernel_row[i]) + typical)
         pivot = kernel_row[i] + typical + ridge - dot(row[:count], row)
         if pivot > ridge / 4:
@@ -135,7 +135,7 @@ def newton_step(block: Block, room: Room, turn: int) -> int:
     z, direction, moved = room.vectors[0], room.vectors[1], room.vectors[2]
     free = room.free[: _find_free(block, room.free, turn)]
     count = _factorise(block, free, factor)
-    free, used, zero = free[:count], np.int64(0), np.int64(0)
+    free, used, zero = free[:count], integer(0), integer(0)
     for k in range(count):
         z[k], moved[k] = block.residual[free[k]], block.beta[free[k]]
     _centre(block, free, moved, z)

@@ -41,7 +41,7 @@ def fit_pairs(
     settings: Settings,
     watch: Watch,
 ) -> Machine:
-    """`bounds` are each row's C, or its weight if `nu` is given. `guess` is a table to start from."""
+    """`bounds` are each row's C, or given `nu` its weight. `guess` is a table to start from."""
     counts = np.bincount(data.labels)
     starts, classes = counts.cumsum() - counts, np.arange(len(counts))
     pairs = np.array((classes[:, None] < classes).nonzero()).T

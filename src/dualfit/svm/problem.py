@@ -34,7 +34,9 @@ class Problem(NamedTuple):
     def part(self, first: int, count: int) -> "Problem":
         """The problem made of `count` groups from the `first` on."""
         groups = self.groups[first : first + count + 1]
-        return Problem(*(array[groups[0] : groups[-1]] for array in self[:-1]), groups - groups[0])
+        return self.take(np.arange(groups[0], groups[-1]), self.start)._replace(
+            groups=groups - groups[0]
+        )
 
     def take(self, variables: Array, beta: Array) -> "Problem":
         """The problem in some `variables`, in ascending order, starting from their `beta`."""

@@ -13,7 +13,7 @@ import numpy as np
 from dualfit.kernels.matrix import Source
 from dualfit.kernels.tiles import Sink, sweep
 from dualfit.runtime.arrays import EPS, Array
-from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.jit import integer, jit, leaf
 from dualfit.runtime.lanes import (
     full,
     if_greater,
@@ -118,7 +118,7 @@ def _move(block: Block, group: int, i: int, j: int) -> float:
 def compute_rows(block: Block, source: Source, columns: Array, slots: Array) -> None:
     none, points, rows = source.nothing, source.points, block.problem.rows
     sink = Sink(none.weights, none.sums, block.gram, slots, none.row_weights, none.column_sums)
-    sweep(source.form, points, columns, points, rows, np.int64(0), len(rows), sink, source.scratch)
+    sweep(source.form, points, columns, points, rows, integer(0), len(rows), sink, source.scratch)
 
 
 @leaf
@@ -133,7 +133,7 @@ def _fetch(block: Block, source: Source, group: int, wanted: int, known: int) ->
         for i in range(len(slots)):
             work[SCORE, i] = work[own + 2 * group, i] if slots[i] < 0 else -math.inf
         while count < len(columns) // (2 - side):
-            value, i = _extreme(work, sign, np.int64(SCORE))
+            value, i = _extreme(work, sign, integer(SCORE))
             if not value + opposite > 0:
                 break
             columns[count], slots[i], work[SCORE, i] = rows[i], known + count, -math.inf
@@ -183,7 +183,7 @@ def take_steps(
     """
     known = _load_work(block)
     most_known, n_groups = known + most_rows, len(block.problem.groups) - 1
-    steps = group = settled = np.int64(0)
+    steps = group = settled = integer(0)
     top, i = _extreme(block.work, 1.0, MAY_RISE + 2 * group)
     while settled < n_groups and steps < most_steps and known < most_known:
         following = group + 1 if group + 1 < n_groups else 0

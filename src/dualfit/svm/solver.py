@@ -117,7 +117,8 @@ class Batch:
                 RoundSolver(kernel, problem, settings, part), settings, self._watch, part
             )
         residual, solver = problem.target, self._block(len(problem.groups) - 1)
-        if problem.start.any():
-            residual = residual - product(kernel, problem.rows, problem.start, settings.threads)
-        solver.load(problem, residual)
+        if not solver.reload(problem):
+            if problem.start.any():
+                residual = residual - product(kernel, problem.rows, problem.start, settings.threads)
+            solver.load(problem, residual)
         return converge(solver, settings, self._watch, part)

@@ -227,11 +227,12 @@ def settle_each(
 ) -> None:
     """For many targets, each a row of H. `report` gets ‖r‖², `certify`'s results and the steps."""
     G, crosses, norms, totals = gram
+    resume = len(H) < 0  # False, but not as a literal, for which `settle` would compile again
     for target in range(len(H)):
         support.size[0] = 0
         h, cross, total = H[target], crosses[target], totals[target]
         one = (G, cross, norms, total)
-        steps, _ = settle(support, one, penalty, h, pull, most_steps, math.inf, np.bool_(False))
+        steps, _ = settle(support, one, penalty, h, pull, most_steps, math.inf, resume)
         squares = abs(total - dot(h, cross) - dot(h, pull))
         line = report[target]
         line[1], line[2], line[3] = certify(penalty, h, pull, norms, squares, total)

@@ -13,7 +13,7 @@ from dualfit.design.rows import sparse_add, sparse_dot
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within, minimiser
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.jit import integer, jit, leaf
 from dualfit.runtime.vectors import dot, subtract
 
 EPOCHS = 2
@@ -134,7 +134,7 @@ def _cycle(columns: Columns, penalty: Penalty, state: _State, cg_steps: int) -> 
     """Return whether the whole of the Newton step was good."""
     for _ in range(EPOCHS):
         _epoch(columns, penalty, state)
-    size, length = np.int64(0), 1.0
+    size, length = integer(0), 1.0
     for j in range(len(state.h)):
         state.support[size] = j
         size += state.h[j] != 0

@@ -116,7 +116,7 @@ class GramSolver:
             previous = violation + 1e-300
         if penalty.l2 == 0:  # descent may have left more columns than the rank
             self.h[:], self.pull[:] = start
-        self._descent_failed = np.count_nonzero(self.h) > SMALL_SUPPORT
+        self._descent_failed = bool(np.count_nonzero(self.h) > SMALL_SUPPORT)
         return epochs, False
 
     def _grow(self, capacity: int) -> None:

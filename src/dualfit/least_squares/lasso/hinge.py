@@ -1,7 +1,7 @@
 """The l1-penalised linear SVM: minimise ‖w‖₁ + Σ Cᵢ max(0, 1 − yᵢ(wᵀxᵢ + b))².
 
-On the rows that violate their margin, this is a LASSO problem. Solve that, step towards its solution
-as far as the true objective falls, and repeat until those rows stay the same.
+On the rows that violate their margin, this is a LASSO problem. Solve that, step towards its
+solution as far as the true objective falls, and repeat until those rows stay.
 """
 
 import dataclasses

@@ -76,7 +76,9 @@ def solve(problem: Regression, penalties: Penalties, limits: Limits) -> Fit:
         if gram_pays(problem, length * targets):
             _on_gram(problem, penalties, limits, H, report)
             totals = problem.total_squares
-            is_sure = is_within(limits.tol, *report.transpose(2, 0, 1)[PRIMAL:TAKEN], totals)
+            is_sure = is_within(
+                limits.tol, report[..., PRIMAL], report[..., GAP], report[..., VIOLATION], totals
+            )
             is_sure &= report[..., PRIMAL] >= GRAM_OBJECTIVE * totals
             left = (~is_sure.all(axis=0)).nonzero()[0]
 

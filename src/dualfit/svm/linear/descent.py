@@ -12,7 +12,7 @@ import numpy as np
 from dualfit.design.rows import Rows
 from dualfit.design.samples import add_row, row_dot
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.jit import integer, jit, leaf
 from dualfit.svm.problem import Problem
 
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1)
@@ -54,7 +54,7 @@ def epoch(
     k, largest = 0, 0.0
     while k < count:
         i = order[k]
-        group = np.int64(len(state.bias) > 1 and i >= problem.groups[1])
+        group = integer(len(state.bias) > 1 and i >= problem.groups[1])
         pull = problem.target[i] - row_dot(rows, origin, problem.rows[i], state.w)
         pull -= state.softness[i] * beta[i] + (state.bias[group] if has_bias else 0.0)
         if beta[i] == (problem.upper[i] if pull > 0 else problem.lower[i]):

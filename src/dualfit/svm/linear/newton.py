@@ -36,6 +36,8 @@ class NewtonSystem:
     def __init__(self, samples: Samples, problem: Problem, threads: int) -> None:
         self._samples, self._problem, self._threads = samples, problem, threads
         self._counted: Array | None = None
+        self._M: Array
+        self._peak: Array  # the largest that M's diagonal has been
 
     def _moments(self, variables: Array, slopes: Array) -> Array:
         """[A E]ᵀ S [A E] over these variables."""

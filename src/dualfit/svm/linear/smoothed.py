@@ -65,7 +65,7 @@ def respond(loss: Smoothed, errors: Array, beta: Array, free: Array) -> tuple[in
 def _derivatives(
     loss: Smoothed, errors: Array, change: Array, length: float
 ) -> tuple[float, float]:
-    """In `length`, at errors − length · change: how far the loss's slope has risen, and its rate."""
+    """At errors − length · change: how far the loss's slope has risen, and its rate of rise."""
     offset, slope, lower, upper = loss
     first = second = 0.0
     for i in range(len(errors)):

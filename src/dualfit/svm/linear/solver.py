@@ -61,7 +61,7 @@ class LinearSolver:
             self._resume()
 
     def _first_sharpness(self) -> float:
-        """1/σ, per unit of a variable's range: at first the hinge is rounded over a whole margin."""
+        """1/σ, per unit of a variable's range. At first the hinge is rounded over a margin."""
         problem, squares = self._problem, self._samples.column_squares
         size = (
             float(np.mean(abs(problem.target)))
@@ -112,7 +112,7 @@ class LinearSolver:
         return True
 
     def _resume(self) -> None:
-        """Start from the w and b that β implies, with a hinge as sharp as their violation allows."""
+        """Start from the w and b that β implies, as sharply as their violation allows."""
         self._conclude(from_beta=True)
         problem, beta = self._problem, self.beta
         pull = self.residual if self._softness is None else self.residual - self._softness * beta

@@ -69,7 +69,7 @@ class Stage:
         point, n, d = self._point, len(beta), plane.samples.n_features
         free, near, totals = np.zeros(n, bool), np.zeros(n, bool), plane.sums(plane.problem.start)
         respond(loss, errors, beta, free)
-        wanted = max(NEAR_PER_FREE * np.count_nonzero(free), FEWEST_NEAR)
+        wanted = max(NEAR_PER_FREE * int(np.count_nonzero(free)), FEWEST_NEAR)
         while True:
             pull = plane.pull(beta) - np.concatenate([point[:d], totals])
             if 2 * wanted > n:
