@@ -7,7 +7,7 @@ import sys
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold BLAS back
     os.environ.pop(variable, None)
 
-from benchmarks import harness, least_squares, linear_svm, resources, svm  # noqa: E402
+from benchmarks import harness, least_squares, linear_svm, resources, svm, tuning  # noqa: E402
 
 
 def duration(seconds):
@@ -37,7 +37,9 @@ def main(words):
     def wanted(text):
         return not words or any(word.lower() in text.lower() for word in words)
 
-    for group, cases in (svm.GROUPS | linear_svm.GROUPS | least_squares.GROUPS).items():
+    for group, cases in (
+        svm.GROUPS | linear_svm.GROUPS | least_squares.GROUPS | tuning.GROUPS
+    ).items():
         if chosen := {name: case for name, case in cases.items() if wanted(f"{group}: {name}")}:
             run_group(group, chosen)
     for name, measure in resources.MEASURES.items():

@@ -8,6 +8,8 @@ import tempfile
 import threading
 import time
 
+import numpy as np
+
 import dualfit
 from benchmarks import data, linear_svm
 from benchmarks.harness import measure
@@ -58,6 +60,13 @@ def linear_scaling():
     )
 
 
+def large_kernel_ridge():
+    X = np.random.default_rng(0).standard_normal((100_000, 10))
+    y, model = np.sin(X[:, 0]) + X[:, 1] * X[:, 2], dualfit.KernelRidge(0.1, kernel="rbf")
+    run = measure(lambda: model.fit(X, y), lambda m: m.certificate_.violation, 900, fewest=1)
+    return f"{run.seconds:.0f} s, violation {run.error:.1e}, {run.megabytes:.0f} MB"
+
+
 def interrupt_delay():
     """The longest wait, over interrupts spread through several fits."""
     worst = 0.0
@@ -80,5 +89,6 @@ MEASURES = {
     "Memory of SVC on 500,000 × 20": lambda: large_fit(dualfit.SVC(cache_size=200), 500_000, 20),
     "LinearSVC at scale": linear_scaling,
     "Primal and dual": linear_svm.primal_and_dual,
+    "KernelRidge on 100,000 × 10": large_kernel_ridge,
     "Ctrl-C": interrupt_delay,
 }

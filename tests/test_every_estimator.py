@@ -65,7 +65,7 @@ def test_bad_input_is_named_and_leaves_the_model_whole(estimator, arguments, cau
 def test_bad_rows_and_parameters_are_named(estimator):
     with pytest.raises(ValueError, match="X contains NaN"):
         estimator().fit(X, y).predict(spoiled(X, np.nan))
-    for name in {"C", "alpha", "alphas", "tol", "kernel", "time_limit"} & set(
+    for name in {"C", "alpha", "alphas", "Cs", "gammas", "tol", "kernel", "time_limit"} & set(
         estimator().get_params()
     ):
         for value in (-1, np.nan, "wrong"):

@@ -39,6 +39,16 @@ def features(estimator: Any, X: Any, *, fitting: bool, finite: bool = True) -> M
     return X
 
 
+def kernel_features(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
+    """As `features`, but X may be a precomputed kernel."""
+    if estimator.kernel == "precomputed" and sparse.issparse(X):
+        raise TypeError("Sparse precomputed kernels are not supported.")
+    X = features(estimator, X, fitting=fitting)
+    if fitting and estimator.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+        raise ValueError(f"Precomputed matrix must be a square matrix; its shape is {X.shape}.")
+    return X
+
+
 def matrix(X: Any, name: str) -> Matrix:
     """As `features`, for a function. The caller looks for NaN and infinity."""
     if not _is_plain(X):
@@ -153,7 +163,7 @@ class Classes:
                 "The number of classes has to be greater than one; got "
                 f"{present.sum()} class{'' if present.all() else ' with positive weight'}."
             )
-        self.names, self.factors = names[present], factors[present]
+        self.y, self.names, self.factors = y, names[present], factors[present]
         self.labels = np.maximum(np.cumsum(present) - 1, 0)[labels]
         self.weights = weights * factors[labels]
 

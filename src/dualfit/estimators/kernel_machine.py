@@ -23,13 +23,13 @@ from dualfit.estimators.parameters import (
 from dualfit.kernels.expansion import Finish
 from dualfit.kernels.functions import KERNEL_NAMES
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.training import KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import thread_count
 from dualfit.svm.machines import Machine
 from dualfit.svm.one_vs_one import by_pair
 from dualfit.svm.problem import Settings
-from dualfit.svm.training import KernelChoice, TrainingSet
 
 RULES = COMMON | {
     "C": POSITIVE,
@@ -66,12 +66,7 @@ class KernelMachine(Estimator):
             if not row_count(X):
                 raise ValueError("X has no rows.")
             return X.tocsr() if sparse.issparse(X) else X
-        if self.kernel == "precomputed" and sparse.issparse(X):
-            raise TypeError("Sparse precomputed kernels are not supported.")
-        X = inputs.features(self, X, fitting=fitting)
-        if fitting and self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
-            raise ValueError(f"Precomputed matrix must be a square matrix; its shape is {X.shape}.")
-        return X
+        return inputs.kernel_features(self, X, fitting=fitting)
 
     def _settings(self) -> Settings:
         return Settings(
@@ -120,7 +115,7 @@ class KernelMachine(Estimator):
 
         vectors: Matrix = np.empty((0, 0))
         dual_coef: Matrix = np.ascontiguousarray(shares.T)
-        if not (callable(self.kernel) or self.kernel == "precomputed"):
+        if not data.is_given:
             vectors = X[support].astype(np.float64, copy=False)
             dual_coef = type(X)(dual_coef) if sparse.issparse(X) else dual_coef
         self._function = data.function(support, vectors, by_pair(shares, labels), machine.w)

@@ -75,6 +75,9 @@ def _are_non_negative(values: Any) -> bool:
 
 
 NON_NEGATIVES = Rule("a list of finite, non-negative numbers", _are_non_negative)
+POSITIVES = Rule(
+    "a list of finite, positive numbers", lambda v: _are_non_negative(v) and min(v) > 0
+)
 
 #: Parameters that mean the same on every estimator.
 COMMON = {

@@ -33,6 +33,16 @@ RULES = linear_model.RULES | {
 LEAST_TOL = 1e-14
 
 
+def penalties(alpha: Any, targets: int) -> Array:
+    """One for each target."""
+    lam = np.array(alpha, np.float64, ndmin=1)
+    if len(lam) not in (1, targets):
+        raise ValueError(
+            f"Number of targets and number of penalties do not correspond: {len(lam)} != {targets}"
+        )
+    return lam.repeat(targets // len(lam))
+
+
 def dual_coefficients(problem: Regression, fit: Fit, lam: Array) -> Array | None:
     """α with P·coef = (X − mean)ᵀα: the weighted residual over λ. Its shape follows `coef_`."""
     multipliers = fit.multipliers
@@ -46,15 +56,6 @@ def dual_coefficients(problem: Regression, fit: Fit, lam: Array) -> Array | None
 
 
 class _Ridge(LeastSquaresModel):
-    def _penalties(self, targets: int) -> Array:
-        lam = np.array(getattr(self, "alpha", 0.0), np.float64, ndmin=1)
-        if len(lam) not in (1, targets):
-            raise ValueError(
-                "Number of targets and number of penalties do not correspond: "
-                f"{len(lam)} != {targets}"
-            )
-        return lam.repeat(targets // len(lam))
-
     def _solve(self, problem: Regression, lam: Array, keep: bool) -> Fit:
         is_warm = self.warm_start and hasattr(self, "coef_")
         start = np.atleast_2d(self.coef_).T if is_warm else None
@@ -68,7 +69,7 @@ class _Ridge(LeastSquaresModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._data(X, y, sample_weight)
         problem = self._problem(X, y, weights)
-        lam = self._penalties(problem.B.shape[1])
+        lam = penalties(getattr(self, "alpha", 0), problem.B.shape[1])
         fit = self._solve(problem, lam, keep=bool(lam.all()))
         self._digest = Digest.of_fit(problem, fit, lam)
         self._remember(fit, y, lam, dual_coefficients(problem, fit, lam))
@@ -88,7 +89,7 @@ class _RidgeRegressor(LinearRegressor, _Ridge):
         earlier = getattr(self, "_digest", None)
         X, y, weights = self._data(X, y, sample_weight, first=earlier is None)
         batch = self._problem(X, y, weights)
-        digest, lam = Digest.of_rows(batch), self._penalties(batch.B.shape[1])
+        digest, lam = Digest.of_rows(batch), penalties(getattr(self, "alpha", 0), batch.B.shape[1])
         if earlier is not None:
             if (len(earlier.squares), earlier.centred) != (len(lam), digest.centred):
                 raise ValueError("partial_fit needs the same targets and fit_intercept as before.")

@@ -13,15 +13,14 @@ from dualfit.estimators.linear_model import (
     LinearRegressor,
 )
 from dualfit.estimators.parameters import (
-    CALLABLE,
     NON_NEGATIVES,
     NONE,
     POSITIVE,
-    Rule,
     fitting,
     one_of,
 )
 from dualfit.estimators.ridge import Ridge, RidgeClassifier, dual_coefficients
+from dualfit.estimators.scoring import SCORING
 from dualfit.least_squares import ridge, selection
 from dualfit.least_squares.constrained import solve_positive
 from dualfit.least_squares.folds import Folds
@@ -34,7 +33,7 @@ from dualfit.runtime.certificate import warn_unless_converged
 RULES = linear_model.RULES | {
     "alphas": POSITIVE | NON_NEGATIVES,
     "gcv_mode": NONE | one_of("auto", "svd", "eigen"),
-    "scoring": NONE | CALLABLE | Rule("a scorer's name", lambda value: isinstance(value, str)),
+    "scoring": SCORING,
 }
 SCORE_GROUPS = 10  # a scorer's standard error under leave-one-out comes from this many groups
 ITERATIVE_GRID = 1e-4, 1e2  # times the mean squared norm of a column, and the largest

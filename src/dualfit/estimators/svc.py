@@ -92,12 +92,12 @@ class _Classifier(ClassifierMixin, KernelMachine):
 
     def decision_function(self, X: Any) -> Array:
         """One value for two classes; else one for each class ("ovr") or each pair ("ovo")."""
-        inputs.require_fitted(self)
+        return self._evaluate(X, self._decisions)
+
+    def _decisions(self, values: Array) -> Array:
         if len(self.classes_) == 2:
-            return self._evaluate(X, lambda values: values[0])
-        if self.decision_function_shape == "ovo":
-            return self._evaluate(X, np.transpose)
-        return self._evaluate(X, lambda values: self._scores(values).T)
+            return np.asarray(values[0])
+        return values.T if self.decision_function_shape == "ovo" else self._scores(values).T
 
     def predict(self, X: Any) -> Array:
         inputs.require_fitted(self)

@@ -15,6 +15,18 @@ BAND = 512  # rows filled by one task
 PARALLEL_VALUES = 500_000  # fewer are read sooner than a thread wakes
 
 
+def fill_symmetric(kernel: KernelMatrix, rows: Array, matrix: Array, threads: int) -> None:
+    """Write K[rows, rows] into `matrix`, computing only half of it."""
+    bands = split(len(rows), len(rows) // BAND + 1, lane_count(matrix.dtype))[::-1]
+
+    def compute(band: slice) -> None:
+        slots = np.arange(band.start, band.stop)
+        kernel.matvec(rows[: band.stop], rows[band], np.zeros(len(slots)), 1, Store(matrix, slots))
+
+    parallel_map(compute, bands, threads)
+    parallel_map(lambda band: _mirror(matrix, band.start, band.stop), bands, threads)
+
+
 class RowCache:
     """Products with K[rows, ·], which remember the columns that will be needed again.
 
@@ -55,7 +67,7 @@ class RowCache:
         product, hit_slots, hit_v = np.zeros(len(self.rows)), slots[hit], v[hit]
         parts = split(len(product), min(threads, len(product) * len(hit_v) // PARALLEL_VALUES))
         parallel_map(
-            lambda part: _add_rows(self._matrix, hit_slots, hit_v, part.start, product[part]),
+            lambda part: add_rows(self._matrix, hit_slots, hit_v, part.start, product[part]),
             parts,
             threads,
         )
@@ -75,19 +87,11 @@ class RowCache:
         ]
 
     def fill(self, threads: int) -> None:
-        """Compute the whole matrix if it fits, at half price thanks to its symmetry."""
+        """Compute the whole matrix, if it fits."""
         rows, matrix, n = self.rows, self._matrix, len(self.rows)
         if len(matrix) < n:
             return
-        bands = split(n, n // BAND + 1, lane_count(matrix.dtype))[::-1]
-
-        def compute(band: slice) -> None:
-            slots = np.arange(band.start, band.stop)
-            nothing = np.zeros(len(slots))
-            self.kernel.matvec(rows[: band.stop], rows[band], nothing, 1, Store(matrix, slots))
-
-        parallel_map(compute, bands, threads)
-        parallel_map(lambda band: _mirror(matrix, band.start, band.stop), bands, threads)
+        fill_symmetric(self.kernel, rows, matrix, threads)
         self._slot_of[rows], self.is_complete = np.arange(n), True
 
     def read(self, positions: Array, store: Store, threads: int) -> None:
@@ -103,7 +107,7 @@ class RowCache:
             store.slots[hit] = np.arange(len(hit))
             slots = slots[hit]
             parallel_map(
-                lambda part: _gather(self._matrix, slots[part], positions, store.matrix[part]),
+                lambda part: gather(self._matrix, slots[part], positions, store.matrix[part]),
                 split(len(hit), min(threads, len(hit) * len(self.rows) // PARALLEL_VALUES)),
                 threads,
             )
@@ -117,13 +121,13 @@ class RowCache:
             return
         columns = self.rows[self._slot_of[self.rows] >= 0]
         columns = columns[np.argsort(self._slot_of[columns])]
-        _gather(old, self._slot_of[columns], np.searchsorted(before, self.rows), self._matrix)
+        gather(old, self._slot_of[columns], np.searchsorted(before, self.rows), self._matrix)
         self._slot_of[:] = -1
         self._slot_of[columns] = np.arange(len(columns))
 
 
 @jit
-def _add_rows(matrix: Array, slots: Array, v: Array, start: int, out: Array) -> None:
+def add_rows(matrix: Array, slots: Array, v: Array, start: int, out: Array) -> None:
     """Four rows at a time, which keeps four streams from memory busy."""
     whole = len(slots) - len(slots) % 4
     for j in range(0, whole, 4):
@@ -139,7 +143,7 @@ def _add_rows(matrix: Array, slots: Array, v: Array, start: int, out: Array) -> 
 
 
 @jit
-def _gather(matrix: Array, slots: Array, positions: Array, out: Array) -> None:
+def gather(matrix: Array, slots: Array, positions: Array, out: Array) -> None:
     """out[j] = matrix[slots[j], positions]. If both indices ascend, it is safe in place."""
     for j in range(len(slots)):
         row, target = matrix[slots[j]], out[j]

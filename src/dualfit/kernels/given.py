@@ -10,6 +10,7 @@ from sklearn.utils import _safe_indexing
 from dualfit.design.rows import row_count
 from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.kernels.matrix import LARGEST_VALUE, KernelMatrix, Store
+from dualfit.kernels.stored import StoredKernel
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.memory import affordable
 from dualfit.runtime.threads import parallel_map, split
@@ -52,17 +53,18 @@ class GivenKernel(KernelMatrix):
             raise ValueError("The kernel matrix of the training rows is not symmetric.")
 
     @classmethod
-    def precomputed(cls, K: Array, rows: Array) -> "GivenKernel":
+    def precomputed(cls, K: Array, rows: Array) -> KernelMatrix:
         """K[rows, rows], with no copy."""
         diagonal = K[rows, rows].astype(np.float64)
-        return cls(
-            lambda i, j: K[np.ix_(rows[i], rows[j])].astype(np.float64, copy=False), diagonal, 1
+        given = cls(lambda i, j: K[np.ix_(rows[i], rows[j])].astype(np.float64), diagonal, 1)
+        return (
+            StoredKernel(K if K.flags.c_contiguous else K.T, rows, given) if K.flags.forc else given
         )
 
     @classmethod
     def of_function(
         cls, function: Callable[[Any, Any], Any], X: Any, rows: Array, most_bytes: float
-    ) -> "GivenKernel":
+    ) -> KernelMatrix:
         """One call if the whole matrix fits in `most_bytes`; otherwise a call for each tile."""
 
         def blocks(i: Array, j: Array) -> Array:

@@ -50,6 +50,10 @@ class Watch:
         checkpoint()
         return time.monotonic() + reserve >= self._deadline
 
+    def show(self, share: float, text: str) -> None:
+        if self._bar is not None:
+            self._bar.update(self._task, completed=share * self._parts, description=text)
+
     def report(self, parts: Sequence[int], measure: str, value: float, goal: float) -> None:
         """Progress is the share of the digits between the first value and the goal."""
         if self._bar is None:
@@ -60,5 +64,4 @@ class Watch:
             done = math.log(first / value) / math.log(first / goal) if first > value else 0.0
         for part in parts:
             self._done[part] = max(done, self._done.get(part, 0.0))
-        completed = sum(self._done.copy().values())
-        self._bar.update(self._task, completed=completed, description=f"{measure} {value:.1e}")
+        self.show(sum(self._done.copy().values()) / self._parts, f"{measure} {value:.1e}")

@@ -99,7 +99,7 @@ class BlockSolver:
             problem, residual, diagonal, self.beta, self.residual, gram, slots, work, self.batch
         )
 
-    def reload(self, problem: Problem) -> bool:
+    def reload(self, problem: Problem, residual: Array | None) -> bool:
         """Start on the last problem with other bounds, keeping its kernel rows, if they suffice."""
         block = self._block if hasattr(self, "beta") else None
         if (
@@ -108,13 +108,14 @@ class BlockSolver:
             or block.problem.target is not problem.target
         ):
             return False
-        if (block.slots[problem.start != block.problem.start] < 0).any():
-            return False
-        self.beta, self.residual, self.steps = problem.start.copy(), np.empty(len(block.beta)), 0
-        synchronise(block._replace(beta=self.beta, residual=self.residual))
-        start_residual = self.residual.copy()
+        if residual is None:
+            if (block.slots[problem.start != block.problem.start] < 0).any():
+                return False
+            residual = np.empty(len(block.beta))
+            synchronise(block._replace(beta=problem.start, residual=residual))
+        self.beta, self.residual, self.steps = problem.start.copy(), residual.copy(), 0
         self._block = block._replace(
-            problem=problem, start_residual=start_residual, beta=self.beta, residual=self.residual
+            problem=problem, start_residual=residual, beta=self.beta, residual=self.residual
         )
         return True
 

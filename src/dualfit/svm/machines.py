@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualfit.kernels.training import TrainingSet
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.watch import Watch
@@ -11,7 +12,6 @@ from dualfit.svm import reductions
 from dualfit.svm.block import rounding_floor
 from dualfit.svm.problem import Problem, Scale, Settings, Solutions
 from dualfit.svm.solver import Batch
-from dualfit.svm.training import TrainingSet
 
 NORMAL_DEVIATIONS = 1.4826  # median absolute deviations in a standard one
 RESOLVED_WEIGHT = 10  # a one-class margin is resolved to the pull of so many rows, times tol

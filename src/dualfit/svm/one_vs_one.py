@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from dualfit.kernels.training import TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import combine
 from dualfit.runtime.jit import jit
@@ -20,11 +21,30 @@ from dualfit.svm.machines import Machine
 from dualfit.svm.problem import Problem, Settings, Solutions
 from dualfit.svm.reductions import warm_started
 from dualfit.svm.solver import Batch
-from dualfit.svm.training import TrainingSet
 
 
 def pair_count(n_classes: int) -> int:
     return n_classes * (n_classes - 1) // 2
+
+
+class PairLayout:
+    """Where each pair's variables lie, among rows that are sorted by their labels."""
+
+    def __init__(self, labels: Array) -> None:
+        self._counts = np.bincount(labels)
+        self._starts, classes = self._counts.cumsum() - self._counts, np.arange(len(self._counts))
+        self._pairs = np.array((classes[:, None] < classes).nonzero()).T
+        self.sizes = self._counts[self._pairs].sum(axis=1)
+
+    def variables(self, parts: range) -> tuple[Array, Array, Array, Array]:
+        """For these pairs end to end: rows, columns of the table, y, and where each class starts."""
+        own = self._pairs[parts.start : parts.stop]
+        own, other = own.ravel(), own[:, ::-1].ravel()
+        sizes = self._counts[own]
+        edges = np.concatenate([[0], sizes.cumsum()])
+        rows = np.arange(edges[-1]) + (self._starts[own] - edges[:-1]).repeat(sizes)
+        y = np.where(own < other, 1.0, -1.0).repeat(sizes)
+        return rows, (other - (other > own)).repeat(sizes), y, edges
 
 
 def largest_nu(data: TrainingSet) -> float:
@@ -42,22 +62,12 @@ def fit_pairs(
     watch: Watch,
 ) -> Machine:
     """`bounds` are each row's C, or given `nu` its weight. `guess` is a table to start from."""
-    counts = np.bincount(data.labels)
-    starts, classes = counts.cumsum() - counts, np.arange(len(counts))
-    pairs = np.array((classes[:, None] < classes).nonzero()).T
-    coefficients = np.zeros((len(data.labels), len(counts) - 1))
-    batch = Batch(data.matrix, counts[pairs].sum(axis=1), bounds.max(), settings, watch)
+    layout = PairLayout(data.labels)
+    coefficients = np.zeros((len(data.labels), data.labels[-1]))
+    batch = Batch(data.matrix, layout.sizes, bounds.max(), settings, watch)
 
     def fit(parts: range) -> Machine:
-        own = pairs[parts.start : parts.stop]
-        own, other = own.ravel(), own[:, ::-1].ravel()  # the two sides of each pair in turn
-        sizes = counts[own]
-        edges = np.concatenate([[0], sizes.cumsum()])
-        rows = np.arange(edges[-1]) + (starts[own] - edges[:-1]).repeat(sizes)
-        columns, y = (
-            (other - (other > own)).repeat(sizes),
-            np.where(own < other, 1.0, -1.0).repeat(sizes),
-        )
+        rows, columns, y, edges = layout.variables(parts)
         start, C = None if guess is None else guess[rows, columns], bounds[rows]
         if nu is None:
             problems = reductions.classification(rows, y, C, edges[::2].copy())

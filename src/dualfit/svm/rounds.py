@@ -50,16 +50,24 @@ def product(kernel: KernelMatrix, rows: Array, v: Array, threads: int) -> Array:
 
 class RoundSolver:
     def __init__(
-        self, kernel: KernelMatrix, problem: Problem, settings: Settings, part: int
+        self,
+        kernel: KernelMatrix,
+        problem: Problem,
+        settings: Settings,
+        part: int,
+        residual: Array | None,
     ) -> None:
         self.kernel, self.problem, self.settings, self.part = kernel, problem, settings, part
         self.beta, self.steps, self._rough = problem.start.copy(), 0, kernel.rough
-        self.residual = problem.target - product(
-            self._rough, problem.rows, self.beta, settings.threads
-        )
         self._exact = np.zeros(len(self.beta)), problem.target  # a β, and its float64 residual
-        if self._rough is kernel:
-            self._exact = self.beta, self.residual
+        is_exact = residual is not None or self._rough is kernel
+        if residual is None:
+            residual = problem.target - product(
+                self._rough, problem.rows, self.beta, settings.threads
+            )
+        self.residual = residual
+        if is_exact:
+            self._exact = self.beta, residual
 
     def assess(self) -> tuple[Optimality, float, bool]:
         return assess(self.kernel, self.problem, self.beta, self.residual)

@@ -33,7 +33,7 @@ class Batch:
     """Problems of these `sizes` on one kernel matrix, each posed only when its turn comes.
 
     Many or small problems run side by side; a few large ones take all the threads in turn.
-    `largest_bound` is that of any |β|.
+    `largest_bound` is that of any |β|. Each problem may come in so many `repeats`, such as folds.
     """
 
     def __init__(
@@ -43,6 +43,7 @@ class Batch:
         largest_bound: float,
         settings: Settings,
         watch: Watch,
+        repeats: int = 1,
     ) -> None:
         self.kernel, self._watch = kernel, watch
         self._is_primal = kernel.is_linear and settings.method == "primal"
@@ -58,10 +59,13 @@ class Batch:
         few_and_large = sizes.max() > LARGEST_BLOCK and len(sizes) < 2 * settings.threads
         if few_and_large or sizes.sum() < LEAST_PARALLEL_VARIABLES:
             self._workers = 1
+        self._repeaters = min(settings.threads // self._workers, repeats)
+        self._repeaters = self._repeaters if sizes.max() >= LEAST_PARALLEL_VARIABLES // 2 else 1
+        sharers = self._workers * self._repeaters
         self._settings = dataclasses.replace(
             settings,
-            threads=settings.threads // self._workers,
-            cache_bytes=settings.cache_bytes / self._workers,
+            threads=settings.threads // sharers,
+            cache_bytes=settings.cache_bytes / sharers,
         )
         self._capacity = int(min(sizes.max(), LARGEST_BLOCK))
         self._local = threading.local()
@@ -71,8 +75,17 @@ class Batch:
         with serial_blas(self._is_primal):
             return parallel_map(task, self._tasks, self._workers)
 
-    def solve(self, problems: Problem, parts: range, scale: Scale = 1.0) -> Solutions:
-        """`problems` is those of the `parts`, laid end to end, each with as many groups."""
+    def repeat(self, task: Callable[[int], None], count: int) -> None:
+        """Within a task of `map`, run one for each of the repeats."""
+        parallel_map(task, range(count), self._repeaters)
+
+    def solve(
+        self, problems: Problem, parts: range, scale: Scale = 1.0, residual: Array | None = None
+    ) -> Solutions:
+        """`problems` is those of the `parts`, laid end to end, each with as many groups.
+
+        `residual` is that of their start, if it is known.
+        """
         n_groups = (len(problems.groups) - 1) // len(parts)
         settings = (
             self._settings if scale == 1 else dataclasses.replace(self._settings, scale=scale)
@@ -84,7 +97,7 @@ class Batch:
             )
             return solve_hard_margin(problems, geometry, solve, settings)
         if len(parts) == 1:
-            return self._solve_one(problems, settings, parts[0])[0]
+            return self._solve_one(problems, settings, parts[0], residual)[0]
         block = self._block(n_groups)
         beta, residual = problems.start.copy(), problems.target.copy()
         bias, steps = np.empty((len(parts), n_groups)), np.zeros(len(parts), np.int64)
@@ -106,7 +119,9 @@ class Batch:
             blocks[n_groups] = BlockSolver(self.kernel, self._capacity, n_groups)
         return blocks[n_groups]
 
-    def _solve_one(self, problem: Problem, settings: Settings, part: int) -> tuple[Solutions, Stop]:
+    def _solve_one(
+        self, problem: Problem, settings: Settings, part: int, residual: Array | None = None
+    ) -> tuple[Solutions, Stop]:
         kernel = self.kernel
         if self._is_primal:
             return converge(
@@ -114,11 +129,15 @@ class Batch:
             )
         if len(problem.rows) > LARGEST_BLOCK:
             return converge(
-                RoundSolver(kernel, problem, settings, part), settings, self._watch, part
+                RoundSolver(kernel, problem, settings, part, residual), settings, self._watch, part
             )
-        residual, solver = problem.target, self._block(len(problem.groups) - 1)
-        if not solver.reload(problem):
-            if problem.start.any():
-                residual = residual - product(kernel, problem.rows, problem.start, settings.threads)
+        solver = self._block(len(problem.groups) - 1)
+        if not solver.reload(problem, residual):
+            if residual is None:
+                residual = problem.target
+                if problem.start.any():
+                    residual = residual - product(
+                        kernel, problem.rows, problem.start, settings.threads
+                    )
             solver.load(problem, residual)
         return converge(solver, settings, self._watch, part)

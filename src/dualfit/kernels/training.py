@@ -58,6 +58,7 @@ class TrainingSet:
     ) -> None:
         """A machine `may_shift` its rows if its β sum to zero, so that the bias makes up for it."""
         self._X, self._choice, self.gamma = X, choice, 0.0
+        self.is_given = choice.is_given
         self._row_weights, kept = weights, weights.nonzero()[0]
         self.matrix: KernelMatrix
         if not choice.is_given:
@@ -79,6 +80,13 @@ class TrainingSet:
                 X = centred(X, origin)
                 self._origin, self._used, self._is_sparse = origin, used, sparse.issparse(X)
             self.matrix = FeatureKernel(self._kernel, self._kernel.centre(X)[1])
+
+    @property
+    def typical_gamma(self) -> float:
+        """Where a search for γ should start, if this set was made with γ = "scale"."""
+        if self._choice.kernel == "laplacian":  # its distance is not squared
+            return float(self.gamma / self._X.shape[1]) ** 0.5
+        return self.gamma or 1 / int(self._X.shape[1])
 
     def share_by_weight(self, coefficients: Array) -> Array:
         """Split the distinct rows' coefficients among their copies."""

@@ -1,0 +1,71 @@
+"""Folds and scorers for the classes that cross-validate, on values computed in advance."""
+
+from collections.abc import Callable
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from dualfit.estimators.parameters import CALLABLE, NONE, Rule
+from dualfit.runtime.arrays import Array
+
+SCORING = NONE | CALLABLE | Rule("a scorer's name", lambda value: isinstance(value, str))
+
+
+def shuffled_splits(estimator: Any, X: Any, y: Array, groups: Any) -> list[tuple[Array, Array]]:
+    """An integer `cv` is that many seeded, shuffled folds: stratified, and whole groups together."""
+    from sklearn import model_selection as selection
+
+    cv = 5 if estimator.cv is None else estimator.cv
+    if isinstance(cv, Integral):
+        kinds = [
+            [selection.KFold, selection.GroupKFold],
+            [selection.StratifiedKFold, selection.StratifiedGroupKFold],
+        ]
+        most = np.unique(y, return_counts=True)[1].max() if is_classifier(estimator) else len(y)
+        if most < 2:
+            raise ValueError("Cross-validation needs more than 1 sample (of some class).")
+        kind = kinds[is_classifier(estimator)][groups is not None]
+        cv = kind(min(int(cv), most), shuffle=True, random_state=estimator.random_state)
+    every = np.arange(len(y))
+    splits = [
+        (every[train], every[test]) for train, test in selection.check_cv(cv).split(X, y, groups)
+    ]
+    if not splits:
+        raise ValueError("cv yielded no splits.")
+    return splits
+
+
+class Precomputed:
+    """Stands in for a fitted model whose `methods` on the rows `X` are already known.
+
+    A scorer that wants anything else gets it from the model itself, which `fit` then supplies.
+    """
+
+    def __init__(
+        self, unfitted: Any, X: Any, methods: dict[str, Any], fit: Callable[[], Any]
+    ) -> None:
+        self._unfitted, self._X, self._methods, self._fit = unfitted, X, methods, fit
+
+    @cached_property
+    def _model(self) -> Any:
+        return self._fit()
+
+    def __sklearn_tags__(self) -> Any:
+        return self._unfitted.__sklearn_tags__()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not (name.endswith("_") or hasattr(self._unfitted, name)):
+            raise AttributeError(name)
+        if name not in self._methods:
+            return getattr(self._model, name)
+        if not callable(known := self._methods[name]):
+            return known
+
+        def method(X: Any) -> Any:
+            return known() if X is self._X else getattr(self._model, name)(X)
+
+        method.__name__ = name
+        return method

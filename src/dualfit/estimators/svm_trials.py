@@ -1,0 +1,251 @@
+"""Score a kernel SVM on held-out folds, for a path of C at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+
+from dualfit.design.rows import row_count
+from dualfit.estimators import inputs
+from dualfit.estimators.grid_search import Axis
+from dualfit.estimators.scoring import Precomputed
+from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.training import TrainingSet
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.threads import split
+from dualfit.runtime.watch import Watch
+from dualfit.svm import grid, reductions
+from dualfit.svm.machines import centre_and_spread
+from dualfit.svm.one_vs_one import PairLayout, by_pair, pair_count
+from dualfit.svm.problem import Solutions
+
+C_STEP, GAMMA_STEP = 10**0.5, 3.0
+FIRST_CS = C_STEP ** np.arange(-1, 5)
+FIRST_GAMMAS = GAMMA_STEP ** np.arange(-3, 2)
+EPSILON_SHARE = 0.1  # of the spread of y
+HELD_OUT_VALUES = 2**24
+
+
+class Trials:
+    """`unfitted(**parameters)` makes the estimator that is being tuned."""
+
+    y: Array
+    _labels: Array
+    _weights: Array
+    _unit = 1.0  # of C
+
+    def __init__(
+        self,
+        unfitted: Callable[..., Any],
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        scoring: Any,
+        watch: Watch,
+    ) -> None:
+        from sklearn.metrics import check_scoring
+
+        self._unfitted, self._model, self._watch = unfitted, unfitted(), watch
+        self.X = self._model._checked(X, fitting=True)
+        self._row_weights = inputs.row_weights(sample_weight, row_count(self.X))
+        self._is_weighted = sample_weight is not None
+        self._scorer = None if scoring is None else check_scoring(self._model, scoring)
+        self._read_targets(y)
+
+    def _read_targets(self, y: Any) -> None:
+        raise NotImplementedError
+
+    def _fold_weights(self, weights: Array) -> Array:
+        return weights
+
+    def _solve(
+        self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]
+    ) -> grid.Paths:
+        raise NotImplementedError
+
+    def _methods(self, values: Array) -> dict[str, Any]:
+        """What the model would answer, given its decision values."""
+        raise NotImplementedError
+
+    def _default_score(self, predicted: Array, truth: Array, weights: Array) -> float:
+        raise NotImplementedError
+
+    def use(self, splits: list[tuple[Array, Array]]) -> None:
+        self.splits, self._failures, self._folds = splits, {}, []
+        for fold, (train, test) in enumerate(splits):
+            weights = np.bincount(train, minlength=len(self.y)) * self._row_weights
+            try:
+                inputs.row_weights(self._row_weights[test] if len(test) else 0, len(test) or 1)
+                weights = self._fold_weights(inputs.row_weights(weights, len(weights)))
+            except ValueError as error:
+                self._failures[fold], weights = f"The fold {fold} is unusable: {error}", 0 * weights
+            self._folds.append(weights)
+
+    def axes(self, given: dict[str, Any]) -> dict[str, Axis]:
+        axes = {"C": Axis((self._unit * FIRST_CS).tolist(), C_STEP)}
+        if hasattr(self._model, "epsilon"):
+            axes["epsilon"] = Axis([EPSILON_SHARE * self._unit])
+        if self._model.kernel in ("rbf", "poly", "sigmoid", "laplacian"):
+            scale = self._model._training_set(self.X, self._labels, self._weights).typical_gamma
+            axes["gamma"] = Axis((scale * FIRST_GAMMAS).tolist(), GAMMA_STEP)
+        for name, values in given.items():
+            if values is not None:
+                axes[name] = Axis(np.array(values, float).tolist())
+        return axes
+
+    def evaluate(self, Cs: Array, others: dict[str, float]) -> tuple[Array, Array]:
+        data = self._unfitted(**others)._training_set(self.X, self._labels, self._weights)
+        paths = self._solve(
+            data, [data.distinct.total(weights) for weights in self._folds], Cs, others
+        )
+        scores = np.full(paths.notes.shape, np.nan)
+        for fold, (train, test) in enumerate(self.splits):
+            if fold in self._failures:
+                paths.notes[:, fold] = self._failures[fold]
+            sound, X = np.flatnonzero(paths.notes[:, fold] == ""), _safe_indexing(self.X, test)
+            size = len(sound) * paths.intercepts.shape[2] * len(test)
+            for part in split(len(sound), size // HELD_OUT_VALUES):
+                for step, values in zip(
+                    sound[part], self._held_out(data, paths, sound[part], fold, X), strict=True
+                ):
+                    scores[step, fold] = self._score(
+                        values, X, train, test, others | {"C": Cs[step]}
+                    )
+        return scores, paths.notes
+
+    def _held_out(
+        self, data: TrainingSet, paths: grid.Paths, steps: Array, fold: int, X: Any
+    ) -> Array:
+        """The decision values of several Cs, which share the kernel's."""
+        tables, first = paths.coefficients[steps, fold], data.distinct.first
+        chosen = np.flatnonzero(tables.any(axis=(0, 2)))
+        columns = [
+            sparse.csr_array(by_pair(table[chosen], data.labels[chosen])) for table in tables
+        ]
+        w = np.array(
+            [w for step in steps for _, w in sorted(paths.w.get((step, fold), {}).items())]
+        )
+        vectors = None if data.is_given else self.X[first[chosen]].astype(np.float64, copy=False)
+        function = data.function(
+            first[chosen], vectors, sparse.hstack(columns, "csr"), w if len(w) else None
+        )
+        values = function(X, np.transpose, self._model._settings().threads).T
+        if isinstance(function, LinearExpansion):
+            values -= function.shift[:, None]
+        return np.asarray(
+            values.reshape(len(steps), -1, values.shape[1]) + paths.intercepts[steps, fold, :, None]
+        )
+
+    def _score(
+        self, values: Array, X: Any, train: Array, test: Array, parameters: dict[str, float]
+    ) -> float:
+        methods, truth, weights = self._methods(values), self.y[test], self._row_weights[test]
+        if self._scorer is None:
+            return self._default_score(methods["predict"](), truth, weights)
+
+        def fit() -> Any:
+            rows = _safe_indexing(self.X, train)
+            rows = rows[:, train] if self._model.kernel == "precomputed" else rows
+            return self._unfitted(**parameters).fit(rows, self.y[train], self._row_weights[train])
+
+        X = X[:, train] if self._model.kernel == "precomputed" else X
+        extra = {"sample_weight": weights} if self._is_weighted else {}
+        return float(self._scorer(Precomputed(self._model, X, methods, fit), X, truth, **extra))
+
+
+class ClassifierTrials(Trials):
+    def _read_targets(self, y: Any) -> None:
+        classes = inputs.Classes(self._model, y, self._row_weights, len(self._row_weights))
+        self.y, self._labels, self._weights = classes.y, classes.labels, classes.weights
+        self._model.classes_ = classes.names
+
+    def _fold_weights(self, weights: Array) -> Array:
+        return inputs.Classes(self._model, self.y, weights, len(weights)).weights
+
+    def _solve(
+        self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]
+    ) -> grid.Paths:
+        layout, n_classes = PairLayout(data.labels), len(self._model.classes_)
+        paths = grid.Paths.empty(
+            (len(Cs), len(bounds)), (len(data.labels), n_classes - 1), pair_count(n_classes)
+        )
+        largest = Cs[-1] * np.max(bounds)
+        batch = grid.batch_for(
+            data.matrix, layout.sizes, largest, len(bounds), self._model._settings(), self._watch
+        )
+
+        def follow(parts: range) -> None:
+            rows, columns, y, edges = layout.variables(parts)
+            units = [reductions.classification(rows, y, C[rows], edges[::2].copy()) for C in bounds]
+
+            def keep(table: Array, found: Solutions) -> None:
+                table[rows, columns] = found.beta
+
+            grid.follow(batch, parts, units, Cs, 1.0, paths, keep, self._watch)
+
+        batch.map(follow)
+        return paths
+
+    def _methods(self, values: Array) -> dict[str, Any]:
+        model = self._model
+        values = -values if len(model.classes_) == 2 else values
+        return {
+            "classes_": model.classes_,
+            "predict": lambda: model.classes_[model._winners(values)],
+            "decision_function": lambda: model._decisions(values),
+        }
+
+    def _default_score(self, predicted: Array, truth: Array, weights: Array) -> float:
+        return float(np.average(predicted == truth, weights=weights))
+
+
+class RegressorTrials(Trials):
+    def _read_targets(self, y: Any) -> None:
+        self.y, self._weights = (
+            inputs.targets(self._model, y, len(self._row_weights), several=False),
+            self._row_weights,
+        )
+        self._labels = np.unique(self.y, return_inverse=True)[1]
+        self._centre, self._unit = centre_and_spread(self.y, self._weights)
+
+    def _solve(
+        self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]
+    ) -> grid.Paths:
+        y, rows = self.y[data.distinct.first] - self._centre, np.arange(len(data.labels))
+        paths, sizes = (
+            grid.Paths.empty((len(Cs), len(bounds)), (len(y), 1), 1),
+            np.array([2 * len(y)]),
+        )
+        batch = grid.batch_for(
+            data.matrix,
+            sizes,
+            Cs[-1] * np.max(bounds),
+            len(bounds),
+            self._model._settings(),
+            self._watch,
+        )
+        shared = reductions.regression(rows, y, bounds[0], others["epsilon"])
+        units = [
+            reductions.regression(rows, y, C, 0)._replace(rows=shared.rows, target=shared.target)
+            for C in bounds
+        ]
+
+        def keep(table: Array, found: Solutions) -> None:
+            table[:, 0] = found.beta.reshape(2, -1).sum(axis=0)
+
+        batch.map(
+            lambda parts: grid.follow(batch, parts, units, Cs, self._unit, paths, keep, self._watch)
+        )
+        paths.intercepts[:] += self._centre
+        return paths
+
+    def _methods(self, values: Array) -> dict[str, Any]:
+        return {"predict": lambda: values[0]}
+
+    def _default_score(self, predicted: Array, truth: Array, weights: Array) -> float:
+        """R²."""
+        unexplained = weights @ (truth - predicted) ** 2
+        spread = weights @ (truth - np.average(truth, weights=weights)) ** 2
+        return float(1 - unexplained / spread if spread else unexplained == 0)

@@ -1,0 +1,160 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import kernel_ridge
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV, KFold
+from truth import kernel_matrix
+
+from dualfit import KernelRidge, KernelRidgeCV, Ridge, RidgeCV
+from dualfit.estimators import kernel_ridge as estimators
+from dualfit.runtime import memory
+
+
+def wavy(rng, n, d=3, targets=()):
+    X = rng.standard_normal((n, d))
+    return X, np.sin(X @ rng.standard_normal((d, *targets))) + 5 + 0.1 * rng.standard_normal(
+        (n, *targets)
+    )
+
+
+def bordered(K, y, alpha, weights, intercept):
+    """(a, b) from the optimality conditions, written as one linear system."""
+    n, border = len(y), np.full((len(y), 1), float(intercept))
+    M = np.block([[K + np.diag(alpha / weights), border], [border.T, 1.0 - intercept]])
+    solution = np.linalg.solve(M, np.append(y, 0))
+    return solution[:n], solution[n]
+
+
+@pytest.mark.parametrize(
+    "kernel", ["linear", "rbf", "poly", "laplacian", "sigmoid", "cosine", "chi2", np.dot]
+)
+@pytest.mark.parametrize("targets", [(), (1,), (3,)])
+def test_results_follow_scikit_learn(rng, kernel, targets):
+    (X, y), weights = wavy(rng, 50, 3, targets), rng.choice([0, 1, 2.5], 50)
+    X, options = (
+        abs(X),
+        {"kernel": kernel, "gamma": 0.3, "alpha": [0.1, 1, 3] if targets == (3,) else 2},
+    )
+    ours, theirs = (
+        KernelRidge(**options).fit(X, y, weights),
+        kernel_ridge.KernelRidge(**options).fit(X, y, weights),
+    )
+    assert ours.predict(X).shape == y.shape
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-9)
+    assert_allclose(ours.dual_coef_, theirs.dual_coef_, atol=1e-9)
+    assert np.isnan(ours.certificate_.gap) == (kernel == "sigmoid")
+
+
+@pytest.mark.parametrize("iterative", [False, True])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize(
+    ("kernel", "targets"), [("rbf", 1), ("laplacian", 4), ("poly", 2), ("precomputed", 1)]
+)
+def test_both_solvers_are_exact(rng, monkeypatch, iterative, intercept, kernel, targets):
+    monkeypatch.setattr(memory, "fits", lambda _: not iterative)
+    (X, Y), weights = wavy(rng, 700, 3, (targets,)), rng.uniform(0.2, 3, 700)
+    K = kernel_matrix(kernel.replace("precomputed", "rbf"), X, X, 1 / 3, 3, 1)
+    given = K if kernel == "precomputed" else X
+    model = KernelRidge(0.05, kernel=kernel, fit_intercept=intercept).fit(given, Y, weights)
+    assert (model.n_iter_ > 1) == iterative or kernel == "poly"
+    objective = 0
+    for y, predicted in zip(Y.T, model.predict(given).T, strict=True):
+        a, b = bordered(K, y, 0.05, weights, intercept)
+        assert_allclose(predicted, K @ a + b, atol=1e-7)
+        objective += (weights @ (y - K @ a - b) ** 2 + 0.05 * a @ K @ a) / 2
+    assert model.certificate_.primal == pytest.approx(objective, rel=1e-8)
+
+
+def test_an_early_stop_leaves_a_true_bound(rng, monkeypatch):
+    X, y = wavy(rng, 700, 6)
+    best = KernelRidge(0.01, kernel="rbf").fit(X, y).certificate_.primal
+    monkeypatch.setattr(memory, "fits", lambda _: False)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        early = KernelRidge(0.01, kernel="rbf", max_iter=1, cache_size=3).fit(X, y).certificate_
+    assert early.dual <= best < early.primal
+
+
+def test_a_constant_target_is_predicted_everywhere():
+    model = KernelRidge(kernel="rbf", fit_intercept=True).fit(
+        np.arange(10.0)[:, None], np.full(10, 1000.0)
+    )
+    assert_allclose(model.predict([[4.5], [30.0]]), 1000, rtol=1e-15)
+
+
+def test_no_penalty_interpolates_and_averages_repeats():
+    X, y = np.array([[0.0], [1], [2], [2]]), np.array([1.0, 5, 2, 4])
+    with pytest.warns(ConvergenceWarning, match="raise alpha"):
+        assert_allclose(KernelRidge(0, kernel="rbf").fit(X, y).predict(X), [1, 5, 3, 3])
+    assert_allclose(KernelRidge(0, kernel="rbf").fit(X[:3], y[:3]).predict(X[:3]), y[:3])
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "laplacian"])
+def test_large_offsets(rng, layout, kernel):
+    X, y = wavy(rng, 60)
+    X = np.round(64 * X) / 64
+    near = (Ridge() if kernel == "linear" else KernelRidge(kernel=kernel, fit_intercept=True)).fit(
+        X, y
+    )
+    far = KernelRidge(kernel=kernel, fit_intercept=True).fit(layout(X + 1e9), y)
+    assert_allclose(
+        far.predict(layout(X + 1e9)), near.predict(X), atol=1e-6 if kernel == "linear" else 1e-11
+    )
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize(("kernel", "d"), [("rbf", 1), ("rbf", 6), ("sigmoid", 3)])
+def test_leave_one_out_equals_refitting(rng, intercept, kernel, d):
+    (X, y), weights, alphas = wavy(rng, 60, d), rng.uniform(0.5, 2, 60), [0.001, 3]
+    model = KernelRidgeCV(alphas, [0.2], kernel=kernel, fit_intercept=intercept).fit(X, y, weights)
+    K = kernel_matrix(kernel, X, X, 0.2, coef0=1)
+    for alpha, score in zip(alphas, model.cv_results_["mean_test_score"], strict=True):
+        errors = []
+        for i in range(60):
+            rest = np.arange(60) != i
+            a, b = bordered(K[rest][:, rest], y[rest], alpha, weights[rest], intercept)
+            errors.append(y[i] - K[i, rest] @ a - b)
+        assert -score == pytest.approx(np.average(np.square(errors), weights=weights), rel=1e-6)
+
+
+@pytest.mark.parametrize("iterative", [False, True])
+@pytest.mark.parametrize("scoring", [None, "r2"])
+def test_k_fold_scores_are_those_of_a_grid_search(rng, monkeypatch, iterative, scoring):
+    (X, Y), grid = wavy(rng, 150, 3, (2,)), {"alpha": np.geomspace(0.01, 10, 10), "gamma": [0.1, 1]}
+    cv = KFold(5, shuffle=True, random_state=0)
+    theirs = GridSearchCV(
+        kernel_ridge.KernelRidge(kernel="rbf"),
+        grid,
+        cv=cv,
+        scoring=scoring or "neg_mean_squared_error",
+    )
+    monkeypatch.setattr(memory, "fits", lambda _: not iterative)
+    monkeypatch.setattr(estimators, "MOST_LEFT_OUT_ROWS", 100)
+    ours = KernelRidgeCV(*grid.values(), scoring=scoring).fit(X, Y)
+    assert_allclose(
+        ours.cv_results_["mean_test_score"],
+        theirs.fit(X, Y).cv_results_["mean_test_score"],
+        rtol=1e-6,
+    )
+    assert {"alpha": ours.alpha_, "gamma": ours.gamma_} == theirs.best_params_
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-6)
+
+
+def test_the_linear_search_equals_ridge_cv(rng):
+    X, y = wavy(rng, 60)
+    ours, theirs = (
+        KernelRidgeCV([0.1, 9, 1e4], kernel="linear", fit_intercept=True),
+        RidgeCV([0.1, 9, 1e4]),
+    )
+    assert_allclose(
+        ours.fit(X + 1e6, y).cv_results_["mean_test_score"], theirs.fit(X, y).cv_scores_
+    )
+
+
+def test_the_default_grid_finds_a_good_model(rng):
+    X = 1e4 * rng.random((300, 1))
+    model = KernelRidgeCV().fit(X, np.sin(X[:, 0] / 300))
+    assert model.best_score_ > -1e-4
+    assert len(set(model.cv_results_["param_gamma"])) > 5
