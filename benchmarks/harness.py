@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 REPEAT_SECONDS = 1.0  # a run is repeated, and the best time kept, while they total less
+LONG_SECONDS = 3.0  # a peer's call that takes longer is not repeated
 MOST_SECONDS = 60.0
 
 
@@ -46,7 +47,7 @@ def _peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def _child(pipe, run, prepare, error, fewest):
+def _child(pipe, run, prepare, error, fewest, to_beat):
     warnings.simplefilter("ignore")
     arguments = [prepare()] if prepare else []
     pipe.send(None)
@@ -59,18 +60,16 @@ def _child(pipe, run, prepare, error, fewest):
         if not times:
             pipe.send(_peak_megabytes() - before)
         times.append(seconds)
-        if sum(times) > 10 * REPEAT_SECONDS or (
-            len(times) > 2 and time.perf_counter() - started > 0.5
-        ):
+        if sum(times) > LONG_SECONDS * max(2 * fewest - 3, 0):
             break
-    pipe.send((min(times), float(error(result))))
+    pipe.send((min(times), float(error(result)) if min(times) < to_beat else math.nan))
 
 
-def measure(run, error, limit=MOST_SECONDS, prepare=None, fewest=2):
+def measure(run, error, limit=MOST_SECONDS, prepare=None, fewest=2, to_beat=math.inf):
     """None if the first call takes over `limit` seconds, or fails."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_child, args=(theirs, run, prepare, error, fewest))
+    process = context.Process(target=_child, args=(theirs, run, prepare, error, fewest, to_beat))
     process.start()
     theirs.close()
     try:
@@ -94,8 +93,12 @@ def compare(contest):
     name, best = None, Run(math.inf, math.nan, math.nan)
     for peer, settings in contest.peers.items():
         for run in settings:
-            limit = min(contest.patience, 1.5 * best.seconds + 2)  # the first call is not yet warm
-            found = measure(run, contest.error, limit, contest.prepare.get(peer))
+            limit = min(
+                contest.patience, 1.1 * best.seconds + 0.7
+            )  # the first call is not yet warm
+            found = measure(
+                run, contest.error, limit, contest.prepare.get(peer), to_beat=best.seconds
+            )
             if found is None or found.seconds > best.seconds:
                 break
             if found.error <= contest.accuracy:

@@ -24,7 +24,7 @@ def sample(name, n):
 
 
 def search_contest(estimator, name, n, peer):
-    """`peer` is the faster on single fits. The error is the worst difference in a mean score."""
+    """`peer` is the faster on single fits. The error is the worst difference from our scores."""
     X, y = sample(name, n)
     gammas = GAMMAS / (X.shape[1] * X.var())
     cv = (StratifiedKFold if estimator == "SVC" else KFold)(5, shuffle=True, random_state=0)
@@ -39,13 +39,9 @@ def search_contest(estimator, name, n, peer):
             n_jobs = -1 if module is svm else 1
             return GridSearchCV(model, {"C": CS, "gamma": gammas}, cv=cv, n_jobs=n_jobs).fit(X, y)
 
-    expected = []
-
     def error(search):
-        expected.append(search if hasattr(search, "certificate_") else ours())
-        return abs(
-            search.cv_results_["mean_test_score"] - expected[-1].cv_results_["mean_test_score"]
-        ).max()
+        means = [found.cv_results_["mean_test_score"] for found in (search, ours())]
+        return abs(means[0] - means[1]).max()
 
     prepare = {"LIBSVM": lambda: svm, "oneDAL": onedal}
     return Contest(ours, {peer: [theirs]}, error, 2e-3, prepare=prepare, patience=SEARCH_SECONDS)

@@ -19,6 +19,10 @@ FITS = [
 ]
 
 
+def margin_of(found):
+    return found.margin_ if hasattr(found, "fit") else found.margin
+
+
 def planted(rng, n, d, margin):
     """The first two rows face each other across the plane x₀ = 0."""
     y, X = np.tile([1, -1], n // 2), rng.standard_normal((n, d))
@@ -62,8 +66,7 @@ def test_check_shows_an_unfinished_fit():
 def test_a_margin_of_a_millionth_is_found(rng, fit, n):
     X, y = planted(rng, n, 3, 1e-6)
     found = fit(X @ np.linalg.qr(rng.standard_normal((3, 3)))[0], y)
-    assert getattr(found, "margin", None) or found.margin_ == pytest.approx(1e-6, rel=1e-3)
-    assert getattr(found, "margin", 1e-6) == pytest.approx(1e-6, rel=1e-3)
+    assert margin_of(found) == pytest.approx(1e-6, rel=1e-3)
 
 
 @pytest.mark.parametrize("fit", FITS)
@@ -124,3 +127,10 @@ def test_separability_agrees_with_a_linear_programme(seed, n, unit, fit):
     else:
         with pytest.raises(NotSeparableError):
             fit(X, y)
+
+
+@pytest.mark.parametrize("fit", FITS)
+def test_a_huge_useless_column_does_not_hide_the_plane(rng, fit):
+    y = np.arange(20) % 2
+    found = fit(np.c_[1e8 * rng.random(20), y], y)
+    assert margin_of(found) == pytest.approx(1)

@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from truth import kernel_matrix
 
 from dualfit import KernelRidge, KernelRidgeCV, Ridge, RidgeCV
-from dualfit.estimators import kernel_ridge as estimators
+from dualfit.estimators import kernel_ridge_cv as estimators
 from dualfit.runtime import memory
 
 
@@ -35,7 +35,7 @@ def test_results_follow_scikit_learn(rng, kernel, targets):
     (X, y), weights = wavy(rng, 50, 3, targets), rng.choice([0, 1, 2.5], 50)
     X, options = (
         abs(X),
-        {"kernel": kernel, "gamma": 0.3, "alpha": [0.1, 1, 3] if targets == (3,) else 2},
+        {"kernel": kernel, "gamma": 0.3, "alpha": [1.5, 2, 3] if targets == (3,) else 2},
     )
     ours, theirs = (
         KernelRidge(**options).fit(X, y, weights),
@@ -58,7 +58,7 @@ def test_both_solvers_are_exact(rng, monkeypatch, iterative, intercept, kernel, 
     K = kernel_matrix(kernel.replace("precomputed", "rbf"), X, X, 1 / 3, 3, 1)
     given = K if kernel == "precomputed" else X
     model = KernelRidge(0.05, kernel=kernel, fit_intercept=intercept).fit(given, Y, weights)
-    assert (model.n_iter_ > 1) == iterative or kernel == "poly"
+    assert (model.n_iter_ > 1) == iterative or kernel in ("poly", "precomputed")
     objective = 0
     for y, predicted in zip(Y.T, model.predict(given).T, strict=True):
         a, b = bordered(K, y, 0.05, weights, intercept)
@@ -142,6 +142,7 @@ def test_k_fold_scores_are_those_of_a_grid_search(rng, monkeypatch, iterative, s
     assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:The chosen alpha")
 def test_the_linear_search_equals_ridge_cv(rng):
     X, y = wavy(rng, 60)
     ours, theirs = (

@@ -295,3 +295,13 @@ def test_a_tall_fit_makes_no_copy_of_X(rng, form):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4
+
+
+@pytest.mark.parametrize("rows", [2, 3, 4])
+def test_positive_on_tiny_wide_problems_with_perfect_fits(rows):
+    for seed in range(1000):
+        rng = np.random.RandomState(seed)
+        X, y = rng.randn(rows, 5), rng.randn(rows)
+        model = LinearRegression(positive=True).fit(X, y)
+        best = optimize.nnls(X - X.mean(axis=0), y - y.mean())[1]
+        assert np.linalg.norm(y - model.predict(X)) <= best + 1e-7

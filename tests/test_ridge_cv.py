@@ -132,3 +132,10 @@ def test_one_standard_error_rule(rng, options):
 def test_a_choice_on_the_edge_is_reported(rng, alphas, edge):
     with pytest.warns(UserWarning, match=f"{edge} edge"):
         RidgeCV(alphas).fit(*noisy(rng, 40, 20))
+
+
+def test_folds_of_one_row_choose_as_leave_one_out_does(rng):
+    X, y = noisy(rng, 30, 10)
+    assert RidgeCV(cv=KFold(30)).fit(X, y).alpha_ == RidgeCV().fit(X, y).alpha_
+    with pytest.raises(ValueError, match="size of the grid"):
+        RidgeCV(1).fit(X, y)

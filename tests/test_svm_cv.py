@@ -42,7 +42,7 @@ def test_regression_scores_are_those_of_scikit_learns_search(rng, n):
     ours = SVRCV(CS, GAMMAS, cv, epsilons=[0.05, 0.3], tol=1e-7).fit(X, y)
     grid = {"C": CS, "epsilon": [0.05, 0.3], "gamma": GAMMAS}
     theirs = GridSearchCV(svm.SVR(tol=1e-7), grid, cv=cv).fit(X, y)
-    assert_same_search(ours, theirs, 1e-4)
+    assert_same_search(ours, theirs, 1e-3)  # with no free variable, the bias is not unique
     assert ours.epsilon_ == theirs.best_params_["epsilon"]
 
 

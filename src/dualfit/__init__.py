@@ -1,6 +1,7 @@
 """Fast least squares and support vector machines, each fit with a duality-gap certificate."""
 
-from dualfit.estimators.kernel_ridge import KernelRidge, KernelRidgeCV
+from dualfit.estimators.kernel_ridge import KernelRidge
+from dualfit.estimators.kernel_ridge_cv import KernelRidgeCV
 from dualfit.estimators.lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV
 from dualfit.estimators.linear_svm import LinearSVC, LinearSVR
 from dualfit.estimators.ridge import LinearRegression, Ridge, RidgeClassifier
@@ -16,13 +17,13 @@ from dualfit.textbook_svm import solve_svm
 __all__ = [
     "SVC",
     "SVCCV",
-    "SVRCV",
-    "KernelRidge",
-    "KernelRidgeCV",
     "SVR",
+    "SVRCV",
     "Certificate",
     "ElasticNet",
     "ElasticNetCV",
+    "KernelRidge",
+    "KernelRidgeCV",
     "Lasso",
     "LassoCV",
     "LinearRegression",

@@ -68,7 +68,10 @@ def _solve(
     time_limit: float | None = None,
     verbose: bool = False,
     n_jobs: int | None = None,
+    **unknown: Any,
 ) -> Solution:
+    if unknown:
+        raise TypeError(f"The solver has no option {min(unknown)!r}.")
     for name, value in locals().copy().items():
         if name in RULES:
             check_value("the solver", name, value, RULES[name])

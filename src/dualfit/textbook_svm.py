@@ -109,8 +109,8 @@ def solve_svm(
     check_value("solve_svm", "method", method, one_of("dual", "primal"))
     if method == "primal" and kernel != "linear":
         raise ValueError("method='primal' needs kernel='linear': other kernels have no explicit w.")
-    if options.get("class_weight") is not None or options.get("probability"):
-        raise ValueError("solve_svm has no class_weight or probability; SVC has both.")
+    if unknown := options.keys() - (vars(SVC()).keys() - {"class_weight", "probability"}):
+        raise TypeError(f"solve_svm has no option {min(unknown)!r}. For weights, use SVC.")
     labels = np.unique(y)
     if len(labels) > 2:
         raise ValueError(

@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 
 from dualfit.design.rows import row_count
 from dualfit.estimators import inputs
-from dualfit.estimators.base import Estimator
+from dualfit.estimators.base import KernelEstimator
 from dualfit.estimators.parameters import (
     BOOLEAN,
     CALLABLE,
@@ -49,16 +49,7 @@ RULES = COMMON | {
 }
 
 
-class KernelMachine(Estimator):
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
-        tags.input_tags.sparse = self.kernel != "precomputed"
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "certificate_")
-
+class KernelMachine(KernelEstimator):
     def _checked(self, X: Any, *, fitting: bool) -> Any:
         if callable(self.kernel):  # its rows may be anything, such as strings
             if not fitting:
@@ -146,9 +137,10 @@ class KernelMachine(Estimator):
 
     @property
     def coef_(self) -> Matrix:
-        if self.kernel != "linear":
+        if self.kernel == "linear":
+            inputs.require_fitted(self)
+        if not isinstance(function := getattr(self, "_function", None), LinearExpansion):
             raise AttributeError("coef_ is only available when using a linear kernel")
-        inputs.require_fitted(self)
-        w = self._function.w  # type: ignore[attr-defined]
+        w = function.w
         (w.data if sparse.issparse(w) else w).flags.writeable = False
         return type(self.dual_coef_)(w) if sparse.issparse(w) else w

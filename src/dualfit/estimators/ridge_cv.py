@@ -74,6 +74,10 @@ class _RidgeCV(LeastSquaresModel):
         if (X.shape[0] if weights is None else np.count_nonzero(weights)) < 2:
             raise ValueError("Cross-validation needs more than 1 sample.")
         is_automatic = isinstance(self.alphas, Integral)
+        if is_automatic and self.alphas == 1:
+            raise ValueError(
+                "An integer alphas is the size of the grid. For one penalty, give [1]."
+            )
         lam = None if is_automatic else np.array(self.alphas, np.float64, ndmin=1)
         apart = getattr(self, "alpha_per_target", False) and problem.B.shape[1] > 1
         score_weights = None if sample_weight is None else inputs.row_weights(sample_weight, len(y))

@@ -15,7 +15,7 @@ SCORING = NONE | CALLABLE | Rule("a scorer's name", lambda value: isinstance(val
 
 
 def shuffled_splits(estimator: Any, X: Any, y: Array, groups: Any) -> list[tuple[Array, Array]]:
-    """An integer `cv` is that many seeded, shuffled folds: stratified, and whole groups together."""
+    """An integer `cv` is that many seeded, shuffled folds, stratified and keeping groups whole."""
     from sklearn import model_selection as selection
 
     cv = 5 if estimator.cv is None else estimator.cv

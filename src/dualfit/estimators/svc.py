@@ -50,7 +50,9 @@ class _Classifier(ClassifierMixin, KernelMachine):
                     data,
                     data.distinct.total(capacities),
                     nu,
-                    hasattr(self, "predict_proba"),
+                    data.weights / classes.factors[data.labels]
+                    if hasattr(self, "predict_proba")
+                    else None,
                     None if guess is None else sign * guess,
                     self._settings(),
                     watch,
@@ -69,7 +71,7 @@ class _Classifier(ClassifierMixin, KernelMachine):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:
-        """Calibrated probabilities. The likeliest class is the one that `predict` gives."""
+        """Calibrated probabilities. Near the boundary, `predict` may not pick the likeliest."""
         inputs.require_fitted(self)
         sigmoids, n_classes = self._sigmoids, len(self.classes_)
         if sigmoids is None:
@@ -81,9 +83,19 @@ class _Classifier(ClassifierMixin, KernelMachine):
             pairwise = pair_probabilities(values, sigmoids)
             if n_classes == 2:
                 return np.column_stack([1 - pairwise[0], pairwise[0]])
-            return couple(pairwise, self._winners(values), n_classes)
+            return couple(pairwise, n_classes)
 
         return self._evaluate(X, probabilities)
+
+    @property
+    def probA_(self) -> Array:
+        """In LIBSVM's convention, a pair's first class has probability 1 / (1 + exp(A·f + B))."""
+        return np.empty(0) if self._sigmoids is None else -self._sigmoids[:, 0]
+
+    @property
+    def probB_(self) -> Array:
+        sign = 1 if len(self.classes_) == 2 else -1
+        return np.empty(0) if self._sigmoids is None else sign * self._sigmoids[:, 1]
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Array:

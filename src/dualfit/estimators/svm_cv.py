@@ -63,10 +63,9 @@ class _Search(Estimator):
             time_limit=self.time_limit if is_unsearched else None, **self.best_params_
         )
         self.best_estimator_ = final.fit(X, trials.y, sample_weight)
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(
-            {name: value for name, value in vars(final).items() if name.endswith("_")}
-        )
+        if hasattr(self, "feature_names_in_"):
+            delattr(self, "feature_names_in_")
+        self._set({name: value for name, value in vars(final).items() if name.endswith("_")})
         self.C_, self.gamma_ = final.C, self.best_params_.get("gamma")
         if "epsilon" in self.best_params_:
             self.epsilon_ = final.epsilon

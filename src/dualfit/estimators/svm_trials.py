@@ -248,4 +248,6 @@ class RegressorTrials(Trials):
         """R²."""
         unexplained = weights @ (truth - predicted) ** 2
         spread = weights @ (truth - np.average(truth, weights=weights)) ** 2
+        if len(truth) == 1:  # one row has no spread of its own
+            spread = weights[0] * self.y.var()
         return float(1 - unexplained / spread if spread else unexplained == 0)

@@ -86,8 +86,10 @@ class Folds:
         return parallel_map(lambda k: task(k, design.threads // workers), range(count), workers)
 
     def variance(self, fold: int) -> Array:
-        """Of each target over the test rows."""
+        """Of each target over the test rows, or over all the rows if some fold tests just one."""
         test = self.splits[fold][1]
+        if min(len(rows) for _, rows in self.splits) == 1:
+            test = self._weights.nonzero()[0]
         Y, weights = self.problem.Y[test] - self.problem.Y[test[0]], self._weights[test]
         return np.average((Y - np.average(Y, 0, weights)) ** 2, 0, weights)
 

@@ -1,8 +1,8 @@
 """Kernel ridge: minimise ½ Σ wᵢ (yᵢ − f(xᵢ) − b)² + ½ λ ‖f‖², where f = Σ aᵢ K(xᵢ, ·).
 
 With A = √W K √W, centred as the design of ridge is, u = a / √w solves (A + λI) u = B. For the
-error e = B − Au − λu the duality gap is ½‖e‖². Small problems are factored. Large ones run conjugate
-gradients on products with K, preconditioned by a partial Cholesky factor, to the same solution.
+error e = B − Au − λu the duality gap is ½‖e‖². Small problems are factored. Large ones reach
+the same solution by conjugate gradients, preconditioned by a partial Cholesky factor of K.
 """
 
 from typing import NamedTuple
@@ -25,8 +25,8 @@ FEWEST_PRODUCTS = 40  # iterating is not tried if a factor costs fewer products 
 FACTORED_PENALTIES = 8  # an eigendecomposition costs about this many factors
 DOUBLE_CONDITION = 1e13
 BLOCK_VALUES = 2**19
-PIVOTS = 192  # drawn together, so that the factor grows by matrix products
-FACTOR_PRODUCTS = 10  # the partial factor may cost about this many products with K
+PIVOTS = 96  # drawn together, so that the factor grows by matrix products
+FACTOR_PRODUCTS = 8  # the partial factor may cost about this many products with K
 ENOUGH_TRACE = 10  # times λ: with so little of K left over, a few steps suffice
 PRECISION = "The precision of float64 was the limit; raise alpha."
 STEPS = "It stopped at max_iter; raise max_iter or alpha."

@@ -1,7 +1,6 @@
 """Probabilities from decision values: Platt's sigmoid for each pair, coupled across the pairs.
 
-The sigmoid is fitted to held-out decision values. It rises with the decision value, and is held on
-the decision's side of ½, so the likeliest class is always the predicted one.
+The sigmoid is fitted to held-out decision values, and always rises with the decision value.
 """
 
 import itertools
@@ -19,15 +18,18 @@ from dualfit.svm.reductions import warm_started
 
 FOLDS = 5
 LEAST_SLOPE = 1e-6
-NUDGE = 1e-9  # keeps the order where a probability is held back
 LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM, so that coupling stays well posed
 MOST_STEPS = 100
 
 
 def calibrate(
-    problems: Problem, beta: Array, weights: Array, solve: Callable[[Problem], Solutions]
+    problems: Problem,
+    beta: Array,
+    fitted: Array,
+    weights: Array,
+    solve: Callable[[Problem], Solutions],
 ) -> tuple[Array, Certificate]:
-    """Each C-SVM's (slope, offset), given its solution `beta`, and the folds' certificate.
+    """Each C-SVM's (slope, offset), given its `beta` and `fitted` decisions, and the folds' proof.
 
     A held-out row keeps its place with both bounds at zero, so the residual gives its decision
     value. Rows lie in the order of a hash, so taking every fifth is a stratified random fold.
@@ -41,8 +43,14 @@ def calibrate(
         decisions[held] = values[held]
         certificates.append(solved.certificate)
     decisions = np.nan_to_num(decisions, posinf=0, neginf=0)  # a fold with no training row
-    spans = map(slice, problems.groups[:-1], problems.groups[1:])
-    sigmoids = [_fit_sigmoid(decisions[i], problems.target[i], weights[i]) for i in spans]
+    sigmoids = []
+    for i in map(slice, problems.groups[:-1], problems.groups[1:]):
+        sigmoid = _fit_sigmoid(decisions[i], problems.target[i], weights[i])
+        if (
+            sigmoid[0] == LEAST_SLOPE
+        ):  # on few rows, each fold's bias leans away from what it holds out
+            sigmoid = _fit_sigmoid(fitted[i], problems.target[i], weights[i])
+        sigmoids.append(sigmoid)
     return np.array(sigmoids), combine(certificates)
 
 
@@ -100,12 +108,11 @@ def _fit_sigmoid(f: Array, y: Array, weights: Array) -> tuple[float, float]:
 
 def pair_probabilities(decisions: Array, sigmoids: Array) -> Array:
     """Of each pair's positive class, from a line of `decisions` for each pair."""
-    p, held = expit(sigmoids[:, :1] * decisions + sigmoids[:, 1:]), 0.5 + NUDGE * np.tanh(decisions)
-    return np.where(decisions >= 0, np.maximum(p, held + NUDGE), np.minimum(p, held - NUDGE))
+    return np.asarray(expit(sigmoids[:, :1] * decisions + sigmoids[:, 1:]))
 
 
-def couple(pairwise: Array, winners: Array, n_classes: int) -> Array:
-    """The p that sums to 1 and minimises Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)², with each row's winner on top."""
+def couple(pairwise: Array, n_classes: int) -> Array:
+    """The p that sums to 1 and minimises Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)²."""
     first, second = np.array(list(itertools.combinations(range(n_classes), 2))).T
     r = np.zeros((pairwise.shape[1], n_classes, n_classes))
     r[:, first, second] = np.clip(pairwise.T, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
@@ -114,9 +121,4 @@ def couple(pairwise: Array, winners: Array, n_classes: int) -> Array:
     every = np.arange(n_classes)
     Q[:, every, every] += np.einsum("nji,nji->ni", r, r)
     p = np.maximum(np.linalg.solve(Q, np.ones((len(Q), n_classes, 1)))[:, :, 0], 1e-300)
-    # Where the vote and the coupling differ, the winner and those above it share alike.
-    rows = np.arange(len(p))
-    pooled = p >= p[rows, winners, None]
-    p = np.where(pooled, ((p * pooled).sum(axis=1) / pooled.sum(axis=1))[:, None], p)
-    p[rows, winners] *= 1 + NUDGE
     return np.asarray(p / p.sum(axis=1, keepdims=True))

@@ -55,11 +55,11 @@ def batch_for(
 
 
 def _rescaled(problems: Problem, last: Solutions, ratio: float) -> tuple[Problem, Array]:
-    """Keep each β's share of its bound, unless the dual is better off with β as it is."""
-    starts, sizes = problems.groups[:-1], np.diff(problems.groups)
-    f = problems.target - last.residual
-    linear, q = (np.add.reduceat(last.beta * side, starts) for side in (problems.target, f))
-    scale = np.where(linear > q * (1 + ratio) / 2 / KEEP_BOUNDS, ratio, 1.0).repeat(sizes)
+    """Keep each β's share of its bound. If none was at its bound, the solution stands."""
+    bounds, f = problems.upper - problems.lower, problems.target - last.residual
+    was_bound = (last.beta != 0) & (ratio * abs(last.beta) >= (1 - 1e-9) * bounds)
+    is_scaled = np.logical_or.reduceat(was_bound, problems.groups[:-1])
+    scale = np.where(is_scaled, ratio, 1.0).repeat(np.diff(problems.groups))
     start = np.clip(scale * last.beta, problems.lower, problems.upper)
     near = 1e-14 * abs(start)  # what was on a bound is so again, whatever the rounding
     start = np.where(
@@ -68,11 +68,6 @@ def _rescaled(problems: Problem, last: Solutions, ratio: float) -> tuple[Problem
         np.where(start - near <= problems.lower, problems.lower, start),
     )
     return problems._replace(start=start), problems.target - scale * f
-
-
-import os
-
-KEEP_BOUNDS = float(os.environ.get("KB", 1))
 
 
 def follow(

@@ -19,6 +19,7 @@ from dualfit.svm.reductions import warm_started
 from dualfit.svm.tolerance import certificate, judge
 
 THRESHOLD = 1e-7  # of the data's spread: hulls nearer than this are taken to meet
+UNRESOLVED = 1e-4  # and so are these, if float64 gave out before the gap between them was found
 GROWTH = 1e3
 LARGEST_PRICE = 1e100
 INNER_TOL = 0.1  # of tol: scaling w until it is feasible multiplies the violation
@@ -126,12 +127,17 @@ def solve_hard_margin(
             f, distance = hard.target - found.residual, geometry.hull_distance(soft, found)
             separates = f[hard.upper > 0].min() > f[hard.lower < 0].max()
             is_at_limit = stop is Stop.PRECISION or C > LARGEST_PRICE
-            if not separates and (distance <= THRESHOLD or is_at_limit):
+            if not separates and distance <= (UNRESOLVED if is_at_limit else THRESHOLD):
                 support = beta.nonzero()[0]
                 raise NotSeparableError(
                     hard.rows[support], beta[support] * 2 / abs(beta).sum(), distance
                 )
-            if stop in (Stop.STEPS, Stop.TIME) or is_unbound or C > LARGEST_PRICE:
+            if (
+                stop in (Stop.STEPS, Stop.TIME)
+                or is_unbound
+                or (is_at_limit and not separates)
+                or C > LARGEST_PRICE
+            ):
                 return found, stop, C
             C, guess = C * GROWTH, beta
 

@@ -14,7 +14,7 @@ import numpy as np
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.jit import integer, jit, leaf
 from dualfit.runtime.vectors import dot, subtract
-from dualfit.svm.smo import Block
+from dualfit.svm.smo import SNAP, Block
 
 MOST_FREE = 1024  # one factorisation then takes about 50 ms
 MOST_WORK = 4e8  # multiply-adds spent on bounds before returning
@@ -165,7 +165,8 @@ def newton_step(block: Block, room: Room, turn: int) -> int:
                 problem.lower[free[k]],
                 problem.upper[free[k]],
             )
-            moved[k] = low if value < low else high if value > high else value
+            near = SNAP * abs(block.beta[free[k]])
+            moved[k] = low if value < low + near else high if value > high - near else value
             z[k] *= 1 - length
             normals[used, k] = k == blocking
         if blocking < 0:

@@ -37,7 +37,7 @@ class PairLayout:
         self.sizes = self._counts[self._pairs].sum(axis=1)
 
     def variables(self, parts: range) -> tuple[Array, Array, Array, Array]:
-        """For these pairs end to end: rows, columns of the table, y, and where each class starts."""
+        """For these pairs end to end: rows, table columns, y, and where each class starts."""
         own = self._pairs[parts.start : parts.stop]
         own, other = own.ravel(), own[:, ::-1].ravel()
         sizes = self._counts[own]
@@ -56,7 +56,7 @@ def fit_pairs(
     data: TrainingSet,
     bounds: Array,
     nu: float | None,
-    probability: bool,
+    calibration_weights: Array | None,
     guess: Array | None,
     settings: Settings,
     watch: Watch,
@@ -78,9 +78,14 @@ def fit_pairs(
             )
             problems = reductions.classification(rows, y, C, edges[::2].copy())
         coefficients[rows, columns], sigmoids, proof = found.beta, None, found.certificate
-        if probability:
+        if calibration_weights is not None:
+            fitted = (
+                problems.target - found.residual + found.bias[:, 0].repeat(np.diff(problems.groups))
+            )
             solve = partial(batch.solve, parts=parts)
-            sigmoids, folds = calibrate(problems, found.beta, data.weights[rows], solve)
+            sigmoids, folds = calibrate(
+                problems, found.beta, fitted, calibration_weights[rows], solve
+            )
             if proof.converged and not folds.converged:
                 note = f"The folds behind the probabilities fell short. {folds.note}"
                 proof = replace(proof, converged=False, note=note)
@@ -111,9 +116,12 @@ def _solve_nu(
         found.bias.mean(axis=1, keepdims=True) / margins,
         None if found.w is None else found.w / margins,
     )
-    return found._replace(beta=found.beta / each, bias=bias, w=w), (
-        problems.upper - problems.lower
-    ) / each
+    return found._replace(
+        beta=found.beta / each,
+        residual=np.sign(problems.upper + problems.lower) + found.residual / each,
+        bias=bias,
+        w=w,
+    ), (problems.upper - problems.lower) / each
 
 
 def by_pair(coefficients: Array, labels: Array) -> Matrix:

@@ -72,7 +72,7 @@ class Stop(enum.Enum):
     REACHED = ""
     STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
     TIME = "It stopped at time_limit; raise time_limit."
-    PRECISION = "The precision of float64 was the limit; scale the features, lower C or raise tol."
+    PRECISION = "The precision of float64 was the limit; scale X, regularise more or raise tol."
     NO_MARGIN = "At this nu the margin is zero, so the model is arbitrary; raise nu."
 
 

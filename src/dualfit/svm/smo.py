@@ -12,7 +12,7 @@ import numpy as np
 
 from dualfit.kernels.matrix import Source
 from dualfit.kernels.tiles import Sink, sweep
-from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.arrays import Array
 from dualfit.runtime.jit import integer, jit, leaf
 from dualfit.runtime.lanes import (
     full,
@@ -28,7 +28,7 @@ from dualfit.svm.problem import Problem
 
 # The lines of `Block.work`. Each group has two masks, 0 where β may move that way and −∞ elsewhere.
 RESIDUAL, DIAGONAL, SCORE, MAY_RISE, MAY_FALL = range(5)
-SNAP = 8 * EPS  # a step that ends this close to a bound ends on it
+SNAP = 1e-12  # a step that ends this close to a bound ends on it
 FLAT = 1e-30  # stands in for curvature that is zero or negative
 
 

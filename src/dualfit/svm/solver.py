@@ -123,10 +123,19 @@ class Batch:
         self, problem: Problem, settings: Settings, part: int, residual: Array | None = None
     ) -> tuple[Solutions, Stop]:
         kernel = self.kernel
-        if self._is_primal:
-            return converge(
-                LinearSolver(kernel.samples, problem, settings, part), settings, self._watch, part
-            )
+        if not self._is_primal:
+            found, stop = self._solve_dual(problem, settings, part, residual)
+            # Units that drown the products between rows do no harm in the primal.
+            if not (stop is Stop.PRECISION and kernel.is_linear and settings.method == "dual"):
+                return found, stop
+        return converge(
+            LinearSolver(kernel.samples, problem, settings, part), settings, self._watch, part
+        )
+
+    def _solve_dual(
+        self, problem: Problem, settings: Settings, part: int, residual: Array | None
+    ) -> tuple[Solutions, Stop]:
+        kernel = self.kernel
         if len(problem.rows) > LARGEST_BLOCK:
             return converge(
                 RoundSolver(kernel, problem, settings, part, residual), settings, self._watch, part

@@ -91,8 +91,13 @@ def _drop(support: Support, position: int, right: Array) -> None:
 
 
 @leaf
-def _descend(support: Support, h: Array, most_drops: float) -> tuple[float, int]:
-    """Minimise on the support, whose negated gradient is in `vectors[0]`. Return gain and drops."""
+def _descend(
+    support: Support, h: Array, most_drops: float, is_dependent: bool
+) -> tuple[float, int]:
+    """Minimise on the support, whose negated gradient is in `vectors[0]`. Return gain and drops.
+
+    If its last column `is_dependent` and displaces none, the pull on it was only rounding.
+    """
     R, order, right = support.R, support.order, support.vectors[0]
     gain, drops = 0.0, 0
     while drops <= most_drops:
@@ -108,6 +113,11 @@ def _descend(support: Support, h: Array, most_drops: float) -> tuple[float, int]
         for k in range(size):
             if support.signs[k] * step[k] < 0 and abs(h[order[k]]) <= length * abs(step[k]):
                 length, blocking = abs(h[order[k]] / step[k]), k
+        if is_dependent and blocking < 0:
+            _drop(support, size - 1, right)
+            is_dependent = False
+            continue
+        is_dependent = False
         for k in range(size):
             h[order[k]] += length * step[k]
             right[k] *= 1 - length
@@ -186,6 +196,7 @@ def settle(
             scores[j] = excess(penalty, j, pull[j]) / (norms[j] + 1e-300) - noise
         for j in support.order[:size]:
             scores[j] = -1.0
+        is_dependent = False
         if steps < most_steps and work < most_work and not is_descending:
             for _ in range(_batch(size)):
                 j = _worst(bits)
@@ -194,9 +205,8 @@ def settle(
                 if support.size[0] == capacity:
                     return steps, FULL
                 scores[j], work = -1.0, work + size * size
-                if not _admit(support, G, penalty, j, 1.0 if pull[j] > 0 else -1.0):
-                    break
-                if work > most_work:
+                is_dependent = not _admit(support, G, penalty, j, 1.0 if pull[j] > 0 else -1.0)
+                if is_dependent or work > most_work:
                     break
         is_settled = support.size[0] == size and _worst(bits) < 0
         for k in range(support.size[0]):
@@ -209,7 +219,7 @@ def settle(
         if support.size[0] == size and (steps >= most_steps or work >= most_work):
             return steps, DESCENDING if is_descending else WORKING
         most_drops = most_work / (3 * size * size + 1)
-        gain, drops = _descend(support, h, most_drops)
+        gain, drops = _descend(support, h, most_drops, is_dependent)
         is_descending = drops > most_drops  # admit nothing until this descent has ended
         idle = 0 if gain > noise * noise else idle + 1
         steps, work = steps + 1, work + size * (len(h) + 3 * size * (drops + 1))

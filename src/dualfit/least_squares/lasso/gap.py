@@ -79,10 +79,11 @@ def certify(
     gap = (1 - scale) ** 2 * (squares + ridge) / 2 + abs(cost - scale * (product - ridge))
     unscaled = abs(cost + ridge / 2 + conjugate - product)
     gap = unscaled if unscaled < gap and not needs_scaling else gap
-    return (squares + ridge) / 2 + cost, gap, violation / (math.sqrt(total_squares) + 1e-300)
+    primal = (squares + ridge) / 2 + cost
+    return primal, gap if gap < primal else primal, violation / (math.sqrt(total_squares) + 1e-300)
 
 
 def is_within(tol: float, primal: Any, gap: Any, violation: Any, total_squares: Any) -> Any:
     """Rounding leaves a gap of `rounding` times ‖Ah‖, which matters on a nearly perfect fit."""
     is_close = gap <= tol * primal + 4 * ROUNDINGS * EPS * total_squares
-    return is_close & (violation <= max(tol, LEAST_VIOLATION))
+    return is_close & ((violation <= max(tol, LEAST_VIOLATION)) | (primal <= EPS * total_squares))
