@@ -33,6 +33,7 @@ class SparseDesign(Design):
             Z = Z - sparse.csr_array(np.ones((self.n_rows, 1))) @ sparse.csr_array(
                 self.origin[None]
             )
+            Z.sort_indices()
         if self.weights is not None:
             values = Z.data * self.root.repeat(np.diff(Z.indptr))
             Z = sparse.csr_array((values, Z.indices, Z.indptr), Z.shape)
@@ -62,12 +63,11 @@ class SparseDesign(Design):
         return np.bincount(Z.indices, Z.data * Z.data, self.n_columns).astype(np.float64)
 
     def _block_gram(self, Z: Matrix, dtype: type) -> Array:
-        Z.sort_indices()
         return sparse_gram(Rows.of(Z)).astype(dtype, copy=False)
 
     def _row_gram(self, factors: Array | None, dtype: type) -> Array:
         Z = self.Z if factors is None else self.Z * factors
-        return self._block_gram(sparse.csr_array(Z.T), dtype)
+        return self._block_gram(sparse.csr_array(Z.T).sorted_indices(), dtype)
 
     @cached_property
     def _rows(self) -> tuple[Rows, Array]:

@@ -9,7 +9,7 @@ from dualfit.least_squares.curvature import Curvature
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso import path
 from dualfit.least_squares.problem import EXACT_GAP, Fit, Regression, joined
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import EPS, Array
 
 
 def solve_positive(problem: Regression, lam: Array, limits: Limits) -> Fit:
@@ -35,4 +35,5 @@ def _one(problem: Regression, lam: Array, limits: Limits) -> Fit:
         fit.gap = np.maximum(fit.gap - np.maximum(fit.primal - exact.primal, 0), exact.gap)
         fit.coef[support], fit.intercept = exact.coef, exact.intercept
         fit.squares, fit.primal = exact.squares, exact.primal
+        fit.converged |= fit.primal <= EPS * problem.total_squares  # nothing beats a perfect fit
     return fit

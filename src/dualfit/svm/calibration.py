@@ -42,7 +42,6 @@ def calibrate(
         values = problems.target - solved.residual + solved.bias[:, 0].repeat(sizes)
         decisions[held] = values[held]
         certificates.append(solved.certificate)
-    decisions = np.nan_to_num(decisions, posinf=0, neginf=0)  # a fold with no training row
     sigmoids = []
     for i in map(slice, problems.groups[:-1], problems.groups[1:]):
         sigmoid = _fit_sigmoid(decisions[i], problems.target[i], weights[i])

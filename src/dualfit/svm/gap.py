@@ -89,7 +89,7 @@ def conditions(
             linear += beta[i] * problem.target[i]
             q += beta[i] * (problem.target[i] - residual[i])
         middle = top if bottom == math.inf else bottom if top == -math.inf else (top + bottom) / 2
-        bias[group] = total / count if count else middle
+        bias[group] = total / count if count else middle if abs(middle) < math.inf else 0.0
     return violation, linear - q / 2, q
 
 

@@ -13,11 +13,14 @@ from dualfit.kernels.matrix import KernelMatrix
 from dualfit.kernels.stored import StoredKernel
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.jit import jit
 from dualfit.runtime.watch import Watch
 from dualfit.svm.block import LARGEST_BLOCK
 from dualfit.svm.problem import Problem, Settings, Solutions
+from dualfit.svm.smo import SNAP
 from dualfit.svm.solver import Batch
 
+LOWER, UPPER, START, RESIDUAL = range(4)
 WORTH_STORING = 60  # multiply-adds in a value, beyond which reading it back is quicker
 
 
@@ -54,20 +57,32 @@ def batch_for(
     return Batch(kernel, sizes, bound, settings, watch, folds)
 
 
-def _rescaled(problems: Problem, last: Solutions, ratio: float) -> tuple[Problem, Array]:
-    """Keep each β's share of its bound. If none was at its bound, the solution stands."""
-    bounds, f = problems.upper - problems.lower, problems.target - last.residual
-    was_bound = (last.beta != 0) & (ratio * abs(last.beta) >= (1 - 1e-9) * bounds)
-    is_scaled = np.logical_or.reduceat(was_bound, problems.groups[:-1])
-    scale = np.where(is_scaled, ratio, 1.0).repeat(np.diff(problems.groups))
-    start = np.clip(scale * last.beta, problems.lower, problems.upper)
-    near = 1e-14 * abs(start)  # what was on a bound is so again, whatever the rounding
-    start = np.where(
-        start + near >= problems.upper,
-        problems.upper,
-        np.where(start - near <= problems.lower, problems.lower, start),
-    )
-    return problems._replace(start=start), problems.target - scale * f
+@jit
+def _rescale(
+    unit: Problem, C: float, ratio: float, beta: Array, residual: Array, scaled: Array
+) -> bool:
+    """Write the bounds, the start and its residual at C, `ratio` times the last, into `scaled`.
+
+    Each β keeps its share of its bound. A problem with none at its bound stands as it is; return
+    whether any does not.
+    """
+    has_changed = False
+    for group in range(len(unit.groups) - 1):
+        members, was_bound = range(unit.groups[group], unit.groups[group + 1]), False
+        for i in members:
+            scaled[LOWER, i], scaled[UPPER, i] = C * unit.lower[i], C * unit.upper[i]
+            bound = scaled[UPPER, i] if beta[i] > 0 else scaled[LOWER, i]
+            is_bound = beta[i] != 0 and ratio * abs(beta[i]) >= (1 - SNAP) * abs(bound)
+            scaled[START, i], was_bound = (
+                bound if is_bound else ratio * beta[i],
+                was_bound | is_bound,
+            )
+            scaled[RESIDUAL, i] = unit.target[i] - ratio * (unit.target[i] - residual[i])
+        if not was_bound:
+            for i in members:
+                scaled[START, i], scaled[RESIDUAL, i] = beta[i], residual[i]
+        has_changed |= was_bound
+    return has_changed
 
 
 def follow(
@@ -88,18 +103,26 @@ def follow(
     for step, C in enumerate(Cs.tolist()):
 
         def solve(fold: int, step: int = step, C: float = C) -> None:
-            unit, residual, earlier = units[fold], None, last[fold]
+            unit, found = units[fold], last[fold]
             if watch.expired():
                 paths.notes[step, fold] = None
                 return
-            problems = unit._replace(lower=C * unit.lower, upper=C * unit.upper)
-            if earlier is not None:
-                problems, residual = _rescaled(problems, earlier, C / Cs[step - 1])
-            found = last[fold] = batch.solve(problems, parts, scale, residual)
+            if found is None:
+                found = batch.solve(
+                    unit._replace(lower=C * unit.lower, upper=C * unit.upper), parts, scale
+                )
+            else:
+                scaled = np.empty((4, len(unit.rows)))
+                has_changed = _rescale(
+                    unit, C, C / Cs[step - 1], found.beta, found.residual, scaled
+                )
+                if has_changed or not found.certificate.converged:
+                    lower, upper, start, residual = scaled
+                    problems = Problem(unit.rows, unit.target, lower, upper, start, unit.groups)
+                    found = batch.solve(problems, parts, scale, residual)
+            last[fold] = found
             keep(paths.coefficients[step, fold], found)
-            paths.intercepts[step, fold, parts.start : parts.stop] = np.nan_to_num(
-                found.bias[:, 0], posinf=0, neginf=0
-            )
+            paths.intercepts[step, fold, parts.start : parts.stop] = found.bias[:, 0]
             if found.w is not None:
                 paths.w.setdefault((step, fold), {})[parts.start] = found.w[0]
             if not found.certificate.converged:
