@@ -73,3 +73,9 @@ def regression(n, k, correlation=0.0, true=None, targets=None):
     Y = X @ coef
     Y += Y.std() / 3 * rng.standard_normal(Y.shape)
     return X, Y if targets else Y[:, 0].copy()
+
+
+def sample(name, n):
+    X, y = load(name)
+    rows = np.random.default_rng(0).permutation(len(y))[:n]
+    return X[rows], y[rows]

@@ -83,7 +83,7 @@ def one_class_violation(X, _, model):
 
 
 def fit_contest(estimator, name, error, rows=None, **options):
-    X, y = (array[:rows] for array in data.load(name))
+    X, y = data.load(name) if rows is None else data.sample(name, rows)
     if options.get("gamma") == "scale":
         options["gamma"] = 1 / (X.shape[1] * dense(X).var())
 
@@ -100,9 +100,7 @@ def fit_contest(estimator, name, error, rows=None, **options):
     elif name in ("usps", "letter", "pendigits"):  # the likely winner first: it sets the time limit
         peers = {"LIBSVM": peers["LIBSVM"]} | peers
     if name in ("a9a", "w8a"):
-        peers["LIBSVM, sparse"] = [
-            partial(fit, libsvm, data.load(name, True)[0][:rows], cache_size=2000)
-        ]
+        peers["LIBSVM, sparse"] = [partial(fit, libsvm, data.load(name, True)[0], cache_size=2000)]
     prepare = {peer: onedal for peer in peers if peer.startswith("oneDAL")}
     return Contest(partial(fit, dualfit), peers, partial(error, X, y), ACCURACY, prepare=prepare)
 

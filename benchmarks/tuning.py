@@ -17,15 +17,9 @@ GAMMAS = 2.0 ** np.arange(-3, 2)  # times "scale"
 SEARCH_SECONDS = 400
 
 
-def sample(name, n):
-    X, y = data.load(name)
-    rows = np.random.default_rng(0).permutation(len(y))[:n]
-    return X[rows], y[rows]
-
-
 def search_contest(estimator, name, n, peer):
     """`peer` is the faster on single fits. The error is the worst difference from our scores."""
-    X, y = sample(name, n)
+    X, y = data.sample(name, n)
     gammas = GAMMAS / (X.shape[1] * X.var())
     cv = (StratifiedKFold if estimator == "SVC" else KFold)(5, shuffle=True, random_state=0)
 
@@ -49,7 +43,7 @@ def search_contest(estimator, name, n, peer):
 
 def kernel_ridge_contest(alpha):
     """The error is the largest difference from scikit-learn's predictions, on other rows."""
-    X, y = sample("housing", 12_000)
+    X, y = data.sample("housing", 12_000)
 
     def fit(module):
         return module.KernelRidge(alpha, kernel="rbf").fit(X[:10_000], y[:10_000])
@@ -65,7 +59,7 @@ def kernel_ridge_contest(alpha):
 
 def kernel_ridge_search_contest(name):
     """Leave-one-out against five folds, so the error is only that of the final fit."""
-    X, y = sample(name, 3000)
+    X, y = data.sample(name, 3000)
     alphas, gammas = np.geomspace(1e-3, 10, 20), GAMMAS / X.shape[1]
 
     def theirs():

@@ -33,14 +33,10 @@ def bordered(K, y, alpha, weights, intercept):
 @pytest.mark.parametrize("targets", [(), (1,), (3,)])
 def test_results_follow_scikit_learn(rng, kernel, targets):
     (X, y), weights = wavy(rng, 50, 3, targets), rng.choice([0, 1, 2.5], 50)
-    X, options = (
-        abs(X),
-        {"kernel": kernel, "gamma": 0.3, "alpha": [1.5, 2, 3] if targets == (3,) else 2},
-    )
-    ours, theirs = (
-        KernelRidge(**options).fit(X, y, weights),
-        kernel_ridge.KernelRidge(**options).fit(X, y, weights),
-    )
+    X = abs(X)
+    options = {"kernel": kernel, "gamma": 0.3, "alpha": [1.5, 2, 3] if targets == (3,) else 2}
+    ours = KernelRidge(**options).fit(X, y, weights)
+    theirs = kernel_ridge.KernelRidge(**options).fit(X, y, weights)
     assert ours.predict(X).shape == y.shape
     assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-9)
     assert_allclose(ours.dual_coef_, theirs.dual_coef_, atol=1e-9)
@@ -145,10 +141,8 @@ def test_k_fold_scores_are_those_of_a_grid_search(rng, monkeypatch, iterative, s
 @pytest.mark.filterwarnings("ignore:The chosen alpha")
 def test_the_linear_search_equals_ridge_cv(rng):
     X, y = wavy(rng, 60)
-    ours, theirs = (
-        KernelRidgeCV([0.1, 9, 1e4], kernel="linear", fit_intercept=True),
-        RidgeCV([0.1, 9, 1e4]),
-    )
+    ours = KernelRidgeCV([0.1, 9, 1e4], kernel="linear", fit_intercept=True)
+    theirs = RidgeCV([0.1, 9, 1e4])
     assert_allclose(
         ours.fit(X + 1e6, y).cv_results_["mean_test_score"], theirs.fit(X, y).cv_scores_
     )

@@ -135,11 +135,9 @@ def test_an_orthonormal_dictionary_is_soft_thresholding(rng):
 
 @pytest.mark.parametrize(("shape", "signals"), [((16, 40), 600), ((16, 40), 3), ((140, 900), 2)])
 def test_paths_of_many_signals(rng, shape, signals):
-    D, x, path = (
-        rng.standard_normal(shape),
-        rng.standard_normal((shape[0], signals)),
-        [0.5, 5, 0.05, 0],
-    )
+    D = rng.standard_normal(shape)
+    x = rng.standard_normal((shape[0], signals))
+    path = [0.5, 5, 0.05, 0]
     coef = solve_lasso(D, x, path).coef
     assert coef.shape == (4, shape[1], signals)
     for lam, H in zip(path, coef, strict=True):
@@ -185,3 +183,11 @@ def test_several_targets(rng):
 def test_a_choice_on_the_edge_is_reported(rng):
     with pytest.warns(UserWarning, match="lower edge"):
         LassoCV(eps=0.5).fit(*few_true(rng, 50, 8))
+
+
+@pytest.mark.parametrize("estimator", [Lasso(1e-3), Ridge(), LassoCV(alphas=5)])
+def test_columns_or_rows_give_the_same_model(rng, estimator):
+    X = sparse.random_array((300, 400), density=0.05, rng=rng, format="csc")
+    y = X @ rng.standard_normal(400)
+    by_column = estimator.fit(X, y).predict(X)
+    assert_allclose(by_column, estimator.fit(X.tocsr(), y).predict(X.tocsr()), atol=1e-7)

@@ -220,10 +220,8 @@ def test_conjugate_gradients_take_over_when_memory_is_short(rng, monkeypatch, sh
 @pytest.mark.parametrize("alpha", [1e-3, 5])
 def test_positive_matches_nnls(rng, stored, shape, alpha):
     X, y = rng.standard_normal(shape), rng.standard_normal(shape[0])
-    A, b = (
-        np.vstack([X - X.mean(0), alpha**0.5 * np.eye(shape[1])]),
-        np.pad(y - y.mean(), (0, shape[1])),
-    )
+    A = np.vstack([X - X.mean(0), alpha**0.5 * np.eye(shape[1])])
+    b = np.pad(y - y.mean(), (0, shape[1]))
     assert_allclose(
         Ridge(alpha, positive=True).fit(stored(X), y).coef_, optimize.nnls(A, b)[0], atol=1e-9
     )

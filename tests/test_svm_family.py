@@ -273,10 +273,8 @@ def linear_objectives(model, X, y, weights):
         assert ((2 * y - 1) * beta >= 0).all()
     assert is_squared or (abs(beta) <= C * (1 + 1e-12)).all()
     assert not model.fit_intercept or abs(beta.sum()) <= 1e-8 * abs(beta).sum()
-    loss, dual = (
-        C @ np.maximum(slack, 0) ** (1 + is_squared),
-        dual - is_squared * (beta**2 / (4 * C)).sum(),
-    )
+    loss = C @ np.maximum(slack, 0) ** (1 + is_squared)
+    dual = dual - is_squared * (beta**2 / (4 * C)).sum()
     if getattr(model, "penalty", "l2") == "l1":
         assert abs(X.T @ beta).max() <= 1 + 1e-6
         return abs(w).sum() + loss, dual

@@ -15,15 +15,18 @@ from dualfit.runtime.arrays import Array, Matrix, require_finite
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
-def features(estimator: Any, X: Any, *, fitting: bool, finite: bool = True) -> Matrix:
+def features(
+    estimator: Any, X: Any, *, fitting: bool, finite: bool = True, by_column: bool = False
+) -> Matrix:
     """A float array, or a CSR array with sorted, unrepeated entries. X itself is never changed.
 
-    With `finite=False`, the caller looks for NaN and infinity itself.
+    With `finite=False`, the caller looks for NaN and infinity itself. With `by_column`, a CSC
+    matrix may stay one.
     """
     if not fitting:
         require_fitted(estimator)
     if (
-        _is_plain(X)
+        _is_plain(X, by_column)
         and not hasattr(estimator, "feature_names_in_")
         and (fitting or X.shape[1] == getattr(estimator, "n_features_in_", None))
     ):
@@ -56,16 +59,17 @@ def matrix(X: Any, name: str) -> Matrix:
     return canonical(X)
 
 
-def _is_plain(X: Any) -> bool:
-    is_known = type(X) is np.ndarray or (sparse.issparse(X) and X.format == "csr")
+def _is_plain(X: Any, by_column: bool = False) -> bool:
+    formats = ("csr", "csc") if by_column else ("csr",)
+    is_known = type(X) is np.ndarray or (sparse.issparse(X) and X.format in formats)
     return is_known and X.ndim == 2 and X.dtype in _FLOATS and 0 not in X.shape
 
 
 def canonical(X: Matrix) -> Matrix:
     if isinstance(X, np.ndarray):
         return X
-    if X.nnz and not 0 <= X.indices.min() <= X.indices.max() < X.shape[1]:
-        raise ValueError("X is a damaged sparse matrix: its column indices exceed its shape.")
+    if X.nnz and not 0 <= X.indices.min() <= X.indices.max() < X.shape[X.format == "csr"]:
+        raise ValueError("X is a damaged sparse matrix: its indices exceed its shape.")
     if not X.has_canonical_format or len(X.data) != X.nnz:
         X = X.astype(np.float64)
         X.sum_duplicates()

@@ -94,11 +94,9 @@ class KernelRidgeBase(MultiOutputMixin, RegressorMixin, KernelEstimator):
             model = Ridge(
                 lam, tol=self.tol, max_iter=self.max_iter, time_limit=self.time_limit, **options
             ).fit(X, Y, weights)
-            dual_coef, intercept, self.certificate_ = (
-                model.dual_coef_,
-                model.intercept_,
-                model.certificate_,
-            )
+            dual_coef = model.dual_coef_
+            intercept = model.intercept_
+            self.certificate_ = model.certificate_
             self._function, steps = model, model.n_iter_
         else:
             data = self._training_set(X, weights, gamma)
@@ -106,18 +104,14 @@ class KernelRidgeBase(MultiOutputMixin, RegressorMixin, KernelEstimator):
                 fit = kernel_ridge.solve(
                     self._operator(data, Y, weights), lam, limits, self.cache_size * 2**20
                 )
-            support, dual_coef, intercept, steps = (
-                data.distinct.first,
-                np.zeros(Y.shape),
-                fit.intercept,
-                fit.iterations,
-            )
+            support = data.distinct.first
+            dual_coef = np.zeros(Y.shape)
+            intercept = fit.intercept
+            steps = fit.iterations
             dual_coef[support] = fit.coef
             vectors = None if data.is_given else X[support].astype(np.float64, copy=False)
-            self._function, self.certificate_ = (
-                data.function(support, vectors, fit.coef, None),
-                fit.certificate(),
-            )
+            self._function = data.function(support, vectors, fit.coef, None)
+            self.certificate_ = fit.certificate()
             warn_unless_converged(self.certificate_)
         self.dual_coef_ = None if dual_coef is None else dual_coef.reshape(y.shape)
         self.intercept_ = np.broadcast_to(intercept, len(lam)).reshape(y.shape[1:])[()]

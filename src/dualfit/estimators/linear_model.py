@@ -47,7 +47,10 @@ class LinearModel(Estimator):
         return hasattr(self, "coef_")
 
     def _linear_function(self, X: Any) -> Array:
-        X, coef = inputs.features(self, X, fitting=False, finite=False), self.coef_.T
+        X, coef = (
+            inputs.features(self, X, fitting=False, finite=False, by_column=True),
+            self.coef_.T,
+        )
         with np.errstate(invalid="ignore"):
             if isinstance(X, np.ndarray) and X.dtype != np.float64 and X.size > CAST_VALUES:
                 values = np.concatenate([X[i] @ coef for i in split(len(X), X.size // CAST_VALUES)])
@@ -89,7 +92,7 @@ class LinearRegressor(MultiOutputMixin, RegressorMixin, LeastSquaresModel):
     def _data(
         self, X: Any, y: Any, sample_weight: Any, first: bool = True
     ) -> tuple[Matrix, Array, Array | None]:
-        X = inputs.features(self, X, fitting=first, finite=False)
+        X = inputs.features(self, X, fitting=first, finite=False, by_column=True)
         weights = None if sample_weight is None else inputs.row_weights(sample_weight, X.shape[0])
         return X, inputs.targets(self, y, X.shape[0], several=True), weights
 

@@ -161,10 +161,8 @@ class LinearRegression(_RidgeRegressor):
         default = [f"x{j}" for j in range(self.n_features_in_)]
         names = ["intercept", *getattr(self, "feature_names_in_", default)]
         intercept = np.broadcast_to(self.intercept_, len(self._lam))[target]
-        coef, squares = (
-            np.append(intercept, np.atleast_2d(self.coef_)[target]),
-            self._squares[target],
-        )
+        coef = np.append(intercept, np.atleast_2d(self.coef_)[target])
+        squares = self._squares[target]
         return inference.least_squares_summary(
             self._digest, names, coef, float(squares), target, confidence, weights
         )

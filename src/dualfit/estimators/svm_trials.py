@@ -203,10 +203,8 @@ class ClassifierTrials(Trials):
 
 class RegressorTrials(Trials):
     def _read_targets(self, y: Any) -> None:
-        self.y, self._weights = (
-            inputs.targets(self._model, y, len(self._row_weights), several=False),
-            self._row_weights,
-        )
+        self.y = inputs.targets(self._model, y, len(self._row_weights), several=False)
+        self._weights = self._row_weights
         self._labels = np.unique(self.y, return_inverse=True)[1]
         self._centre, self._unit = centre_and_spread(self.y, self._weights)
 
@@ -214,10 +212,8 @@ class RegressorTrials(Trials):
         self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]
     ) -> grid.Paths:
         y, rows = self.y[data.distinct.first] - self._centre, np.arange(len(data.labels))
-        paths, sizes = (
-            grid.Paths.empty((len(Cs), len(bounds)), (len(y), 1), 1),
-            np.array([2 * len(y)]),
-        )
+        paths = grid.Paths.empty((len(Cs), len(bounds)), (len(y), 1), 1)
+        sizes = np.array([2 * len(y)])
         batch = grid.batch_for(
             data.matrix,
             sizes,

@@ -30,8 +30,6 @@ def leave_one_out(A: Operator, lam: Array) -> Array:
         values, U = linalg.eigh(M, driver="evd", overwrite_a=True, check_finite=False)
         values, U = (values[:-1], U[:, :-1]) if u.any() else (values, U)
         lost = lam / (values[:, None] + lam)
-        freedom, residual = (
-            (U * U) @ lost,
-            np.tensordot(U, lost[:, :, None] * (U.T @ B)[:, None], 1),
-        )
+        freedom = (U * U) @ lost
+        residual = np.tensordot(U, lost[:, :, None] * (U.T @ B)[:, None], 1)
     return np.asarray(residual / (freedom * A.root)[:, :, None])

@@ -74,10 +74,8 @@ class Operator:
             f"A factor of {self.n} rows' kernel",
             "Raise alpha, or use fewer rows.",
         )
-        A, u = (
-            self.kernel.block(self.rows, self.rows, self.threads) * self.root,
-            self.mean_direction,
-        )
+        A = self.kernel.block(self.rows, self.rows, self.threads) * self.root
+        u = self.mean_direction
         A *= self.root.T
         if u.any():
             v = A @ u
@@ -134,17 +132,13 @@ def _iterate(
     A: Operator, B: Array, lam: Array, limits: Limits, most: tuple[float, float]
 ) -> tuple[Array, int]:
     """`most` holds the steps and the bytes allowed."""
-    precondition, goals = (
-        _partial_factor(A, lam.min(), most[1]),
-        (limits.tol / 2) ** 2 * column_dots(B, B),
-    )
-    U, R, direction, energy, steps = (
-        np.zeros(B.shape),
-        B.copy(),
-        np.zeros(B.shape),
-        np.ones(len(lam)),
-        0,
-    )
+    precondition = _partial_factor(A, lam.min(), most[1])
+    goals = (limits.tol / 2) ** 2 * column_dots(B, B)
+    U = np.zeros(B.shape)
+    R = B.copy()
+    direction = np.zeros(B.shape)
+    energy = np.ones(len(lam))
+    steps = 0
     while steps < most[0] and not limits.watch.expired():
         squares = column_dots(R, R)
         limits.watch.report([0], "gap", squares.max() / 2, goals.max() / 2)

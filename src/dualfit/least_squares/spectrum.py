@@ -34,7 +34,7 @@ class Spectrum:
         M = J * np.sqrt(penalty)[:, None]
         if largest == 0 or not M.any():
             return cls(J, np.zeros(J.shape[1]), R)
-        s, V = linalg.eigh(M.T @ M, driver="evd", check_finite=False)
+        s, V = np.linalg.eigh(M.T @ M)
         unpenalised = min(np.count_nonzero(penalty == 0), len(s) - 1)
         spread = s[-1] / max(s[unpenalised], 1 / largest, 1e-300 * s[-1])
         if spread > EIGH_SPREAD or unpenalised:

@@ -53,7 +53,9 @@ def whiten(design: Design, G: Array, penalty: Array, magnitudes: Array | None = 
         order, lower = pivoted_cholesky(F / sizes / sizes[:, None], threshold)
         rank = lower.shape[1]
         lower, pending, V = lower * sizes[order, None], pending[order], V[:, order]
-        accepted = linalg.solve_triangular(lower[:rank], V[:, :rank].T, lower=True).T
+        accepted = linalg.solve_triangular(
+            lower[:rank], V[:, :rank].T, lower=True, check_finite=False
+        ).T
         J, R = np.hstack([J, accepted]), np.vstack([R, np.zeros((rank, k))])
         R[len(R) - rank :, pending] = lower.T
         pending, V = pending[rank:], V[:, rank:] - accepted @ lower[rank:].T

@@ -66,11 +66,9 @@ def _log_loss(
         loss += weights[i] * ((z if z > 0 else 0.0) + math.log(1 + decay) - target * z)
         pull, bend = weights[i] * (p - target), weights[i] * decay / (1 + decay) ** 2
         g_slope, g_offset = g_slope + pull * f[i], g_offset + pull
-        h_slope, h_both, h_offset = (
-            h_slope + bend * f[i] ** 2,
-            h_both + bend * f[i],
-            h_offset + bend,
-        )
+        h_slope = h_slope + bend * f[i] ** 2
+        h_both = h_both + bend * f[i]
+        h_offset = h_offset + bend
     return loss, g_slope, g_offset, h_slope, h_both, h_offset
 
 

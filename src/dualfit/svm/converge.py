@@ -53,10 +53,8 @@ def converge(solver: Solver, settings: Settings, watch: Watch, part: int) -> tup
             stop = Stop.REACHED if verdict.has_margin else Stop.NO_MARGIN
             break
         idle = 0 if state.dual > best_dual or state.violation < least_violation else idle + 1
-        best_dual, least_violation = (
-            max(state.dual, best_dual),
-            min(state.violation, least_violation),
-        )
+        best_dual = max(state.dual, best_dual)
+        least_violation = min(state.violation, least_violation)
         if stop is Stop.REACHED and (state.violation <= floor or idle == PATIENCE):
             stop = Stop.PRECISION
         if stop is not Stop.REACHED:

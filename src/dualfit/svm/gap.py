@@ -179,11 +179,9 @@ def least_gap(
             right = (slack - slope * u, slope)
         if left[1] == right[1]:
             break
-        crossing, least, most = (
-            (left[0] - right[0]) / (right[1] - left[1]),
-            -right[1] / q,
-            -left[1] / q,
-        )
+        crossing = (left[0] - right[0]) / (right[1] - left[1])
+        least = -right[1] / q
+        most = -left[1] / q
         previous, u = u, least if crossing < least else most if crossing > most else crossing
         line = left if u < crossing else right
         if best - (q * u * u / 2 + line[0] + line[1] * u) <= CUT_ACCURACY * abs(best):

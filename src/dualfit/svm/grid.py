@@ -73,10 +73,8 @@ def _rescale(
             scaled[LOWER, i], scaled[UPPER, i] = C * unit.lower[i], C * unit.upper[i]
             bound = scaled[UPPER, i] if beta[i] > 0 else scaled[LOWER, i]
             is_bound = beta[i] != 0 and ratio * abs(beta[i]) >= (1 - SNAP) * abs(bound)
-            scaled[START, i], was_bound = (
-                bound if is_bound else ratio * beta[i],
-                was_bound | is_bound,
-            )
+            scaled[START, i] = bound if is_bound else ratio * beta[i]
+            was_bound = was_bound | is_bound
             scaled[RESIDUAL, i] = unit.target[i] - ratio * (unit.target[i] - residual[i])
         if not was_bound:
             for i in members:

@@ -160,11 +160,9 @@ def newton_step(block: Block, room: Room, turn: int) -> int:
             if direction[k] != 0 and (ahead - moved[k]) / direction[k] < length:
                 length, blocking, bound = (ahead - moved[k]) / direction[k], k, ahead
         for k in range(count):
-            value, low, high = (
-                moved[k] + length * direction[k],
-                problem.lower[free[k]],
-                problem.upper[free[k]],
-            )
+            value = moved[k] + length * direction[k]
+            low = problem.lower[free[k]]
+            high = problem.upper[free[k]]
             near = SNAP * abs(block.beta[free[k]])
             moved[k] = low if value < low + near else high if value > high - near else value
             z[k] *= 1 - length

@@ -112,10 +112,8 @@ def _solve_nu(
     margins = reductions.nu_margin(found.bias)
     margins = np.where(margins > 1e-100, margins, 1.0)[:, None]
     each = margins.repeat(np.diff(problems.groups[::2]))
-    bias, w = (
-        found.bias.mean(axis=1, keepdims=True) / margins,
-        None if found.w is None else found.w / margins,
-    )
+    bias = found.bias.mean(axis=1, keepdims=True) / margins
+    w = None if found.w is None else found.w / margins
     return found._replace(
         beta=found.beta / each,
         residual=np.sign(problems.upper + problems.lower) + found.residual / each,

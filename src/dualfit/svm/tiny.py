@@ -66,14 +66,9 @@ def solve(
         (block.memory, block.batch, np.empty((4, size)), np.empty((2, size + 1), np.int64)),
     )
     scale = settings.scale(bias) if callable(settings.scale) else settings.scale
-    solved = (
-        np.maximum(
-            report[VIOLATION],
-            report[FLOOR] * (LEAST_MARGIN / EPS * settings.tol if callable(settings.scale) else 1),
-        )
-        <= settings.tol * scale
-    )
-    solved &= np.greater(scale, 0)
+    solved = np.maximum(report[VIOLATION], report[FLOOR]) <= settings.tol * scale
+    if callable(settings.scale):
+        solved &= scale > LEAST_MARGIN / EPS * report[FLOOR]
     solved &= report[GAP] <= settings.tol * abs(report[DUAL])
     dual, gap = report[[DUAL, GAP]][:, solved].sum(axis=1).tolist()
     violation = float((report[VIOLATION] / np.where(solved, scale, np.inf)).max())

@@ -4,6 +4,7 @@ A single β cannot move and keep Σβ fixed. So the bias acts as a multiplier: i
 excess within an epoch, like a constant feature, and keeps its value for the next.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -13,13 +14,18 @@ from dualfit.design.rows import Rows
 from dualfit.design.samples import add_row, row_dot
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.jit import integer, jit, leaf
+from dualfit.svm.linear.stage import Plane
 from dualfit.svm.problem import Problem
 
+PARKED = 0.03  # of the violation: a variable held at a bound by more is left out for a while
+INNER_EPOCHS, INNER_REDUCTION = 4, 0.05
+CALL_VISITS = 64  # what a call itself costs
+STIFFNESS = 0.1  # of the bias, beside a typical row's
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1)
 _HALF = np.uint64(32)
 
 
-class Descent(NamedTuple):
+class _State(NamedTuple):
     beta: Array
     w: Array
     bias: Array
@@ -40,8 +46,8 @@ def _shuffle(order: Array, seed: int) -> None:
 
 
 @jit
-def epoch(
-    rows: Rows, origin: Array, problem: Problem, state: Descent, count: int, reach: float, seed: int
+def _epoch(
+    rows: Rows, origin: Array, problem: Problem, state: _State, count: int, reach: float, seed: int
 ) -> tuple[int, float]:
     """Visit the `count` active variables, and park those held at a bound by more than `reach`.
 
@@ -74,3 +80,38 @@ def epoch(
                 state.bias[group] += state.stiffness * change
         k += 1
     return count, largest
+
+
+class Descent:
+    """Improves `beta` and `point`, which is (w, b), in place."""
+
+    def __init__(self, plane: Plane, point: Array, beta: Array, softness: Array | None) -> None:
+        self._plane, n, d = plane, len(beta), plane.samples.n_features
+        norms = plane.samples.squared_norms[plane.problem.rows]
+        D = np.zeros(n) if softness is None else softness
+        stiffness = STIFFNESS * float(norms.mean()) if plane.groups else 0.0
+        pull = plane.pull(beta)
+        point[:d], excess = pull[:d], pull[d:] - plane.sums(plane.problem.start)
+        curvatures, order = norms + D + stiffness, np.arange(n)
+        self._state = _State(beta, point[:d], point[d:], excess, D, curvatures, stiffness, order)
+        self._seeds = itertools.count()
+        self.visits, self.active, self.violation = 0, n, math.inf
+
+    def _sweep(self, count: int) -> tuple[int, float]:
+        samples, problem, state = self._plane.samples, self._plane.problem, self._state
+        self.visits += count
+        reach, seed = PARKED * self.violation, next(self._seeds)
+        count, largest = _epoch(samples.rows, samples.origin, problem, state, count, reach, seed)
+        imbalance = float(abs(state.excess).max(initial=0)) * state.stiffness / STIFFNESS
+        return count, 2 * max(largest, imbalance)
+
+    def visit_all(self) -> None:
+        self.active, self.violation = self._sweep(len(self._state.beta))
+
+    def visit_active(self, tol: float) -> None:
+        """Many epochs over the variables that are not held at a bound."""
+        budget = self.visits + INNER_EPOCHS * len(self._state.beta)
+        count, violation = self.active, self.violation
+        while self.visits < budget and violation > max(INNER_REDUCTION * self.violation, tol / 2):
+            count, violation = self._sweep(count)
+            budget -= CALL_VISITS

@@ -43,10 +43,8 @@ def fit_linear(
         return solve_hard_margin(problem, LinearGeometry(samples), solve, settings)
     if loss.is_squared:
         softness = 0.5 / C
-        lower, upper = (
-            np.where(problem.lower < 0, -np.inf, 0),
-            np.where(problem.upper > 0, np.inf, 0),
-        )
+        lower = np.where(problem.lower < 0, -np.inf, 0)
+        upper = np.where(problem.upper > 0, np.inf, 0)
         problem = problem._replace(lower=lower, upper=upper)
     del C
     if not loss.has_bias:

@@ -5,7 +5,6 @@ sharpens the hinge. The stages end at the exact solution, with w, b and β at on
 steps that hardly depends on C or on the features' units. A squared loss is smooth as it stands.
 """
 
-import itertools
 import math
 
 import numpy as np
@@ -16,7 +15,7 @@ from dualfit.runtime.arrays import EPS, Array, inner
 from dualfit.runtime.certificate import relative_gap
 from dualfit.runtime.watch import Watch
 from dualfit.svm.gap import Optimality, optimality
-from dualfit.svm.linear.descent import Descent, epoch
+from dualfit.svm.linear.descent import Descent
 from dualfit.svm.linear.newton import MATRIX_COPIES
 from dualfit.svm.linear.smoothed import Smoothed
 from dualfit.svm.linear.stage import Plane, Stage
@@ -33,9 +32,8 @@ EXACT_SIZE, EXACT_TOL = 512, 1e-11  # a small problem is solved to the end
 HINGE_STEPS, SMOOTH_STEPS = 30, 6  # of Newton's method, as a rule
 FACTOR_SPEED = 30  # a factorisation's multiply-adds run this much faster than those of descent
 FEWEST_EPOCHS = 200  # coordinate descent is not tried on less
-PARKED = 0.03  # of the violation: a variable held at a bound by more is left out for a while
-INNER_EPOCHS, INNER_REDUCTION = 4, 0.05
-STIFFNESS = 0.1  # of the bias in coordinate descent, beside a typical row's
+DESCENT_PATIENCE = 1000  # rounds of descent without a smaller violation
+FIRST_NU_MARGIN = 1e-2  # a guess, as a share of the most that it could be
 
 
 class LinearSolver:
@@ -55,7 +53,7 @@ class LinearSolver:
         self._point = np.zeros(d + len(self._plane.groups))
         self.w, self.bias = self._point[:d], self._point[d:]
         self.beta, self.steps = problem.start.copy(), 0
-        self._sharpness, self._epochs_left = self._first_sharpness(), self._epochs_worth_newton()
+        self._sharpness, self._descends = self._first_sharpness(), self._descent_is_worth_trying()
         # The start of a ν problem is merely feasible; any other that is not zero is a guess.
         if self.beta.any() and len(self.bias) < 2 and problem.target.any():
             self._resume()
@@ -65,7 +63,7 @@ class LinearSolver:
         problem, squares = self._problem, self._samples.column_squares
         size = (
             float(np.mean(abs(problem.target)))
-            or self._samples.squared_norms.mean() * abs(problem.start).sum() * 1e-2
+            or self._samples.squared_norms.mean() * abs(problem.start).sum() * FIRST_NU_MARGIN
         )
         if self._softness is not None or not (squares.any() and size and problem.upper.any()):
             return 1.0
@@ -76,18 +74,18 @@ class LinearSolver:
         )
         return float(min(1 / size, FIRST_PULL / (typical * np.mean(problem.upper - problem.lower))))
 
-    def _epochs_worth_newton(self) -> float:
+    def _descent_is_worth_trying(self) -> bool:
         samples, n = self._samples, len(self.beta)
         size = min(samples.n_features, n)
         step = (size**3 / 6 + n * samples.row_length**2 / 4) / FACTOR_SPEED
         epochs = HINGE_STEPS * step / (n * samples.row_length)
-        return epochs if epochs >= FEWEST_EPOCHS and n > EXACT_SIZE else 0
+        return epochs >= FEWEST_EPOCHS and n > EXACT_SIZE
 
     def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
         if self._zero_is_optimal():
             return Stop.REACHED
         tol = min(tol, EXACT_TOL * self._scale()) if len(self.beta) <= EXACT_SIZE else tol
-        while self._epochs_left > 0 and (stop := self._descend(tol, most_steps, watch)):
+        while self._descends and (stop := self._descend(tol, most_steps, watch)):
             state = self._plain_state()
             if stop is not Stop.REACHED or state.relative_gap <= self._settings.tol:
                 return stop
@@ -100,11 +98,9 @@ class LinearSolver:
         problem = self._problem
         top = problem.target[problem.upper > 0].max(initial=-np.inf)
         bottom = problem.target[problem.lower < 0].min(initial=np.inf)
-        if (
-            len(self.bias) != 1
-            or top > bottom
-            or self._plane.sums(problem.start)[0] > EPS * abs(problem.start).sum() * len(self.beta)
-        ):
+        if len(self.bias) != 1 or top > bottom:
+            return False
+        if problem.start.sum() > EPS * abs(problem.start).sum() * len(self.beta):
             return False
         ends = [end for end in (top, bottom) if math.isfinite(end)]
         self.beta[:], self.bias[0] = 0, np.mean(ends) if ends else 0
@@ -131,10 +127,8 @@ class LinearSolver:
         implied = self._plane.pull(self.beta)[: len(self.w)]
         if from_beta:
             self.w[:] = implied
-        self._mismatch, self.residual = (
-            self.w - implied,
-            self._problem.target - self._plane.values(self.w),
-        )
+        self._mismatch = self.w - implied
+        self.residual = self._problem.target - self._plane.values(self.w)
         if self._settings.observe:
             state = self.assess()[0]
             self._settings.observe(state.dual + state.gap, state.dual)
@@ -154,10 +148,8 @@ class LinearSolver:
             best = np.where(errors > 0, problem.upper, problem.lower)
             slack = inner(best - beta, errors)
         else:
-            best, dual = (
-                np.clip(errors / D, problem.lower, problem.upper),
-                dual - inner(D * beta, beta) / 2,
-            )
+            best = np.clip(errors / D, problem.lower, problem.upper)
+            dual = dual - inner(D * beta, beta) / 2
             slack = inner(best - beta, errors - D * (best + beta) / 2)
         rise = np.max(pull * (beta < problem.upper), initial=0)
         fall = np.min(pull * (beta > problem.lower), initial=0)
@@ -168,18 +160,12 @@ class LinearSolver:
         floor = EPS * (np.sqrt(self._samples.column_squares / len(self.beta)) @ abs(self.w))
         if callable(self._settings.scale):  # the margin too is lost in rounding at some point
             squares = self._samples.column_squares
-            least = squares[squares > 0].min(initial=np.inf if squares.any() else 0) / len(
-                self.beta
-            )
-            floor = max(floor, EPS * least * abs(self.beta).sum())
+            least = squares[squares > 0].min() if squares.any() else 0.0
+            floor = max(floor, EPS * least / len(self.beta) * abs(self.beta).sum())
         if self._softness is not None or not len(self.bias):
             return self._plain_state(), float(floor), True
-        primal = (self.w, self._mismatch)
-        return (
-            optimality(self._problem, self.beta, self.residual, primal=primal),
-            float(floor),
-            True,
-        )
+        state = optimality(self._problem, self.beta, self.residual, primal=(self.w, self._mismatch))
+        return state, float(floor), True
 
     def _stages(self, tol: float, most_steps: float, watch: Watch) -> Stop:
         def step() -> Stop | None:
@@ -209,9 +195,8 @@ class LinearSolver:
                 if stop or (violation <= tol and gap <= self._settings.tol):
                     return stop or Stop.REACHED
                 worst = max(violation / tol, gap / self._settings.tol)
-                is_better = worst < 0.9 * least or (
-                    violation > 2 * tol and not is_smooth and bool(self._settings.observe)
-                )
+                is_early = violation > 2 * tol and self._settings.observe and not is_smooth
+                is_better = worst < 0.9 * least or is_early
                 least, idle = (worst, 0) if is_better else (least, idle + 1)
                 if idle == PATIENCE:
                     return Stop.PRECISION
@@ -225,54 +210,24 @@ class LinearSolver:
 
     def _descend(self, tol: float, most_steps: float, watch: Watch) -> Stop | None:
         """None if Newton's method should take over."""
-        samples, problem, n = self._samples, self._problem, len(self.beta)
-        norms = samples.squared_norms[problem.rows]
-        D = np.zeros(n) if self._softness is None else self._softness
-        stiffness = STIFFNESS * float(norms.mean()) * bool(len(self.bias))
-        pull = self._plane.pull(self.beta)
-        self.w[:], excess = (
-            pull[: len(self.w)],
-            pull[len(self.w) :] - self._plane.sums(problem.start),
-        )
-        state = Descent(
-            self.beta, self.w, self.bias, excess, D, norms + D + stiffness, stiffness, np.arange(n)
-        )
-        first_step, visits, seeds = self.steps, 0, itertools.count()
-
-        def sweep(count: int, reach: float) -> tuple[int, float]:
-            nonlocal visits
-            visits += count
-            count, largest = epoch(
-                samples.rows, samples.origin, problem, state, count, reach, next(seeds)
-            )
-            return count, 2 * max(
-                largest, float(abs(excess).max(initial=0)) * stiffness / STIFFNESS
-            )
-
-        violation, stop = math.inf, None
+        descent = Descent(self._plane, self._point, self.beta, self._softness)
+        first_step, least, idle, stop = self.steps, math.inf, 0, None
         while stop is None:
-            # One epoch over all the variables, then many over those that are not held at a bound.
-            count, violation = sweep(n, PARKED * violation)
-            self.steps, budget, inner_violation = (
-                first_step + visits // n,
-                visits + INNER_EPOCHS * n,
-                violation,
-            )
+            descent.visit_all()
+            violation, self.steps = descent.violation, first_step + descent.visits // len(self.beta)
+            least, idle = (violation, 0) if violation < least else (least, idle + 1)
             watch.report([self._part], "violation", violation, tol)
             if violation <= tol:
                 stop = Stop.REACHED
             elif self.steps >= most_steps or watch.expired():
                 stop = Stop.STEPS if self.steps >= most_steps else Stop.TIME
-            elif self._newton_is_sooner(visits, count):
-                self._epochs_left, self._sharpness = 0, max(self._sharpness, 1 / violation)
+            elif self._newton_is_sooner(descent.visits, descent.active):
+                self._descends, self._sharpness = False, max(self._sharpness, 1 / violation)
                 return None
-            while (
-                not stop
-                and visits < budget
-                and inner_violation > max(INNER_REDUCTION * violation, tol / 2)
-            ):
-                count, inner_violation = sweep(count, PARKED * violation)
-                budget -= 64  # a call has its own cost
+            elif idle == DESCENT_PATIENCE:
+                stop = Stop.PRECISION
+            else:
+                descent.visit_active(tol)
         self._conclude(from_beta=True)
         return stop
 

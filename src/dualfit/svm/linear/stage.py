@@ -105,10 +105,8 @@ class Stage:
 
         It is not done if an error has moved as far as the `leash` allows.
         """
-        system, d = (
-            NewtonSystem(plane.samples, plane.problem, plane.threads),
-            plane.samples.n_features,
-        )
+        system = NewtonSystem(plane.samples, plane.problem, plane.threads)
+        d = plane.samples.n_features
         free, moves = np.zeros(len(beta), bool), np.empty(len(beta))
         respond(loss, errors, beta, free)
         for _ in range(MOST_STEPS):
