@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -69,7 +70,8 @@ def large_kernel_ridge():
 
 def interrupt_delay():
     """The longest wait, over interrupts spread through several fits."""
-    worst = 0.0
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    waits = []
     for n, d, C in [(200_000, 20, 1), (20_000, 500, 100), (6000, 10, 1e5)]:
         (X, y), model = data.generated(n, d), dualfit.SVC(C=C)
         model.fit(X[:2100], y[:2100])
@@ -80,8 +82,8 @@ def interrupt_delay():
                 model.fit(X, y)
                 timer.cancel()
             except KeyboardInterrupt:
-                worst = max(worst, time.perf_counter() - started - delay)
-    return f"{worst:.2f} s"
+                waits.append(time.perf_counter() - started - delay)
+    return f"{max(waits):.2f} s, the longest of {len(waits)}"
 
 
 MEASURES = {

@@ -1,5 +1,6 @@
 import _thread
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -17,7 +18,15 @@ from dualfit.runtime import memory
 from dualfit.runtime.threads import checkpoint, parallel_map, thread_count
 
 
-def test_an_interrupt_stops_every_worker():
+@pytest.fixture
+def interruptible():
+    """A process started in the background inherits a deaf ear to Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_interrupt_stops_every_worker(interruptible):
     running = []
 
     def endless(item):
@@ -36,7 +45,7 @@ def test_an_interrupt_stops_every_worker():
     assert running == []
 
 
-def test_an_interrupted_fit_leaves_the_last_model():
+def test_an_interrupted_fit_leaves_the_last_model(interruptible):
     X, y = blobs(60_000, 20, gap=0.05)
     model = SVC(C=1e4).fit(X[:100], y[:100])
     before = model.decision_function(X[:5])

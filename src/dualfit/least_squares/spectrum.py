@@ -35,7 +35,7 @@ class Spectrum:
         if largest == 0 or not M.any():
             return cls(J, np.zeros(J.shape[1]), R)
         s, V = np.linalg.eigh(M.T @ M)
-        unpenalised = min(np.count_nonzero(penalty == 0), len(s) - 1)
+        unpenalised = min(int(np.count_nonzero(penalty == 0)), len(s) - 1)
         spread = s[-1] / max(s[unpenalised], 1 / largest, 1e-300 * s[-1])
         if spread > EIGH_SPREAD or unpenalised:
             if spread > SVD_SPREAD or len(s) <= JACOBI_SIZE or unpenalised:
