@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dualfit.runtime.arrays import Array, Matrix, multiply, require_finite
+from dualfit.runtime.arrays import Array, Matrix, multiply, project_off, require_finite
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.threads import checkpoint, parallel_map, split
 
@@ -223,10 +223,7 @@ class Design(ABC):
         self._measured()
         K = self._row_gram(factors, dtype)
         if self.centred:
-            u = (self.root / self.total_weight**0.5).astype(dtype)
-            v = K @ u
-            v -= u * (u @ v / 2)
-            K -= np.column_stack([u, v]) @ np.vstack([v, u])
+            project_off(K, (self.root / self.total_weight**0.5).astype(dtype))
         return K
 
     def dense(self, rows: slice | None = None) -> Array:

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from dualfit.kernels.cache import add_rows, fill_symmetric, gather
+from dualfit.kernels.cache import PARALLEL_VALUES, add_rows, fill_symmetric, gather
 from dualfit.kernels.matrix import KernelMatrix, Store
 from dualfit.runtime.arrays import Array, read_only
 from dualfit.runtime.lanes import aligned, padded
 from dualfit.runtime.threads import parallel_map, split
 
-PARALLEL_VALUES = 500_000
 TASK_VALUES = 2**24
 WHOLE_ROWS = 8  # with one value in so many wanted, every cache line of a row is read anyway
 

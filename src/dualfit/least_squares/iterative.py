@@ -11,11 +11,11 @@ from scipy import linalg
 
 from dualfit.least_squares.problem import Fit, Regression
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.certificate import TIME
 from dualfit.runtime.jit import jit
 from dualfit.runtime.threads import parallel_map
 from dualfit.runtime.watch import Watch
 
-TIME = "It stopped at time_limit; raise time_limit."
 STEPS = "It stopped at max_iter; raise max_iter or the penalty, or scale the columns."
 ESTIMATE = "With no penalty on some columns, the gap of conjugate gradients is an estimate."
 RITZ_EVERY = 20

@@ -13,11 +13,12 @@ from scipy import linalg
 from dualfit.design.dense import DenseDesign
 from dualfit.kernels.matrix import KernelMatrix
 from dualfit.least_squares.cholesky import Cholesky, pivoted_cholesky
-from dualfit.least_squares.iterative import TIME, Limits
+from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.problem import Fit, Regression
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import EPS, Array, column_dots
+from dualfit.runtime.arrays import EPS, Array, column_dots, project_off
 from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.certificate import NOT_CONVEX, TIME
 from dualfit.runtime.threads import parallel_map, split
 
 DIRECT_COPIES = 4
@@ -30,7 +31,6 @@ FACTOR_PRODUCTS = 8  # the partial factor may cost about this many products with
 ENOUGH_TRACE = 10  # times λ: with so little of K left over, a few steps suffice
 PRECISION = "The precision of float64 was the limit; raise alpha."
 STEPS = "It stopped at max_iter; raise max_iter or alpha."
-NOT_CONVEX = "The kernel is not positive semi-definite, so this is a stationary point, with no gap."
 
 
 class Operator:
@@ -78,9 +78,7 @@ class Operator:
         u = self.mean_direction
         A *= self.root.T
         if u.any():
-            v = A @ u
-            v -= u * (u.T @ v / 2)
-            A -= np.hstack([u, v]) @ np.hstack([v, u]).T
+            project_off(A, u[:, 0])
         return np.asarray(A)
 
     @property

@@ -15,6 +15,7 @@ from dualfit.least_squares.spectrum import Spectrum
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.certificate import TIME
 
 NARROW = 100  # up to so many columns, the primal form is quick whatever the rows, and more exact
 MATRIX_COPIES = 8  # of the Gram matrix's size, at the worst moment of a direct solve
@@ -59,7 +60,7 @@ def solve(
     if allowance >= FEWEST_STEPS:
         most_steps = limits.max_iter or STEPS_PER_COLUMN * min(design.X.shape)
         fit = iterative.solve(problem, lam, limits, int(min(allowance, most_steps)))
-        if fit.converged.all() or allowance >= most_steps or fit.note == iterative.TIME:
+        if fit.converged.all() or allowance >= most_steps or fit.note == TIME:
             return fit
     with blas_for(design):
         if not is_wide(design):

@@ -46,3 +46,10 @@ def multiply(A: Matrix, B: Matrix) -> Array:
 def inner(a: Array, b: Array) -> float:
     """aᵀb, without waking BLAS's threads."""
     return float(np.einsum("i,i", a, b))
+
+
+def project_off(K: Array, u: Array) -> None:
+    """K ← (I − uuᵀ) K (I − uuᵀ), for a symmetric K and a unit vector u."""
+    v = K @ u
+    v -= u * (u @ v / 2)
+    K -= np.column_stack([u, v]) @ np.vstack([v, u])

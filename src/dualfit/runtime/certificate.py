@@ -7,6 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+# Notes that several solvers give.
+NOT_CONVEX = "The kernel is not positive semi-definite, so this is a stationary point, with no gap."
+TIME = "It stopped at time_limit; raise time_limit."
+STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
+
 
 def relative_gap(dual: float, gap: float) -> float:
     """The gap as a share of the objective."""

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualfit.runtime import certificate
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import Certificate
 
@@ -70,8 +71,8 @@ class Stop(enum.Enum):
     """Why a solver returned, in the words that the certificate uses."""
 
     REACHED = ""
-    STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
-    TIME = "It stopped at time_limit; raise time_limit."
+    STEPS = certificate.STEPS
+    TIME = certificate.TIME
     PRECISION = "The precision of float64 was the limit; scale X, regularise more or raise tol."
     NO_MARGIN = "At this nu the margin is zero, so the model is arbitrary; raise nu."
 

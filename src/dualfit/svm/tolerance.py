@@ -4,12 +4,11 @@ import math
 from typing import NamedTuple
 
 from dualfit.runtime.arrays import EPS
-from dualfit.runtime.certificate import Certificate
+from dualfit.runtime.certificate import NOT_CONVEX, Certificate
 from dualfit.svm.gap import Optimality
 from dualfit.svm.problem import Settings, Stop
 
 LEAST_MARGIN = 1e-9  # of the terms of Kβ. A margin found to be smaller is taken for none.
-NOT_CONVEX = "The kernel is not positive semi-definite, so this is a stationary point, with no gap."
 
 
 class Verdict(NamedTuple):

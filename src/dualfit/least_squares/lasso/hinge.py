@@ -10,17 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dualfit.design.matrix import Design
-from dualfit.least_squares.iterative import TIME, Limits
+from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso import path
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within
 from dualfit.least_squares.problem import PRECISION, Regression, design_of
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.certificate import Certificate
+from dualfit.runtime.certificate import STEPS, TIME, Certificate
 
 BISECTIONS = 30
 PATIENCE = 3
 INNER_TOL = 1e-4  # of tol
-STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
 
 
 class SparseMachine(NamedTuple):

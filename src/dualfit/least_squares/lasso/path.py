@@ -11,7 +11,6 @@ import numpy as np
 
 from dualfit.design.dense import DenseDesign
 from dualfit.design.matrix import PARALLEL_VALUES
-from dualfit.least_squares import iterative
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso.active_set import Support, settle_each
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within
@@ -21,6 +20,7 @@ from dualfit.least_squares.problem import PRECISION, Fit, Regression
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.certificate import TIME
 from dualfit.runtime.threads import parallel_map, split
 
 NARROW = 400  # a Gram matrix this wide costs about five passes over the data
@@ -93,7 +93,7 @@ def solve(problem: Regression, penalties: Penalties, limits: Limits) -> Fit:
     converged, note = is_within(limits.tol, primal, gap, violation, totals), ""
     if not converged.all():
         is_cut_short = steps.max() >= (limits.max_iter or UNLIMITED)
-        note = iterative.TIME if limits.watch.expired() else STEPS if is_cut_short else PRECISION
+        note = TIME if limits.watch.expired() else STEPS if is_cut_short else PRECISION
     intercept = problem.intercept(coef) if design.centred else np.zeros(len(gap))
     return Fit(coef, intercept, squares, primal, gap, violation, converged, steps.astype(int), note)
 
