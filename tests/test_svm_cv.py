@@ -35,6 +35,24 @@ def test_scores_are_those_of_scikit_learns_search(n, d, classes):
     assert_array_equal(ours.cv_results_["rank_test_score"], theirs.cv_results_["rank_test_score"])
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly"])
+@pytest.mark.parametrize("cache_size", [2000, 1.5])  # the smaller has no room for distances
+def test_stored_distances_serve_every_gamma(classes, kernel, cache_size):
+    X, y = make_classification(300, 220, n_informative=9, n_classes=classes, random_state=0)
+    gammas = [1e-3, 4e-3, 0.02, 30]  # at the last, the RBF kernel takes differences
+    gammas = gammas[:3] if kernel == "poly" else gammas
+    options = {"kernel": kernel, "tol": 1e-8}
+
+    def scoring(model, X, y):
+        return abs(model.decision_function(X)).mean()
+
+    options["decision_function_shape"] = "ovo"
+    ours = SVCCV(CS, gammas, FOLDS, scoring=scoring, cache_size=cache_size, **options).fit(X, y)
+    theirs = GridSearchCV(SVC(**options), {"C": CS, "gamma": gammas}, cv=FOLDS, scoring=scoring)
+    assert_same_search(ours, theirs.fit(X, y), 1e-6)
+
+
 @pytest.mark.parametrize("n", [120, 1200])
 def test_regression_scores_are_those_of_scikit_learns_search(rng, n):
     X = rng.standard_normal((n, 3))
@@ -125,7 +143,7 @@ def test_an_unusable_fold_is_an_error():
         SVCCV([1], [1], cv=[(np.arange(0, 60, 2), np.arange(1, 60, 2))]).fit(X, y)
 
 
-@pytest.mark.parametrize("looks", [0, 60])
+@pytest.mark.parametrize("looks", [0, 30])
 def test_a_time_limit_returns_the_best_so_far(monkeypatch, looks):
     clock = iter(range(10**9))
     monkeypatch.setattr(

@@ -26,6 +26,12 @@ class Distinct(NamedTuple):
     def first(self) -> Array:
         return self.members[self.starts[:-1]]
 
+    def of(self, rows: Array) -> Array:
+        """The distinct row that stands for each of these members."""
+        owners = np.zeros(self.members.max() + 1, np.int64)
+        owners[self.members] = np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
+        return np.asarray(owners[rows])
+
     def total(self, values: Array) -> Array:
         """Sum one value for each of the user's rows into one for each distinct row."""
         return np.add.reduceat(values[..., self.members], self.starts[:-1], axis=-1)

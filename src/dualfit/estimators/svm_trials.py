@@ -12,20 +12,26 @@ from dualfit.estimators import inputs
 from dualfit.estimators.grid_search import Axis
 from dualfit.estimators.scoring import Precomputed
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.stored import KernelStore
 from dualfit.kernels.training import TrainingSet
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.threads import split
 from dualfit.runtime.watch import Watch
-from dualfit.svm import grid, reductions
+from dualfit.svm import reductions
+from dualfit.svm.block import LARGEST_BLOCK
+from dualfit.svm.grid import Grid, follow
 from dualfit.svm.machines import centre_and_spread
 from dualfit.svm.one_vs_one import PairLayout, by_pair, pair_count
-from dualfit.svm.problem import Solutions
+from dualfit.svm.path import Path
+from dualfit.svm.solver import Batch
 
 C_STEP, GAMMA_STEP = 10**0.5, 3.0
 FIRST_CS = C_STEP ** np.arange(-1, 5)
 FIRST_GAMMAS = GAMMA_STEP ** np.arange(-3, 2)
 EPSILON_SHARE = 0.1  # of the spread of y
 HELD_OUT_VALUES = 2**24
+# Multiply-adds in a kernel value, beyond which reading it back is quicker. Blocks keep their rows.
+WORTH_STORING, WORTH_STORING_FOR_BLOCKS = 60, 200
 
 
 class Trials:
@@ -53,6 +59,12 @@ class Trials:
         self._is_weighted = sample_weight is not None
         self._scorer = None if scoring is None else check_scoring(self._model, scoring)
         self._read_targets(y)
+        self._settings = self._model._settings()
+        self._store = KernelStore(self._settings.cache_bytes, self._settings.threads)
+        # With one machine, whose variables take in every row, the residual holds the answers.
+        self._reads_residual = (
+            len(getattr(self._model, "classes_", ())) <= 2 and self._weights.all()
+        )
 
     def _read_targets(self, y: Any) -> None:
         raise NotImplementedError
@@ -62,8 +74,16 @@ class Trials:
 
     def _solve(
         self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]
-    ) -> grid.Paths:
+    ) -> Grid:
         raise NotImplementedError
+
+    def _batch(self, data: TrainingSet, sizes: Array, bounds: list[Array], Cs: Array) -> Batch:
+        kernel = data.matrix
+        least = WORTH_STORING if sizes.max() > LARGEST_BLOCK else WORTH_STORING_FOR_BLOCKS
+        if kernel.entry_work >= least and not kernel.is_linear:
+            kernel = self._store.hold(kernel)
+        largest = Cs[-1] * np.max(bounds)
+        return Batch(kernel, sizes, largest, self._settings, self._watch, len(bounds))
 
     def _methods(self, values: Array) -> dict[str, Any]:
         """What the model would answer, given its decision values."""
@@ -97,45 +117,44 @@ class Trials:
 
     def evaluate(self, Cs: Array, others: dict[str, float]) -> tuple[Array, Array]:
         data = self._unfitted(**others)._training_set(self.X, self._labels, self._weights)
-        paths = self._solve(
+        grid = self._solve(
             data, [data.distinct.total(weights) for weights in self._folds], Cs, others
         )
-        scores = np.full(paths.notes.shape, np.nan)
+        scores = np.full(grid.notes.shape, np.nan)
         for fold, (train, test) in enumerate(self.splits):
             if fold in self._failures:
-                paths.notes[:, fold] = self._failures[fold]
-            sound, X = np.flatnonzero(paths.notes[:, fold] == ""), _safe_indexing(self.X, test)
-            size = len(sound) * paths.intercepts.shape[2] * len(test)
+                grid.notes[:, fold] = self._failures[fold]
+            sound, X = np.flatnonzero(grid.notes[:, fold] == ""), _safe_indexing(self.X, test)
+            size = len(sound) * grid.intercepts.shape[2] * len(test)
             for part in split(len(sound), size // HELD_OUT_VALUES):
                 for step, values in zip(
-                    sound[part], self._held_out(data, paths, sound[part], fold, X), strict=True
+                    sound[part], self._held_out(data, grid, sound[part], fold, X), strict=True
                 ):
                     scores[step, fold] = self._score(
                         values, X, train, test, others | {"C": Cs[step]}
                     )
-        return scores, paths.notes
+        return scores, grid.notes
 
-    def _held_out(
-        self, data: TrainingSet, paths: grid.Paths, steps: Array, fold: int, X: Any
-    ) -> Array:
+    def _held_out(self, data: TrainingSet, grid: Grid, steps: Array, fold: int, X: Any) -> Array:
         """The decision values of several Cs, which share the kernel's."""
-        tables, first = paths.coefficients[steps, fold], data.distinct.first
+        tables, first = grid.tables[steps, fold], data.distinct.first
+        if self._reads_residual:
+            values = tables[:, None, data.distinct.of(self.splits[fold][1]), 0]
+            return np.asarray(values + grid.intercepts[steps, fold, :, None])
         chosen = np.flatnonzero(tables.any(axis=(0, 2)))
         columns = [
             sparse.csr_array(by_pair(table[chosen], data.labels[chosen])) for table in tables
         ]
-        w = np.array(
-            [w for step in steps for _, w in sorted(paths.w.get((step, fold), {}).items())]
-        )
+        w = np.array([w for step in steps for _, w in sorted(grid.w.get((step, fold), {}).items())])
         vectors = None if data.is_given else self.X[first[chosen]].astype(np.float64, copy=False)
         function = data.function(
             first[chosen], vectors, sparse.hstack(columns, "csr"), w if len(w) else None
         )
-        values = function(X, np.transpose, self._model._settings().threads).T
+        values = function(X, np.transpose, self._settings.threads).T
         if isinstance(function, LinearExpansion):
             values -= function.shift[:, None]
         return np.asarray(
-            values.reshape(len(steps), -1, values.shape[1]) + paths.intercepts[steps, fold, :, None]
+            values.reshape(len(steps), -1, values.shape[1]) + grid.intercepts[steps, fold, :, None]
         )
 
     def _score(
@@ -166,27 +185,24 @@ class ClassifierTrials(Trials):
 
     def _solve(
         self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]
-    ) -> grid.Paths:
+    ) -> Grid:
         layout, n_classes = PairLayout(data.labels), len(self._model.classes_)
-        paths = grid.Paths.empty(
+        grid = Grid.empty(
             (len(Cs), len(bounds)), (len(data.labels), n_classes - 1), pair_count(n_classes)
         )
-        largest = Cs[-1] * np.max(bounds)
-        batch = grid.batch_for(
-            data.matrix, layout.sizes, largest, len(bounds), self._model._settings(), self._watch
-        )
+        batch = self._batch(data, layout.sizes, bounds, Cs)
 
-        def follow(parts: range) -> None:
-            rows, columns, y, edges = layout.variables(parts)
+        def solve(pair: range) -> None:
+            rows, columns, y, edges = layout.variables(pair)
             units = [reductions.classification(rows, y, C[rows], edges[::2].copy()) for C in bounds]
 
-            def keep(table: Array, found: Solutions) -> None:
-                table[rows, columns] = found.beta
+            def keep(tables: Array, path: Path) -> None:
+                tables[:, rows, columns] = y - path.residual if self._reads_residual else path.beta
 
-            grid.follow(batch, parts, units, Cs, 1.0, paths, keep, self._watch)
+            follow(batch, pair[0], units, Cs, 1.0, grid, keep, self._watch)
 
-        batch.map(follow)
-        return paths
+        batch.map(solve)
+        return grid
 
     def _methods(self, values: Array) -> dict[str, Any]:
         model = self._model
@@ -210,32 +226,25 @@ class RegressorTrials(Trials):
 
     def _solve(
         self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]
-    ) -> grid.Paths:
+    ) -> Grid:
         y, rows = self.y[data.distinct.first] - self._centre, np.arange(len(data.labels))
-        paths = grid.Paths.empty((len(Cs), len(bounds)), (len(y), 1), 1)
-        sizes = np.array([2 * len(y)])
-        batch = grid.batch_for(
-            data.matrix,
-            sizes,
-            Cs[-1] * np.max(bounds),
-            len(bounds),
-            self._model._settings(),
-            self._watch,
-        )
+        grid = Grid.empty((len(Cs), len(bounds)), (len(y), 1), 1)
+        batch = self._batch(data, np.array([2 * len(y)]), bounds, Cs)
         shared = reductions.regression(rows, y, bounds[0], others["epsilon"])
         units = [
             reductions.regression(rows, y, C, 0)._replace(rows=shared.rows, target=shared.target)
             for C in bounds
         ]
 
-        def keep(table: Array, found: Solutions) -> None:
-            table[:, 0] = found.beta.reshape(2, -1).sum(axis=0)
+        def keep(tables: Array, path: Path) -> None:
+            if self._reads_residual:
+                tables[:, :, 0] = (shared.target - path.residual)[:, : len(y)]
+            else:
+                tables[:, :, 0] = path.beta.reshape(len(Cs), 2, -1).sum(axis=1)
 
-        batch.map(
-            lambda parts: grid.follow(batch, parts, units, Cs, self._unit, paths, keep, self._watch)
-        )
-        paths.intercepts[:] += self._centre
-        return paths
+        batch.map(lambda _: follow(batch, 0, units, Cs, self._unit, grid, keep, self._watch))
+        grid.intercepts[:] += self._centre
+        return grid
 
     def _methods(self, values: Array) -> dict[str, Any]:
         return {"predict": lambda: values[0]}

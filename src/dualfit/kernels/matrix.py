@@ -71,6 +71,10 @@ class KernelMatrix(ABC):
         self.matvec(columns, rows, np.zeros(len(rows)), threads, store)
         return matrix[:, : len(columns)]
 
+    def write_block(self, rows: Array, columns: Array, out: Array) -> None:
+        """`block`, into a matrix that may be wider. The rest of it is set to zero."""
+        out[:, : len(columns)], out[:, len(columns) :] = self.block(rows, columns), 0
+
     def symmetric_matvec(self, rows: Array, v: Array, threads: int = 1) -> Array:
         """K[rows, rows] @ v."""
         return self.matvec(rows, rows, v, threads)
@@ -122,11 +126,17 @@ class FeatureKernel(KernelMatrix):
             return 1 + self.kernel.gamma * self._largest_norm * (self.form.pairing == PRODUCT)
         return max(self.form.degree, 1)
 
+    @property
+    def fits_single(self) -> bool:
+        """Whether the values are within float32's range."""
+        return bool(1 / self.ROUGH_RANGE < self.magnitudes.max() ** 2 < self.ROUGH_RANGE)
+
     @cached_property
     def rough(self) -> KernelMatrix:
-        sizes = (self._largest_norm, self.magnitudes.max() ** 2, abs(self.form.scale))
+        sizes = (self._largest_norm, abs(self.form.scale))
         if (
             self.form.pairing == PRODUCT
+            and self.fits_single
             and EPS_SINGLE * self._amplification < self.ROUGH_ROUNDING
             and all(1 / self.ROUGH_RANGE < size < self.ROUGH_RANGE for size in sizes)
         ):

@@ -1,11 +1,16 @@
 """A kernel matrix held in memory: the user's, or one computed once for many fits."""
 
+import copy
+
 import numpy as np
 
 from dualfit.kernels.cache import PARALLEL_VALUES, add_rows, fill_symmetric, gather
-from dualfit.kernels.matrix import KernelMatrix, Store
-from dualfit.runtime.arrays import Array, read_only
-from dualfit.runtime.lanes import aligned, padded
+from dualfit.kernels.functions import EXP2, POWER
+from dualfit.kernels.matrix import FeatureKernel, KernelMatrix, Store
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import EPS_SINGLE, Array, read_only
+from dualfit.runtime.jit import jit
+from dualfit.runtime.lanes import aligned, exp2, load, padded, store, width
 from dualfit.runtime.threads import parallel_map, split
 
 TASK_VALUES = 2**24
@@ -17,25 +22,34 @@ class StoredKernel(KernelMatrix):
 
     entry_work = 1
 
-    def __init__(self, K: Array, index: Array, like: KernelMatrix) -> None:
-        """`like` has the same values, and answers for their magnitudes and their curvature."""
-        self._K, self._index, self._like = read_only(K), index, like
+    def __init__(
+        self, K: Array, index: Array, like: KernelMatrix, single: Array | None = None
+    ) -> None:
+        """`like` has the same values, and answers for their magnitudes and their curvature.
+
+        `single` is K in float32, if there is such a copy.
+        """
+        self._K, self._index, self._like, self._single = read_only(K), index, like, single
         self.diagonal, self.magnitudes = like.diagonal, like.magnitudes
 
-    @classmethod
-    def of(cls, kernel: KernelMatrix, threads: int) -> "StoredKernel":
-        every = np.arange(len(kernel.diagonal))
-        K = aligned(len(every), padded(len(every), np.float64), np.float64)
-        fill_symmetric(kernel, every, K, threads)
-        return cls(K, every, kernel)
+    @property
+    def rough(self) -> KernelMatrix:
+        if self._single is None:
+            return self
+        rough = StoredKernel(self._single, self._index, self._like)
+        rough.dtype, rough.rounding = self._single.dtype, EPS_SINGLE
+        return rough
 
     def is_positive_semidefinite(self, rows: Array, beta: Array) -> bool:
         return self._like.is_positive_semidefinite(rows, beta)
 
     def block(self, rows: Array, columns: Array, threads: int = 1) -> Array:
-        block = np.empty((len(rows), len(columns)))
-        gather(self._K, self._index[rows], self._index[columns], block)
+        block = np.empty((len(rows), len(columns)), self.dtype)
+        self.write_block(rows, columns, block)
         return block
+
+    def write_block(self, rows: Array, columns: Array, out: Array) -> None:
+        gather(self._K, self._index[rows], self._index[columns], out)
 
     def matvec(
         self, rows: Array, columns: Array, v: Array, threads: int = 1, store: Store | None = None
@@ -53,3 +67,66 @@ class StoredKernel(KernelMatrix):
             lambda part: add_rows(self._K, lines, v, part.start, product[part]), parts, threads
         )
         return np.asarray(product[self._index[rows]])
+
+
+class KernelStore:
+    """Holds the kernel matrices of the same rows, one γ after another.
+
+    RBF and Laplacian kernels are 2^(γ · distances), so the distances are computed only once.
+    """
+
+    BYTES, DISTANCE_BYTES = 12, 8  # for each value
+
+    def __init__(self, most_bytes: float, threads: int) -> None:
+        self._most_bytes, self._threads = most_bytes, threads
+        self._matrices: list[Array] = []
+        self._exponents: tuple[int, float, Array] | None = None  # pairing, scale, log₂ K
+
+    def _fits(self, n: int, size: int) -> bool:
+        return size * n * n <= self._most_bytes and memory.fits(2.0 * size * n * n)
+
+    def hold(self, kernel: KernelMatrix) -> KernelMatrix:
+        """`kernel` from memory, if it fits. This overwrites the one held before."""
+        n = len(kernel.diagonal)
+        if not isinstance(kernel, FeatureKernel) or not (
+            self._matrices or self._fits(n, self.BYTES)
+        ):
+            return kernel
+        every, length = np.arange(n), padded(n, np.float32)
+        self._matrices = self._matrices or [aligned(n, length, t) for t in (np.float64, np.float32)]
+        K, single = self._matrices
+        exponents = self._log_values(kernel, length)
+        if exponents is None:
+            fill_symmetric(kernel, every, K, self._threads)
+            K[:, n:] = 0
+
+        def finish(rows: slice) -> None:
+            if exponents is not None:
+                _powers_of_two(exponents[1][rows], exponents[0], K[rows])
+            with np.errstate(over="ignore"):
+                single[rows] = K[rows]
+
+        parallel_map(finish, split(n, n * n // 2**16), self._threads)
+        return StoredKernel(K, every, kernel, single if kernel.fits_single else None)
+
+    def _log_values(self, kernel: FeatureKernel, length: int) -> tuple[float, Array] | None:
+        """A factor and a matrix whose product is log₂ K."""
+        form, n = kernel.form, len(kernel.diagonal)
+        if self._exponents is None or self._exponents[0] != form.pairing:
+            self._exponents = None
+            is_exponential = form.profile == EXP2 and form.scale != 0
+            if not (is_exponential and self._fits(n, self.BYTES + self.DISTANCE_BYTES)):
+                return None
+            logarithm, matrix = copy.copy(kernel), aligned(n, length, np.float64)
+            logarithm.form = form._replace(profile=POWER)
+            fill_symmetric(logarithm, np.arange(n), matrix, self._threads)
+            matrix[:, n:] = 0
+            self._exponents = form.pairing, form.scale, matrix
+        return form.scale / self._exponents[1], self._exponents[2]
+
+
+@jit
+def _powers_of_two(exponents: Array, factor: float, out: Array) -> None:
+    for i in range(len(out)):
+        for j in range(0, out.shape[1], width(out)):
+            store(out, i, j, exp2(factor * load(exponents, i, j)))

@@ -63,6 +63,11 @@ def polish(block: Block, source: Source, room: Room, most_steps: int) -> int:
     return steps
 
 
+def _unused_source(dtype: type) -> Source:
+    """Compiled code takes one even if every row is known."""
+    return FeatureKernel(Kernel("linear"), np.zeros((1, 1)), dtype).source(0)
+
+
 class BlockSolver:
     """Holds the memory for blocks of up to `capacity` variables, and solves one at a time."""
 
@@ -70,7 +75,7 @@ class BlockSolver:
         self.kernel, self._lines = kernel, MAY_RISE + 2 * n_groups
         source = kernel.source(capacity)
         self.is_lazy = source is not None
-        self.source = source or FeatureKernel(Kernel("linear"), np.zeros((1, 1))).source(0)
+        self.source = source or _unused_source(kernel.dtype.type)
         batch = SPARSE_BATCH if self.source.points.rows.is_sparse else DENSE_BATCH
         self.batch = np.empty((2, batch), np.int64)
         size = (capacity + self._lines) * padded(capacity, kernel.dtype)
@@ -90,18 +95,17 @@ class BlockSolver:
         if not self.is_lazy:
             missing = np.flatnonzero(slots < 0)
             slots[missing] = np.arange(n - len(missing), n)
-            gram[n - len(missing) :, :n] = self.kernel.block(rows[missing], rows)
-            gram[:, n:] = 0
+            self.kernel.write_block(rows[missing], rows, gram[n - len(missing) :])
         self.source.scratch.packed[:] = False
         self.beta, self.residual, self.steps = problem.start.copy(), residual.copy(), 0
         diagonal = self.kernel.diagonal[rows]
-        self._block = Block(
+        self.block = Block(
             problem, residual, diagonal, self.beta, self.residual, gram, slots, work, self.batch
         )
 
     def reload(self, problem: Problem, residual: Array | None) -> bool:
         """Start on the last problem with other bounds, keeping its kernel rows, if they suffice."""
-        block = self._block if hasattr(self, "beta") else None
+        block = self.block if hasattr(self, "beta") else None
         if (
             block is None
             or block.problem.rows is not problem.rows
@@ -114,7 +118,7 @@ class BlockSolver:
             residual = np.empty(len(block.beta))
             synchronise(block._replace(beta=problem.start, residual=residual))
         self.beta, self.residual, self.steps = problem.start.copy(), residual.copy(), 0
-        self._block = block._replace(
+        self.block = block._replace(
             problem=problem, start_residual=residual, beta=self.beta, residual=self.residual
         )
         return True
@@ -123,28 +127,28 @@ class BlockSolver:
         n = len(self.beta)
         most_steps = int(min(most_steps, MOST_STEP_WORK / n))
         most_rows = int(MOST_ROW_WORK / (n * self.kernel.entry_work)) + 1
-        steps, reached = take_steps(self._block, self.source, tol, most_steps, most_rows)
+        steps, reached = take_steps(self.block, self.source, tol, most_steps, most_rows)
         self.steps += steps
-        synchronise(self._block)
+        synchronise(self.block)
         return reached
 
     def polish(self, most_steps: float) -> None:
         if len(self.beta) <= POLISHED_SIZE:
             left = int(min(most_steps - self.steps, MOST_STEP_WORK))
-            self.steps += polish(self._block, self.source, self.room, left)
+            self.steps += polish(self.block, self.source, self.room, left)
 
     def assess(self) -> tuple[Optimality, float, bool]:
-        return assess(self.kernel, self._block.problem, self.beta, self.residual)
+        return assess(self.kernel, self.block.problem, self.beta, self.residual)
 
     @property
     def gain(self) -> float:
         """How much the objective has fallen since `load`."""
-        change = self.beta - self._block.problem.start
-        return float((change * (self._block.start_residual + self.residual)).sum()) / 2
+        change = self.beta - self.block.problem.start
+        return float((change * (self.block.start_residual + self.residual)).sum()) / 2
 
     def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
         """Bring the violation within `tol`, before `steps` passes `most_steps`."""
-        block, n = self._block, len(self.beta)
+        block, n = self.block, len(self.beta)
         newton_due = self.steps + STEPS_PER_VARIABLE * n
         best_gain, idle, floor = -np.inf, 0, 0.0
         while True:

@@ -43,23 +43,23 @@ class Batch:
         largest_bound: float,
         settings: Settings,
         watch: Watch,
-        repeats: int = 1,
+        repeats: int | None = None,
     ) -> None:
-        self.kernel, self._watch = kernel, watch
-        self._is_primal = kernel.is_linear and settings.method == "primal"
+        self.kernel, self.tol, self._watch = kernel, float(settings.tol), watch
+        self.is_primal = kernel.is_linear and settings.method == "primal"
         if kernel.is_linear and settings.method == "auto":
             rounding = (
                 EPS * float(kernel.magnitudes.max() ** 2 * sizes.max()) * float(largest_bound)
             )
             is_exact = rounding < LINEAR_ROUNDING
-            self._is_primal = bool(sizes.max() > LARGEST_BLOCK or not is_exact)
-        can_bundle = not self._is_primal and largest_bound < math.inf
+            self.is_primal = bool(sizes.max() > LARGEST_BLOCK or not is_exact)
+        can_bundle = not self.is_primal and largest_bound < math.inf and repeats is None
         self._tasks = tiny.bundles(sizes, kernel.entry_work if can_bundle else math.inf)
         self._workers = min(settings.threads, len(self._tasks))
         few_and_large = sizes.max() > LARGEST_BLOCK and len(sizes) < 2 * settings.threads
         if few_and_large or sizes.sum() < LEAST_PARALLEL_VARIABLES:
             self._workers = 1
-        self._repeaters = min(settings.threads // self._workers, repeats)
+        self._repeaters = min(settings.threads // self._workers, repeats or 1)
         self._repeaters = self._repeaters if sizes.max() >= LEAST_PARALLEL_VARIABLES // 2 else 1
         sharers = self._workers * self._repeaters
         self._settings = dataclasses.replace(
@@ -72,7 +72,7 @@ class Batch:
 
     def map(self, task: Callable[[range], Result]) -> list[Result]:
         """Run `task(parts)`, which poses and solves those problems, until every part is done."""
-        with serial_blas(self._is_primal):
+        with serial_blas(self.is_primal):
             return parallel_map(task, self._tasks, self._workers)
 
     def repeat(self, task: Callable[[int], None], count: int) -> None:
@@ -98,11 +98,11 @@ class Batch:
             return solve_hard_margin(problems, geometry, solve, settings)
         if len(parts) == 1:
             return self._solve_one(problems, settings, parts[0], residual)[0]
-        block = self._block(n_groups)
+        block = self.block(n_groups)
         beta, residual = problems.start.copy(), problems.target.copy()
         bias, steps = np.empty((len(parts), n_groups)), np.zeros(len(parts), np.int64)
         certificates, left = [], list(range(len(parts)))
-        if tiny.can_solve(block, problems, settings) and not self._watch.expired():
+        if block.is_lazy and self.is_plain(problems) and not self._watch.expired():
             done, left = tiny.solve(block, problems, settings, beta, residual, bias, steps)
             certificates.append(done)
             self._watch.report(parts, "violation", done.violation, self._settings.tol)
@@ -113,7 +113,16 @@ class Batch:
             certificates.append(one.certificate)
         return Solutions(beta, residual, bias, steps, combine(certificates))
 
-    def _block(self, n_groups: int) -> BlockSolver:
+    def is_plain(self, problem: Problem) -> bool:
+        """Whether compiled code may solve and certify it alone."""
+        return (
+            not self.is_primal
+            and self._settings.max_steps == math.inf
+            and self.kernel.is_positive_semidefinite(problem.rows, problem.start)
+        )
+
+    def block(self, n_groups: int) -> BlockSolver:
+        """This thread's."""
         blocks = vars(self._local).setdefault("blocks", {})
         if n_groups not in blocks:
             blocks[n_groups] = BlockSolver(self.kernel, self._capacity, n_groups)
@@ -123,7 +132,7 @@ class Batch:
         self, problem: Problem, settings: Settings, part: int, residual: Array | None = None
     ) -> tuple[Solutions, Stop]:
         kernel = self.kernel
-        if not self._is_primal:
+        if not self.is_primal:
             found, stop = self._solve_dual(problem, settings, part, residual)
             # Units that drown the products between rows do no harm in the primal.
             if not (stop is Stop.PRECISION and kernel.is_linear and settings.method == "dual"):
@@ -140,7 +149,7 @@ class Batch:
             return converge(
                 RoundSolver(kernel, problem, settings, part, residual), settings, self._watch, part
             )
-        solver = self._block(len(problem.groups) - 1)
+        solver = self.block(len(problem.groups) - 1)
         if not solver.reload(problem, residual):
             if residual is None:
                 residual = problem.target

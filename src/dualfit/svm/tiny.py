@@ -36,14 +36,6 @@ def bundles(sizes: Array, entry_work: float) -> list[range]:
     return list(map(range, [0, *cuts.tolist()], [*cuts.tolist(), len(sizes)]))
 
 
-def can_solve(block: BlockSolver, problems: Problem, settings: Settings) -> bool:
-    return (
-        block.is_lazy
-        and settings.max_steps == np.inf
-        and block.kernel.is_positive_semidefinite(problems.rows, problems.start)
-    )
-
-
 def solve(
     block: BlockSolver,
     problems: Problem,
