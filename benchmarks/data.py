@@ -26,7 +26,7 @@ TABLES = {
 }
 
 
-def _path(name):
+def path(name):
     if "DUALFIT_DATA" not in os.environ:
         raise SystemExit("Set DUALFIT_DATA to the folder that docs/benchmarks.md describes.")
     return Path(os.environ["DUALFIT_DATA"]) / name
@@ -47,15 +47,15 @@ def load(name, as_sparse=False):
     if name == "500 features":
         return generated(10_000, 500)
     if name == "SMS":
-        with lzma.open(_path("text/sms_spam.tsv.xz"), "rt", encoding="utf-8") as lines:
+        with lzma.open(path("text/sms_spam.tsv.xz"), "rt", encoding="utf-8") as lines:
             labels, texts = zip(*(line.split("\t", 1) for line in lines), strict=True)
         return TfidfVectorizer().fit_transform(texts), (np.array(labels) == "spam") * 1.0
     if name in TABLES:
-        table = pd.read_csv(_path(f"{TABLES[name][0]}.csv.xz")).select_dtypes("number")
+        table = pd.read_csv(path(f"{TABLES[name][0]}.csv.xz")).select_dtypes("number")
         table = (table - table.mean()) / table.std()
         y = table.pop(TABLES[name][1]).to_numpy(copy=True)
         return np.array(table, order="C"), y
-    with lzma.open(_path(f"{LIBSVM_FILES[name]}.xz")) as file:
+    with lzma.open(path(f"{LIBSVM_FILES[name]}.xz")) as file:
         X, y = load_svmlight_file(file)
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # for the peers
     return (X if as_sparse or name == "Reuters" else X.toarray()), y

@@ -1,11 +1,15 @@
+import json
 import os
+import shlex
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from scipy import sparse
 
+from dualfit.cli import main
 from dualfit.least_squares import problem
 
 settings.register_profile(
@@ -24,6 +28,37 @@ def data_folder():
     if "DUALFIT_DATA" not in os.environ:
         pytest.skip("DUALFIT_DATA does not name the folder of public data")
     return Path(os.environ["DUALFIT_DATA"])
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def error(self):
+        """The one line of a failure."""
+        (line,) = self.err.splitlines()
+        assert self.status == 1
+        assert line.startswith("error: ")
+        return line
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs a command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        capsys.readouterr()
+        return Ran(main.run(shlex.split(line)), *capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture

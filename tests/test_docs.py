@@ -1,5 +1,6 @@
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,12 +9,15 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/reference.md"])
-def test_the_code_in_the_docs_runs(page, capsys):
+def test_the_code_in_the_docs_runs(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
     exec("\n".join(blocks), {})
     assert re.search("converged|duality gap", capsys.readouterr().out)
 
 
-def test_the_demo_prints_two_certificates(capsys):
-    runpy.run_path(str(ROOT / "examples" / "demo.py"))
-    assert capsys.readouterr().out.count("  converged: primal") == 2
+def test_the_demo_goes_from_tables_to_pictures(tmp_path):
+    demo = [sys.executable, ROOT / "examples" / "demo.py", tmp_path]
+    assert subprocess.check_output(demo, text=True).count("  converged: primal") == 3
+    assert (tmp_path / "wine_predictions.csv").read_text().count("\n") == 90
+    assert (tmp_path / "wine.png").read_bytes().startswith(b"\x89PNG")

@@ -15,6 +15,15 @@ def row_count(X: Any) -> int:
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
+def take_rows(X: Any, rows: Array | slice) -> Any:
+    """Of an array, a data frame or a list."""
+    if isinstance(X, np.ndarray):
+        return X[rows]
+    from sklearn.utils import _safe_indexing
+
+    return _safe_indexing(X, rows)
+
+
 class Rows(NamedTuple):
     """Row i is `values[starts[i]:starts[i + 1]]`. Sparse rows name their `features`."""
 
@@ -134,6 +143,13 @@ def with_layout(X: Matrix, as_sparse: bool) -> Matrix:
     if isinstance(X, np.ndarray):
         return compress(X) if as_sparse else X
     return X if as_sparse else X.toarray()
+
+
+def shifted(X: Matrix, shift: int) -> Matrix:
+    """A sparse X, with `shift` added to every column's number."""
+    X = sparse.csr_array(with_layout(X, True))
+    shape = (X.shape[0], max(X.shape[1] + shift, 1))
+    return sparse.csr_array((X.data, X.indices + shift, X.indptr), shape)
 
 
 def fastest_layout(X: Matrix) -> Matrix:

@@ -20,6 +20,7 @@ from dualfit.estimators.parameters import (
     number,
     one_of,
 )
+from dualfit.kernels.any_width import AnyWidth
 from dualfit.kernels.expansion import Finish
 from dualfit.kernels.functions import KERNEL_NAMES
 from dualfit.kernels.linear import LinearExpansion
@@ -27,9 +28,10 @@ from dualfit.kernels.training import KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import thread_count
-from dualfit.svm.machines import Machine
-from dualfit.svm.one_vs_one import by_pair
+from dualfit.runtime.watch import Watch
+from dualfit.svm.decisions import evaluate
 from dualfit.svm.problem import Settings
+from dualfit.svm.training import Trained, Trainer
 
 RULES = COMMON | {
     "C": POSITIVE,
@@ -68,78 +70,54 @@ class KernelMachine(KernelEstimator):
             threads=thread_count(self.n_jobs),
         )
 
-    def _training_set(
-        self, X: Any, labels: Array, weights: Array, may_shift: bool = True
-    ) -> TrainingSet:
-        choice = KernelChoice(self.kernel, self.gamma, self.degree, self.coef0)
-        return TrainingSet(X, labels, weights, choice, self.cache_size * 2**20, may_shift)
+    def _choice(self) -> KernelChoice:
+        return KernelChoice(self.kernel, self.gamma, self.degree, self.coef0)
 
-    def _guess(self, data: TrainingSet, n_rows: int, n_columns: int) -> Array | None:
-        """The last fit's coefficients for each distinct row, if `warm_start` can use them."""
-        if not (self.warm_start and hasattr(self, "certificate_")):
+    def _training_set(self, X: Any, labels: Array, weights: Array) -> TrainingSet:
+        return TrainingSet(X, labels, weights, self._choice(), self.cache_size * 2**20)
+
+    def _trainer(self, watch: Watch, n_rows: int, n_columns: int = 1) -> Trainer:
+        C, nu = getattr(self, "C", 1.0), getattr(self, "nu", None)
+        start = self._last_coefficients(n_rows, n_columns) if self.warm_start else None
+        return Trainer(self._choice(), self._settings(), watch, C, nu, start)
+
+    def _last_coefficients(self, n_rows: int, n_columns: int) -> Array | None:
+        if not hasattr(self, "certificate_"):
             return None
         if self.dual_coef_.shape[0] != n_columns or self.shape_fit_[0] > n_rows:
             return None
         table = np.zeros((n_columns, n_rows))
         table[:, self.support_] = sparse.csr_array(self.dual_coef_).toarray()
         ratio = getattr(self, "C", 1.0) / self._fitted_C  # what was at its bound stays there
-        return data.distinct.total(table).T * (ratio if 0 < ratio < np.inf else 1)
+        return table * (ratio if 0 < ratio < np.inf else 1)
 
-    def _store(
-        self,
-        X: Any,
-        data: TrainingSet,
-        machine: Machine,
-        capacities: Array | None,
-    ) -> None:
-        """`capacities` bound the user's rows' coefficients. If None, copies share by weight."""
-        members, n_rows, intercepts = data.distinct.members, row_count(X), machine.intercepts
-        if capacities is None:
-            shares = data.share_by_weight(machine.coefficients)
-        else:
-            shares = data.distinct.share(machine.coefficients, capacities)
-        labels = np.repeat(data.labels * is_classifier(self), np.diff(data.distinct.starts))
-        n_classes = labels[-1] + 1
-        chosen = np.flatnonzero(shares.any(axis=1))
-        chosen = chosen[np.argsort(labels[chosen] * n_rows + members[chosen])]
-        support, shares, labels = members[chosen], shares[chosen], labels[chosen]
-
-        vectors: Matrix = np.empty((0, 0))
-        dual_coef: Matrix = np.ascontiguousarray(shares.T)
-        if not data.is_given:
-            vectors = X[support].astype(np.float64, copy=False)
-            dual_coef = type(X)(dual_coef) if sparse.issparse(X) else dual_coef
-        self._function = data.function(support, vectors, by_pair(shares, labels), machine.w)
-        if isinstance(self._function, LinearExpansion):
-            intercepts = intercepts - self._function.shift
-        self.support_, self.support_vectors_ = support.astype(np.int32), vectors
-        self.n_support_ = np.bincount(labels, minlength=n_classes).astype(np.int32)
-        self.dual_coef_, self.intercept_, self._gamma = dual_coef, intercepts, data.gamma
-        self.shape_fit_ = getattr(X, "shape", (n_rows,))
+    def _store(self, trained: Trained, shape: tuple[int, ...]) -> None:
+        machine, vectors = trained.machine, trained.vectors
+        dual_coef: Matrix = np.ascontiguousarray(machine.coefficients.T)
+        self.dual_coef_ = type(vectors)(dual_coef) if sparse.issparse(vectors) else dual_coef
+        self.support_, self.support_vectors_ = trained.support.astype(np.int32), vectors
+        self.n_support_, self.shape_fit_ = trained.counts.astype(np.int32), shape
+        self._function, self._gamma = trained.function, trained.gamma
+        self.intercept_, self._fitted_C = machine.intercepts, getattr(self, "C", 1.0)
         self.n_iter_ = machine.steps if is_classifier(self) else int(machine.steps[0])
-        self.certificate_, self._fitted_C = machine.certificate, getattr(self, "C", 1.0)
+        self.certificate_ = machine.certificate
         self.fit_status_ = int(not self.certificate_.converged)
+
+    def _conclude(self, trained: Trained, X: Any) -> None:
+        self._store(trained, getattr(X, "shape", (row_count(X),)))
         warn_unless_converged(self.certificate_)
 
     def _evaluate(self, X: Any, finish: Finish, *, only_sign: bool = False) -> Array:
-        """`finish(decision values)`, a chunk of rows at a time."""
-        X = self._checked(X, fitting=False)
-        intercepts = self.intercept_[:, None]
-
-        def checked_finish(values: Array) -> Array:
-            values += intercepts
-            if not np.isfinite(values).all():
-                raise ValueError("X holds values so large that the kernel overflows.")
-            return finish(values)
-
-        threshold = -self.intercept_[0] if only_sign and len(intercepts) == 1 else None
-        return self._function(X, checked_finish, thread_count(self.n_jobs), threshold)
+        X, threads = self._checked(X, fitting=False), thread_count(self.n_jobs)
+        return evaluate(self._function, self.intercept_, X, finish, threads, only_sign)
 
     @property
     def coef_(self) -> Matrix:
         if self.kernel == "linear":
             inputs.require_fitted(self)
-        if not isinstance(function := getattr(self, "_function", None), LinearExpansion):
+        function = getattr(self, "_function", None)
+        function = function.function if isinstance(function, AnyWidth) else function
+        if not isinstance(function, LinearExpansion):
             raise AttributeError("coef_ is only available when using a linear kernel")
         w = function.w
         (w.data if sparse.issparse(w) else w).flags.writeable = False

@@ -1,6 +1,5 @@
 """Kernel ridge regression."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +21,7 @@ from dualfit.estimators.parameters import (
 from dualfit.estimators.ridge import Ridge, penalties
 from dualfit.estimators.scoring import SCORING
 from dualfit.kernels.functions import KERNEL_NAMES
+from dualfit.kernels.given import PairwiseKernel
 from dualfit.kernels.training import KernelChoice, TrainingSet
 from dualfit.least_squares import kernel_ridge
 from dualfit.least_squares.iterative import Limits
@@ -46,12 +46,6 @@ RULES = linear_model.RULES | {
 THREADED_BLAS_ROWS = 600  # on fewer, BLAS's threads cost more than they save
 
 
-def _pairwise(A: Matrix, B: Matrix, **options: Any) -> Array:
-    from sklearn.metrics.pairwise import pairwise_kernels
-
-    return np.asarray(pairwise_kernels(A.astype(float), B.astype(float), **options))
-
-
 class KernelRidgeBase(MultiOutputMixin, RegressorMixin, KernelEstimator):
     _function: Any
 
@@ -64,13 +58,13 @@ class KernelRidgeBase(MultiOutputMixin, RegressorMixin, KernelEstimator):
         )
 
     def _training_set(self, X: Matrix, weights: Array, gamma: Any) -> TrainingSet:
-        kernel = "poly" if self.kernel == "polynomial" else self.kernel
+        kernel: Any = "poly" if self.kernel == "polynomial" else self.kernel
         if callable(kernel):  # of two rows, as in scikit-learn
-            kernel = partial(_pairwise, metric=kernel, **(self.kernel_params or {}))
+            kernel = PairwiseKernel(kernel, self.kernel_params or {})
         elif kernel in OTHER_KERNELS[1:-1] or (kernel == "poly" and self.degree % 1):
             gamma = 1.0 if gamma is None and kernel == "chi2" else gamma
             options = {"gamma": gamma, "degree": self.degree, "coef0": self.coef0}
-            kernel = partial(_pairwise, metric=kernel, filter_params=True, **options)
+            kernel = PairwiseKernel(kernel, options | {"filter_params": True})
         choice = KernelChoice(
             kernel, "auto" if gamma is None else gamma, int(self.degree), self.coef0
         )

@@ -124,7 +124,7 @@ class KernelRidgeCV(KernelRidgeBase):
         if self.cv is not None or groups is not None or not (is_small or self.kernel == "linear"):
             splits = [
                 tuple(rows[weights[rows] > 0] for rows in pair)
-                for pair in shuffled_splits(self, X, y, groups)
+                for pair in shuffled_splits(self.cv, self.random_state, False, y, groups)
             ]
             if not all(len(rows) for pair in splits for rows in pair):
                 raise ValueError(

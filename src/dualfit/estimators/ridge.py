@@ -1,5 +1,6 @@
 """Least squares and ridge at a given penalty."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from dualfit.estimators.parameters import (
 )
 from dualfit.least_squares import inference, ridge
 from dualfit.least_squares.constrained import solve_positive
+from dualfit.least_squares.curvature import Curvature
 from dualfit.least_squares.digest import Digest
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.problem import Fit, Regression
@@ -31,6 +33,7 @@ RULES = linear_model.RULES | {
     "solver": one_of("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"),
 }
 LEAST_TOL = 1e-14
+KEPT_CURVATURE = 500  # features: 2 MB
 
 
 def penalties(alpha: Any, targets: int) -> Array:
@@ -80,6 +83,12 @@ class _Ridge(LeastSquaresModel):
         self.solver_ = "cholesky" if fit.curvature.is_known else "sparse_cg"
         self.n_iter_, self.dual_coef_ = np.maximum(fit.iterations, 1), dual_coef
         self._store(fit, y)
+
+    def _shed(self) -> None:
+        """Let go of what is large and plays no part in predictions."""
+        self.dual_coef_ = None
+        if self.n_features_in_ > KEPT_CURVATURE:
+            self._digest = replace(self._digest, curvature=Curvature(), solution=None, z=None)
 
 
 class _RidgeRegressor(LinearRegressor, _Ridge):

@@ -6,7 +6,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from dualfit.estimators.parameters import CALLABLE, NONE, Rule
 from dualfit.runtime.arrays import Array
@@ -14,21 +13,23 @@ from dualfit.runtime.arrays import Array
 SCORING = NONE | CALLABLE | Rule("a scorer's name", lambda value: isinstance(value, str))
 
 
-def shuffled_splits(estimator: Any, X: Any, y: Array, groups: Any) -> list[tuple[Array, Array]]:
-    """An integer `cv` is that many seeded, shuffled folds, stratified and keeping groups whole."""
+def shuffled_splits(
+    cv: Any, random_state: Any, is_stratified: bool, y: Array, groups: Any = None
+) -> list[tuple[Array, Array]]:
+    """An integer `cv` is that many seeded, shuffled folds, which keep groups whole."""
     from sklearn import model_selection as selection
 
-    cv = 5 if estimator.cv is None else estimator.cv
+    cv, X = 5 if cv is None else cv, np.empty((len(y), 0))
     if isinstance(cv, Integral):
         kinds = [
             [selection.KFold, selection.GroupKFold],
             [selection.StratifiedKFold, selection.StratifiedGroupKFold],
         ]
-        most = np.unique(y, return_counts=True)[1].max() if is_classifier(estimator) else len(y)
+        most = np.unique(y, return_counts=True)[1].max() if is_stratified else len(y)
         if most < 2:
             raise ValueError("Cross-validation needs more than 1 sample (of some class).")
-        kind = kinds[is_classifier(estimator)][groups is not None]
-        cv = kind(min(int(cv), most), shuffle=True, random_state=estimator.random_state)
+        kind = kinds[is_stratified][groups is not None]
+        cv = kind(min(int(cv), most), shuffle=True, random_state=random_state)
     every = np.arange(len(y))
     splits = [
         (every[train], every[test]) for train, test in selection.check_cv(cv).split(X, y, groups)

@@ -15,9 +15,8 @@ from dualfit.estimators.kernel_machine import KernelMachine
 from dualfit.estimators.parameters import fitting, number
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.watch import Watch
-from dualfit.svm.calibration import couple, pair_probabilities
-from dualfit.svm.hard_margin import NotSeparableError
-from dualfit.svm.one_vs_one import fit_pairs, largest_nu, pair_count, tally
+from dualfit.svm.decisions import probabilities, scores, winners
+from dualfit.svm.one_vs_one import pair_count
 
 RULES = kernel_machine.RULES | {"C": number(0, math.inf, "(]")}
 
@@ -29,44 +28,20 @@ def _has_probabilities(model: Any) -> bool:
 
 
 class _Classifier(ClassifierMixin, KernelMachine):
+    _precedence: Array | None = None  # of the classes in a tie, for a model read from LIBSVM's file
+
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X = self._checked(X, fitting=True)
         classes = inputs.Classes(self, y, sample_weight, row_count(X))
-        n_classes, nu = len(classes.names), getattr(self, "nu", None)
-        # With two classes, scikit-learn's positive one is the second; in a pair it is the first.
-        sign = -1.0 if n_classes == 2 else 1.0
+        n_classes, calibrate = len(classes.names), hasattr(self, "predict_proba")
         with Watch(self.time_limit, self.verbose, pair_count(n_classes)) as watch:
-            data = self._training_set(X, classes.labels, classes.weights)
-            if nu is not None and nu > largest_nu(data) * (1 + 1e-12):
-                raise ValueError(
-                    f"The specified nu is infeasible: the classes' weights allow at most "
-                    f"nu={math.floor(largest_nu(data) * 1e6) / 1e6 or largest_nu(data):g}."
-                )
-            capacities = np.where(classes.weights > 0, getattr(self, "C", 1.0), 0) * classes.weights
-            guess = self._guess(data, row_count(X), n_classes - 1)
-            try:
-                machine = fit_pairs(
-                    data,
-                    data.distinct.total(capacities),
-                    nu,
-                    data.weights / classes.factors[data.labels]
-                    if hasattr(self, "predict_proba")
-                    else None,
-                    None if guess is None else sign * guess,
-                    self._settings(),
-                    watch,
-                )
-            except NotSeparableError as error:
-                raise error.among(data.distinct.first, sign) from None
+            trained = self._trainer(watch, row_count(X), n_classes - 1).classifier(
+                X, classes.labels, classes.weights, classes.factors, calibrate
+            )
         self.classes_, self.class_weight_ = classes.names, classes.factors
-        self._sigmoids = None if machine.sigmoids is None else machine.sigmoids * [1, sign]
-        machine = machine._replace(
-            coefficients=sign * machine.coefficients,
-            intercepts=sign * machine.intercepts,
-            w=None if machine.w is None else sign * machine.w,
-        )
-        self._store(X, data, machine, capacities if nu is None else None)
+        self._sigmoids, self._precedence = trained.machine.sigmoids, None
+        self._conclude(trained, X)
         return self
 
     @available_if(_has_probabilities)
@@ -78,14 +53,7 @@ class _Classifier(ClassifierMixin, KernelMachine):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-
-        def probabilities(values: Array) -> Array:
-            pairwise = pair_probabilities(values, sigmoids)
-            if n_classes == 2:
-                return np.column_stack([1 - pairwise[0], pairwise[0]])
-            return couple(pairwise, n_classes)
-
-        return self._evaluate(X, probabilities)
+        return self._evaluate(X, lambda values: probabilities(values, sigmoids, n_classes))
 
     @property
     def probA_(self) -> Array:
@@ -109,7 +77,8 @@ class _Classifier(ClassifierMixin, KernelMachine):
     def _decisions(self, values: Array) -> Array:
         if len(self.classes_) == 2:
             return np.asarray(values[0])
-        return values.T if self.decision_function_shape == "ovo" else self._scores(values).T
+        is_paired = self.decision_function_shape == "ovo"
+        return values.T if is_paired else scores(values, len(self.classes_)).T
 
     def predict(self, X: Any) -> Array:
         inputs.require_fitted(self)
@@ -117,16 +86,10 @@ class _Classifier(ClassifierMixin, KernelMachine):
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         return self.classes_[self._evaluate(X, self._winners, only_sign=True)]
 
-    def _scores(self, values: Array) -> Array:
-        """Votes, plus a confidence squeezed so that it can only break ties."""
-        votes, confidence = tally(values, len(self.classes_))
-        return votes + confidence / (3 * (abs(confidence) + 1))
-
     def _winners(self, values: Array) -> Array:
-        if len(self.classes_) == 2:
-            return (values[0] >= 0).astype(np.intp)
-        scores = self._scores(values) if self.break_ties else tally(values, len(self.classes_))[0]
-        return scores.argmax(axis=0)
+        if self.break_ties and len(self.classes_) > 2:
+            return scores(values, len(self.classes_)).argmax(axis=0)
+        return winners(values, len(self.classes_), self._precedence)
 
 
 class SVC(_Classifier):

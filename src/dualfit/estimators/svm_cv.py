@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.metaestimators import available_if
 
-from dualfit.design.rows import row_count
 from dualfit.estimators import inputs, kernel_machine
 from dualfit.estimators.base import Estimator
 from dualfit.estimators.grid_search import GridSearch, Point
@@ -50,7 +49,9 @@ class _Search(Estimator):
         limit = self.time_limit and SEARCH_SHARE * self.time_limit
         with Watch(limit, self.verbose) as watch:
             trials = self._trials(self._unfitted, X, y, sample_weight, self.scoring, watch.silent())
-            trials.use(shuffled_splits(self, np.empty((row_count(trials.X), 0)), trials.y, groups))
+            trials.use(
+                shuffled_splits(self.cv, self.random_state, is_classifier(self), trials.y, groups)
+            )
             given = {"C": self.Cs, "epsilon": getattr(self, "epsilons", None), "gamma": self.gammas}
             search = GridSearch(trials.axes(given), trials.evaluate, len(trials.splits), watch)
             search.run()

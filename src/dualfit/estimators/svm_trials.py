@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
-from dualfit.design.rows import row_count
+from dualfit.design.rows import row_count, take_rows
 from dualfit.estimators import inputs
 from dualfit.estimators.grid_search import Axis
 from dualfit.estimators.scoring import Precomputed
@@ -28,6 +27,7 @@ from dualfit.svm.solver import Batch
 C_STEP, GAMMA_STEP = 10**0.5, 3.0
 FIRST_CS = C_STEP ** np.arange(-1, 5)
 FIRST_GAMMAS = GAMMA_STEP ** np.arange(-3, 2)
+KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid", "laplacian")
 EPSILON_SHARE = 0.1  # of the spread of y
 HELD_OUT_VALUES = 2**24
 # Multiply-adds in a kernel value, beyond which reading it back is quicker. Blocks keep their rows.
@@ -107,7 +107,7 @@ class Trials:
         axes = {"C": Axis((self._unit * FIRST_CS).tolist(), C_STEP)}
         if hasattr(self._model, "epsilon"):
             axes["epsilon"] = Axis([EPSILON_SHARE * self._unit])
-        if self._model.kernel in ("rbf", "poly", "sigmoid", "laplacian"):
+        if self._model.kernel in KERNELS_WITH_GAMMA:
             scale = self._model._training_set(self.X, self._labels, self._weights).typical_gamma
             axes["gamma"] = Axis((scale * FIRST_GAMMAS).tolist(), GAMMA_STEP)
         for name, values in given.items():
@@ -124,7 +124,7 @@ class Trials:
         for fold, (train, test) in enumerate(self.splits):
             if fold in self._failures:
                 grid.notes[:, fold] = self._failures[fold]
-            sound, X = np.flatnonzero(grid.notes[:, fold] == ""), _safe_indexing(self.X, test)
+            sound, X = np.flatnonzero(grid.notes[:, fold] == ""), take_rows(self.X, test)
             size = len(sound) * grid.intercepts.shape[2] * len(test)
             for part in split(len(sound), size // HELD_OUT_VALUES):
                 for step, values in zip(
@@ -165,7 +165,7 @@ class Trials:
             return self._default_score(methods["predict"](), truth, weights)
 
         def fit() -> Any:
-            rows = _safe_indexing(self.X, train)
+            rows = take_rows(self.X, train)
             rows = rows[:, train] if self._model.kernel == "precomputed" else rows
             return self._unfitted(**parameters).fit(rows, self.y[train], self._row_weights[train])
 

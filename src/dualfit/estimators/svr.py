@@ -12,7 +12,6 @@ from dualfit.estimators.kernel_machine import RULES, KernelMachine
 from dualfit.estimators.parameters import fitting
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.watch import Watch
-from dualfit.svm.machines import fit_one_class, fit_regression
 
 
 class _Regressor(RegressorMixin, KernelMachine):
@@ -21,15 +20,10 @@ class _Regressor(RegressorMixin, KernelMachine):
         X = self._checked(X, fitting=True)
         y = inputs.targets(self, y, row_count(X), several=False)
         weights = inputs.row_weights(sample_weight, len(y))
-        tube = {
-            name: float(value) for name, value in vars(self).items() if name in ("epsilon", "nu")
-        }
         with Watch(self.time_limit, self.verbose) as watch:
-            data = self._training_set(X, np.unique(y, return_inverse=True)[1], weights)
-            capacities, guess = self.C * weights, self._guess(data, len(y), 1)
-            y, C = y[data.distinct.first], data.distinct.total(capacities)
-            machine = fit_regression(data, y, C, tube, guess, self._settings(), watch)
-        self._store(X, data, machine, capacities)
+            trainer = self._trainer(watch, len(y))
+            trained = trainer.regressor(X, y, weights, getattr(self, "epsilon", None))
+        self._conclude(trained, X)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -121,12 +115,13 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         X = self._checked(X, fitting=True)
         weights = inputs.row_weights(sample_weight, row_count(X))
         with Watch(self.time_limit, self.verbose) as watch:
-            data = self._training_set(X, np.zeros(len(weights), np.intp), weights, may_shift=False)
-            guess = self._guess(data, len(weights), 1)
-            machine = fit_one_class(data, float(self.nu), guess, self._settings(), watch)
-        self._store(X, data, machine, weights)
-        self.offset_ = -self.intercept_
+            trained = self._trainer(watch, len(weights)).one_class(X, weights)
+        self._conclude(trained, X)
         return self
+
+    @property
+    def offset_(self) -> Array:
+        return -self.intercept_
 
     def decision_function(self, X: Any) -> Array:
         """Positive inside the region, and negative outside."""

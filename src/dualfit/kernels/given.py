@@ -1,13 +1,12 @@
 """Kernel matrices that the user supplies: precomputed, or as a function."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
-from dualfit.design.rows import row_count
+from dualfit.design.rows import row_count, take_rows, with_layout
 from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.kernels.matrix import LARGEST_VALUE, KernelMatrix, Store
 from dualfit.kernels.stored import StoredKernel
@@ -39,6 +38,19 @@ def call_kernel(
     return values
 
 
+class PairwiseKernel(NamedTuple):
+    """One of scikit-learn's kernels by its name, or a function of two rows."""
+
+    metric: Any
+    options: dict[str, Any]
+
+    def __call__(self, A: Matrix, B: Matrix) -> Array:
+        from sklearn.metrics.pairwise import pairwise_kernels
+
+        A, B = A.astype(float), B.astype(float)
+        return np.asarray(pairwise_kernels(A, B, self.metric, **self.options))
+
+
 class GivenKernel(KernelMatrix):
     """K[rows, columns] = blocks(rows, columns)."""
 
@@ -68,7 +80,7 @@ class GivenKernel(KernelMatrix):
         """One call if the whole matrix fits in `most_bytes`; otherwise a call for each tile."""
 
         def blocks(i: Array, j: Array) -> Array:
-            A, B = _safe_indexing(X, rows[i]), _safe_indexing(X, rows[j])
+            A, B = take_rows(X, rows[i]), take_rows(X, rows[j])
             return call_kernel(function, A, B, (len(i), len(j)))
 
         everything = np.arange(len(rows))
@@ -123,9 +135,9 @@ class GivenExpansion:
 
         def values(part: slice) -> Array:
             if self.function is None:
-                K = X[part][:, self.support]
+                K = with_layout(X[part][:, self.support], False)
             else:
-                rows, shape = _safe_indexing(X, part), (part.stop - part.start, count)
+                rows, shape = take_rows(X, part), (part.stop - part.start, count)
                 K = (
                     call_kernel(self.function, rows, self.support, shape)
                     if count

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
 from dualfit.design.duplicates import Distinct, distinct_rows
 from dualfit.design.rows import (
     centred,
     fastest_layout,
+    take_rows,
     typical_row,
     with_layout,
     without_empty_columns,
@@ -103,7 +103,7 @@ class TrainingSet:
         """
         kernel = self._choice.kernel
         if callable(kernel):
-            return GivenExpansion(coefficients, kernel, _safe_indexing(self._X, support))
+            return GivenExpansion(coefficients, kernel, take_rows(self._X, support))
         if kernel == "precomputed":
             return GivenExpansion(coefficients, None, support)
         if kernel == "linear":

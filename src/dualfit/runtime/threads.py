@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
@@ -99,6 +99,25 @@ def parallel_map(
     if errors:
         raise errors[0]
     return results
+
+
+def stream_map(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
+    """`map(function, items)`, a few items ahead. One thread draws an item while others work."""
+    lock, numbered, ahead = threading.Lock(), enumerate(items), 4 * threads
+
+    def take(_: int) -> tuple[int, Result] | None:
+        with lock:
+            drawn = next(numbered, None)
+        return drawn and (drawn[0], function(drawn[1]))
+
+    while True:
+        results = dict(filter(None, parallel_map(take, range(ahead), threads)))
+        is_last = len(results) < ahead
+        yield from map(results.pop, sorted(results))
+        if is_last:
+            return
 
 
 def split(count: int, parts: int, multiple: int = 1) -> list[slice]:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit
 
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import Certificate, combine
@@ -105,7 +104,8 @@ def _fit_sigmoid(f: Array, y: Array, weights: Array) -> tuple[float, float]:
 
 def pair_probabilities(decisions: Array, sigmoids: Array) -> Array:
     """Of each pair's positive class, from a line of `decisions` for each pair."""
-    return np.asarray(expit(sigmoids[:, :1] * decisions + sigmoids[:, 1:]))
+    with np.errstate(over="ignore"):
+        return np.asarray(1 / (1 + np.exp(-sigmoids[:, :1] * decisions - sigmoids[:, 1:])))
 
 
 def couple(pairwise: Array, n_classes: int) -> Array:

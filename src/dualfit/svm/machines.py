@@ -27,6 +27,17 @@ class Machine(NamedTuple):
     certificate: Certificate
     w: Array | None = None  # a linear kernel's, if it was solved in the primal
     sigmoids: Array | None = None  # a classifier's calibration
+    squared_norms: Array | None = None  # a classifier's ‖w‖², for each pair
+    epsilon: float = 0.0  # the tube that ν-regression found
+
+    def negated(self) -> "Machine":
+        """The same machine with the other class as the positive one."""
+        return self._replace(
+            coefficients=-self.coefficients,
+            intercepts=-self.intercepts,
+            w=None if self.w is None else -self.w,
+            sigmoids=None if self.sigmoids is None else self.sigmoids * [1, -1],
+        )
 
 
 def _weighted_median(values: Array, weights: Array) -> float:
@@ -73,9 +84,11 @@ def fit_regression(
     guess = None if guess is None else np.tile(guess[:, 0], 2)
     found = _solve(data, problem, guess, spread, settings, watch)
     coefficients = found.beta.reshape(2, -1).sum(axis=0)[:, None]
-    return Machine(
-        coefficients, found.bias.mean(axis=1) + centre, found.steps, found.certificate, found.w
+    bias, epsilon = (
+        found.bias.mean(axis=1) + centre,
+        float(found.bias[0, 0] - found.bias[0, -1]) / 2,
     )
+    return Machine(coefficients, bias, found.steps, found.certificate, found.w, epsilon=epsilon)
 
 
 def fit_one_class(

@@ -6,6 +6,7 @@ In the pair (i, j), i < j, class i is the positive one.
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -25,6 +26,12 @@ from dualfit.svm.solver import Batch
 
 def pair_count(n_classes: int) -> int:
     return n_classes * (n_classes - 1) // 2
+
+
+def pair_number(a: Any, b: Any, n_classes: int) -> Any:
+    """The place of the pair of classes a and b, whichever is the first."""
+    i, j = np.minimum(a, b), np.maximum(a, b)
+    return i * (2 * n_classes - i - 1) // 2 + j - i - 1
 
 
 class PairLayout:
@@ -89,13 +96,13 @@ def fit_pairs(
             if proof.converged and not folds.converged:
                 note = f"The folds behind the probabilities fell short. {folds.note}"
                 proof = replace(proof, converged=False, note=note)
-        return Machine(coefficients, found.bias[:, 0], found.steps, proof, found.w, sigmoids)
+        norms = np.add.reduceat(found.beta * (y - found.residual), edges[:-1:2])
+        return Machine(coefficients, found.bias[:, 0], found.steps, proof, found.w, sigmoids, norms)
 
-    _, intercepts, steps, proofs, w, sigmoids = zip(*batch.map(fit), strict=True)
-    joined = [None if part[0] is None else np.concatenate(part) for part in (w, sigmoids)]
-    return Machine(
-        coefficients, np.concatenate(intercepts), np.concatenate(steps), combine(proofs), *joined
-    )
+    _, intercepts, steps, proofs, *optional, _ = zip(*batch.map(fit), strict=True)
+    w, sigmoids, norms = (None if part[0] is None else np.concatenate(part) for part in optional)
+    bias, proof = np.concatenate(intercepts), combine(proofs)
+    return Machine(coefficients, bias, np.concatenate(steps), proof, w, sigmoids, norms)
 
 
 def _solve_nu(
@@ -129,8 +136,7 @@ def by_pair(coefficients: Array, labels: Array) -> Matrix:
         return coefficients
     row, column = coefficients.nonzero()
     own, other = labels[row], column + (column >= labels[row])
-    i, j = np.minimum(own, other), np.maximum(own, other)
-    pair = i * (2 * n_classes - i - 1) // 2 + j - i - 1
+    pair = pair_number(own, other, n_classes)
     starts = np.searchsorted(row, np.arange(len(labels) + 1))
     shape = (len(labels), pair_count(n_classes))
     return sparse.csr_array((coefficients[row, column], pair, starts), shape)

@@ -1,0 +1,109 @@
+"""`dualfit fit`."""
+
+import ast
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dualfit.cli import options
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": float("inf")}
+
+
+def _names(help: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=help)
+
+
+def fit(
+    data: Annotated[
+        Path, typer.Argument(help="CSV, TSV, Parquet or LIBSVM text, compressed or not.")
+    ],
+    target: Annotated[str | None, _names("The column to predict.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Save the model here.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="svc, nu-svc, linear-svc, ridge-classifier, ridge, linear-regression, lasso, "
+            "elastic-net, kernel-ridge, svr, nu-svr, linear-svr or one-class-svm. "
+            "By default, svc for labels and ridge for numbers.",
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="A parameter, such as C=10, or values to try, such as C=1,10,100.",
+        ),
+    ] = None,
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Choose parameters by cross-validation.")
+    ] = False,
+    probability: Annotated[
+        bool, typer.Option("--probability", help="Calibrate probabilities.")
+    ] = False,
+    plot: Annotated[Path | None, typer.Option(help="Draw the model, as PNG, SVG or PDF.")] = None,
+    holdout: Annotated[
+        float, typer.Option(min=0, max=0.9, metavar="SHARE", help="Of the rows, for the score.")
+    ] = 0.2,
+    seed: Annotated[
+        int,
+        typer.Option(
+            min=0, max=2**32 - 1, metavar="N", help="For the held-out rows and the folds."
+        ),
+    ] = 0,
+    no_scale: Annotated[
+        bool, typer.Option("--no-scale", help="Leave numbers in their units.")
+    ] = False,
+    ignore: Annotated[list[str] | None, _names("Leave this column out.")] = None,
+    categorical: Annotated[list[str] | None, _names("Read this column as categories.")] = None,
+    numeric: Annotated[list[str] | None, _names("Read this column as numbers.")] = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = "utf-8",
+    no_header: options.NoHeader = False,
+    missing: options.Missing = None,
+    day_first: options.DayFirst = None,
+    json: options.Json = False,
+) -> None:
+    """Fit a model to a table, score it and save it."""
+    from dualfit.files.atomic import check_outputs
+
+    check_outputs([output, plot], [data])
+    parameters = dict(map(_setting, settings or ()))
+    dialect = options.dialect(separator, decimal, encoding, no_header, missing, day_first)
+
+    from dualfit.cli import picture, report
+    from dualfit.files.model_file import save
+    from dualfit.files.tables import open_table
+    from dualfit.tabular.dataset import Roles
+    from dualfit.tabular.training import Request, fit_table
+
+    if plot is not None:
+        picture.check(plot)
+    roles = Roles(target, categorical or (), numeric or (), ignore or ())
+    parameters |= {"probability": True} if probability else {}
+    request = Request(model, parameters, tune, holdout, seed, not no_scale, sys.stderr.isatty())
+    with open_table(data, dialect, roles.names) as table:
+        outcome = fit_table(table, roles, request)
+    if output is not None:
+        save(outcome.model, output)
+    report.show(report.describe(outcome.model) | {"output": output and str(output)}, json)
+    if plot is not None:
+        picture.draw(outcome, plot)
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals and value):
+        raise ValueError(f"--set takes NAME=VALUE, such as C=10. Got {text!r}.")
+    try:
+        parsed = _WORDS[value.lower()] if value.lower() in _WORDS else ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        return name, value
+    return name, list(parsed) if isinstance(parsed, tuple) else parsed

@@ -1,0 +1,23 @@
+"""`dualfit inspect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dualfit.cli import options
+
+
+def inspect(
+    model: Annotated[Path, typer.Argument(help="From dualfit fit, or from dualfit.save.")],
+    json: options.Json = False,
+) -> None:
+    """Show what a saved model is, and how it was fitted."""
+    from dualfit.cli import report
+    from dualfit.files.model_file import load
+
+    loaded = load(model)
+    try:
+        report.show(report.describe(loaded), json)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"{model}: the model file's report is damaged: {error!r}.") from None

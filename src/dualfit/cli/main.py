@@ -1,0 +1,80 @@
+"""Gather the commands, and turn every failure into one line and an exit status."""
+
+import io
+import os
+import signal
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from dualfit.cli import fit, inspect, predict, svm_predict, svm_train
+from dualfit.cli.terminal import say
+
+FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # plain help starts several times sooner
+)
+app.command()(fit.fit)
+app.command()(predict.predict)
+app.command()(inspect.inspect)
+# LIBSVM's flags, such as -w-1 and -h, follow no parser's conventions.
+_RAW: Any = {"ignore_unknown_options": True, "allow_extra_args": True}
+app.command(context_settings=_RAW, options_metavar=svm_train.USAGE)(svm_train.svm_train)
+app.command()(svm_predict.svm_predict)
+
+
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        say(f"dualfit {version('dualfit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _dualfit(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Fit least squares, ridge, LASSO and support vector machines, with a certificate."""
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror.lower()}."
+    return " ".join(str(error).splitlines()) or type(error).__name__
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command, and return its exit status."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", error=True)
+        warnings.simplefilter("once", UserWarning)
+        try:
+            app(arguments, prog_name="dualfit")
+        except SystemExit as ending:
+            return int(ending.code or 0)
+        except KeyboardInterrupt:
+            return INTERRUPTED
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return PIPE_CLOSED
+        except (ValueError, OSError, MemoryError, ImportError) as error:
+            say(f"error: {_cause(error)}", error=True)
+            return FAILED
+    return 0
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
+    sys.exit(run(sys.argv[1:]))

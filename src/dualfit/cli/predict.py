@@ -1,0 +1,70 @@
+"""`dualfit predict`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dualfit.cli import options
+from dualfit.cli.terminal import say, say_json
+
+if TYPE_CHECKING:
+    from dualfit.tabular.table import Table
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(help="From dualfit fit, or from dualfit.save.")],
+    data: Annotated[Path, typer.Argument(help="A table with the model's columns, in any order.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Write the CSV here, not to standard output."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy this column to the output.")
+    ] = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = "utf-8",
+    no_header: options.NoHeader = False,
+    missing: options.Missing = None,
+    day_first: options.DayFirst = None,
+    json: options.Json = False,
+) -> None:
+    """Predict for each row of a table, and score if it has the target."""
+    from dualfit.files.atomic import check_outputs, replacing
+
+    check_outputs([output], [model, data])
+
+    from dualfit.cli import report
+    from dualfit.files import predictions
+    from dualfit.files.model_file import load
+    from dualfit.files.tables import open_table
+    from dualfit.runtime.threads import stream_map, thread_count
+    from dualfit.tabular.prediction import Predictor, Tally, expected
+
+    loaded = load(model)
+    names, markers = expected(loaded)
+    dialect = options.dialect(
+        separator, decimal, encoding, no_header, [*markers, *(missing or ())], day_first
+    )
+    sink = contextlib.nullcontext(sys.stdout.buffer) if output is None else replacing(output)
+    with open_table(data, dialect, names) as table, sink as file:
+        predictor, total = Predictor(loaded, table.head(), keep or ()), Tally()
+        header = predictions.header_text(predictor.names)
+
+        def answer(batch: "Table") -> tuple[bytes, Tally]:
+            columns, tally = predictor(batch)
+            return predictions.rows_text(list(map(predictions.as_field, columns))), tally
+
+        for text, tally in stream_map(answer, table.batches(), thread_count()):
+            predictions.write(file, header + text)
+            header = b""
+            total.include(tally)
+        file.flush()
+        summary = total.summary() | {"blank_rows": table.blank_rows}
+    if json:
+        say_json(summary, error=output is None)
+    else:
+        say(*report.prediction_lines(summary), error=output is None)

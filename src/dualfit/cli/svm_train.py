@@ -1,0 +1,125 @@
+"""`dualfit svm-train`."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import typer
+
+from dualfit.cli.terminal import say
+
+if TYPE_CHECKING:
+    from dualfit.files.libsvm_training import Recipe
+
+USAGE = "[OPTIONS] TRAINING_FILE [MODEL_FILE]"
+
+
+class Flag(NamedTuple):
+    name: str
+    kind: type
+    least: float
+    most: float = 1e300
+
+
+TINY = 1e-300
+FLAGS = {
+    "-s": Flag("svm_type", int, 0, 4),
+    "-t": Flag("kernel_type", int, 0, 4),
+    "-d": Flag("degree", int, 0, 2**31 - 2),
+    "-g": Flag("gamma", float, 0),
+    "-r": Flag("coef0", float, -1e300),
+    "-c": Flag("C", float, TINY),
+    "-n": Flag("nu", float, TINY, 1),
+    "-p": Flag("epsilon", float, 0),
+    "-m": Flag("cache_size", float, TINY),
+    "-e": Flag("tol", float, TINY),
+    "-h": Flag("shrinking", int, 0, 1),
+    "-b": Flag("probability", int, 0, 1),
+    "-v": Flag("folds", int, 2),
+}
+WEIGHT, LABEL = Flag("weight", float, TINY), Flag("label", float, -1e300)
+
+
+def svm_train(context: typer.Context) -> None:
+    """Train as LIBSVM's svm-train does, with its flags and its model file.
+
+    \b
+    -s type       0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR
+    -t kernel     0 linear, 1 polynomial, 2 RBF (default), 3 sigmoid, 4 precomputed
+    -d degree     of the polynomial (3)
+    -g gamma      in the kernel (1 / features)
+    -r coef0      in the kernel (0)
+    -c cost       C (1)
+    -n nu         (0.5)
+    -p epsilon    of epsilon-SVR's tube (0.1)
+    -m megabytes  of kernel cache (100)
+    -e tolerance  (0.001)
+    -h 0|1        shrinking (1)
+    -b 0|1        probability estimates (0)
+    -wi weight    multiplies C for the class labelled i, in C-SVC (1)
+    -v n          cross-validate on n folds, and write no model
+    -q            quiet
+    """
+    options, files = _parse(context.args)
+    is_quiet, folds = options.pop("quiet", False), options.pop("folds", None)
+    from dualfit.files.atomic import check_outputs
+
+    output = files[1] if len(files) == 2 else f"{Path(files[0]).name}.model"
+    check_outputs([] if folds else [output], files[:1])
+
+    from dualfit.files import libsvm_data, libsvm_model
+    from dualfit.files.libsvm_training import Recipe
+
+    recipe = Recipe(libsvm_data.read(files[0]), files[0], **options)
+    if folds:
+        _cross_validate(recipe, folds)
+        return
+    model, lines = recipe.train()
+    libsvm_model.write(model, output)
+    if not is_quiet:
+        say(*lines)
+
+
+def _cross_validate(recipe: "Recipe", folds: int) -> None:
+    from dualfit.tabular.scores import Errors
+
+    predicted, y = recipe.held_out(folds), recipe.y
+    if recipe.kind.endswith("svr"):
+        errors = Errors.of(y, predicted)
+        say(f"Cross Validation Mean squared error = {errors.mean_square:g}")
+        say(f"Cross Validation Squared correlation coefficient = {errors.squared_correlation:g}")
+    else:
+        say(f"Cross Validation Accuracy = {100 * (predicted == y).mean():g}%")
+
+
+def _value(flag: str, text: str, rule: Flag) -> Any:
+    try:
+        value = rule.kind(text)
+    except ValueError:
+        value = math.nan
+    if not rule.least <= value <= rule.most:
+        limits = [" above 0" if rule.least == TINY else f" from {rule.least}" * (rule.least >= 0)]
+        limits += [f" up to {rule.most}" * (rule.most < 1e300)]
+        noun = "a whole number" if rule.kind is int else "a number"
+        raise ValueError(f"{flag} ({rule.name}) must be {noun}{''.join(limits)}, not {text!r}.")
+    return value
+
+
+def _parse(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
+    options: dict[str, Any] = {"weights": {}}
+    words, files = iter(arguments), []
+    for word in words:
+        if word == "-q":
+            options["quiet"] = True
+        elif word in FLAGS:
+            options[FLAGS[word].name] = _value(word, next(words, ""), FLAGS[word])
+        elif word.startswith("-w"):
+            label = _value("-wi", word[2:], LABEL)
+            options["weights"][label] = _value(word, next(words, ""), WEIGHT)
+        elif word.startswith("-"):
+            raise ValueError(f"Unknown option {word}. See dualfit svm-train --help.")
+        else:
+            files.append(word)
+    if len(files) not in (1, 2):
+        raise ValueError(f"Usage: dualfit svm-train {USAGE}. See --help for the options.")
+    return options, files

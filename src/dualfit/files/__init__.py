@@ -1,0 +1,1 @@
+"""Tables, LIBSVM's data and models, and the model file."""

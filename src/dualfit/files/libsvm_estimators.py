@@ -1,0 +1,95 @@
+"""Estimators to and from LIBSVM's model file. Column j of X is LIBSVM's index j + 1."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualfit.design.rows import shifted, with_layout
+from dualfit.estimators import inputs
+from dualfit.estimators.svc import SVC, NuSVC
+from dualfit.estimators.svr import SVR, NuSVR, OneClassSVM
+from dualfit.files import libsvm_model
+from dualfit.files.libsvm_model import KERNELS, KINDS, LibsvmModel
+from dualfit.files.sources import PathLike
+from dualfit.kernels.functions import Kernel
+from dualfit.runtime.certificate import Certificate
+from dualfit.svm.machines import Machine
+from dualfit.svm.training import Trained
+
+ESTIMATORS = dict(zip(KINDS, (SVC, NuSVC, OneClassSVM, SVR, NuSVR), strict=True))
+NO_PROOF = "This model was read from a LIBSVM file, which holds no certificate."
+
+
+def save_libsvm(model: Any, path: PathLike, *, zero_based: bool = False) -> None:
+    """Write a fitted kernel SVM as a file that LIBSVM's `svm-predict` reads.
+
+    With `zero_based`, the data files number their features from 0.
+    """
+    model = getattr(model, "best_estimator_", model)
+    kind = next((kind for kind, cls in ESTIMATORS.items() if isinstance(model, cls)), None)
+    if kind is None:
+        raise TypeError(
+            f"LIBSVM's file holds a kernel SVM, not a {type(model).__name__}. Use dualfit.save."
+        )
+    inputs.require_fitted(model)
+    if model.kernel not in KERNELS.values():
+        raise ValueError(f"LIBSVM has no kernel {model.kernel!r}. Use dualfit.save.")
+    labels, shift = getattr(model, "classes_", None), int(not zero_based)
+    if labels is not None and (labels.dtype.kind not in "fiub" or (labels != labels * 1.0).any()):
+        raise ValueError("LIBSVM's labels must be numbers. Encode them, or use dualfit.save.")
+    is_given = model.kernel == "precomputed"
+    saved = LibsvmModel(
+        kind,
+        Kernel(model.kernel, model._gamma, model.degree, model.coef0),
+        sparse.csr_array(model.support_[:, None] + 1.0)
+        if is_given
+        else shifted(model.support_vectors_, shift),
+        with_layout(model.dual_coef_, False).T,
+        model.intercept_,
+        model.n_support_,
+        None if labels is None else labels.astype(float),
+        getattr(model, "_precedence", None),
+        getattr(model, "_sigmoids", None),
+    )
+    if model.kernel == "linear":
+        saved = saved.with_plane(shifted(model.coef_, shift))
+    libsvm_model.write(saved, path)
+
+
+def load_libsvm(path: PathLike, *, zero_based: bool = False) -> Any:
+    """Read a LIBSVM model as a fitted `SVC`, `NuSVC`, `OneClassSVM`, `SVR` or `NuSVR`.
+
+    The file does not say how many features there are, so X may have any number of columns.
+    With `zero_based`, the model was trained on a file that numbers its features from 0.
+    """
+    read = libsvm_model.read(path)
+    kernel, support, vectors = read.kernel, np.arange(len(read.coefficients)), np.empty((0, 0))
+    if kernel.name == "precomputed":
+        support = read.columns - 1
+        read = replace(read, vectors=sparse.csr_array(support[:, None] * 1.0))
+    else:
+        if not zero_based and (read.vectors.indices == 0).any():
+            raise ValueError(f"{path}: the model has a feature 0. Pass zero_based=True.")
+        vectors = shifted(read.vectors, -int(not zero_based))
+        read = replace(read, vectors=vectors)
+    model = ESTIMATORS[read.kind](
+        kernel=kernel.name, gamma=kernel.gamma, degree=kernel.degree, coef0=kernel.coef0
+    )
+    if read.labels is not None:
+        are_whole = not (read.labels % 1).any() and abs(read.labels).max() < 2**53
+        model.classes_ = read.labels.astype(np.int64) if are_whole else read.labels
+        model.class_weight_, model.probability = (
+            np.ones(len(read.labels)),
+            read.sigmoids is not None,
+        )
+        model._sigmoids, model._precedence = read.sigmoids, read.precedence
+    proof = Certificate(math.nan, math.nan, math.nan, math.nan, False, 0, NO_PROOF)
+    machine = Machine(
+        read.coefficients, read.intercepts, np.zeros(len(read.intercepts), int), proof
+    )
+    trained = Trained(read.function, support, vectors, read.counts, kernel.gamma, machine)
+    model._store(trained, (int(support.max(initial=-1)) + 1, vectors.shape[1]))
+    return model

@@ -1,0 +1,42 @@
+"""Predictions as CSV that a spreadsheet opens as data, never as formulas."""
+
+import re
+from collections.abc import Sequence
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dualfit.runtime.text import printable
+from dualfit.tabular.table import Cells
+
+_FORMULA = r"^\s*[-=+@]\s*\S"
+_NUMBER = r"^[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
+
+
+def as_field(cells: Cells) -> Cells:
+    """Any column as text that is ready to stand between commas."""
+    is_number = pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
+    text = cells.cast(pa.string()).fill_null("")
+    if is_number:
+        return text
+    is_formula = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _NUMBER)))
+    text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
+    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, '[",;\t\r\n]'), in_quotes, text)
+
+
+def rows_text(fields: Sequence[Cells]) -> bytes:
+    lines = pc.binary_join_element_wise(*fields, ",")
+    whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+    return bytes(whole[0].as_buffer()) + b"\n"
+
+
+def header_text(names: Sequence[str]) -> bytes:
+    return rows_text([as_field(pa.array([name])) for name in names])
+
+
+def write(file: IO[bytes], text: bytes) -> None:
+    if file.isatty():
+        text = re.sub(".+", lambda line: printable(line[0]), text.decode()).encode()
+    file.write(text)

@@ -1,0 +1,84 @@
+"""Open a user's file, compressed or not, and tell what kind it is."""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_DECOMPRESSORS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+}
+_DAMAGE = (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
+_LIBSVM_LINE = re.compile(rb"^(\xef\xbb\xbf)?[ \t]*[^\s,;:#]+([ \t]+\d+:[^\s,;:]+)+\s", re.M)
+_HEAD_BYTES = 2**16
+
+
+@contextlib.contextmanager
+def opened(path: PathLike) -> Iterator[IO[bytes]]:
+    """The file's bytes, after gzip, bzip2, xz or zip."""
+    with open(path, "rb") as file, contextlib.ExitStack() as stack:
+        start, stream = file.peek(8), file
+        try:
+            for magic, decompressor in _DECOMPRESSORS.items():
+                if re.match(magic, start):
+                    stream = stack.enter_context(decompressor(file))
+            if start.startswith(b"PK\x03\x04"):
+                stream = stack.enter_context(_only_member(zipfile.ZipFile(file), path))
+            yield stream
+        except (*_DAMAGE, OSError) as error:
+            if (stream is file and not isinstance(error, _DAMAGE)) or getattr(error, "errno", None):
+                raise
+            raise ValueError(f"{path}: the compressed file is damaged: {error}.") from None
+
+
+def _only_member(archive: zipfile.ZipFile, path: PathLike) -> Any:
+    names = [n for n in archive.namelist() if not (n.endswith("/") or n.startswith("__MACOSX"))]
+    if "[Content_Types].xml" in names or "mimetype" in names:
+        raise ValueError(f"{path}: this is a workbook. Save the sheet as CSV.")
+    if len(names) != 1:
+        raise ValueError(f"{path}: the archive must hold one table, but has {len(names)} files.")
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:  # encrypted, or compressed by an unknown method
+        raise ValueError(f"{path}: the archive cannot be opened: {error}.") from None
+
+
+@contextlib.contextmanager
+def as_plain_file(path: PathLike) -> Iterator[Path]:
+    """A file that can be read more than once: `path` itself, or a temporary, unpacked copy."""
+    with contextlib.ExitStack() as stack:
+        with opened(path) as stream:
+            plain = Path(path)
+            if not (hasattr(stream, "raw") and plain.is_file()):
+                plain = Path(stack.enter_context(tempfile.TemporaryDirectory()), "unpacked")
+                with plain.open("wb") as copy:
+                    shutil.copyfileobj(stream, copy, 2**20)
+        yield plain
+
+
+def kind_of(plain: Path) -> str:
+    """ "parquet", "libsvm" or "delimited"."""
+    with plain.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    first_lines = [line for line in head.splitlines() if line.strip()[:1] not in (b"", b"#")]
+    for line in first_lines:
+        if _LIBSVM_LINE.match(line + b"\n"):
+            return "libsvm"
+        if not re.fullmatch(rb"\s*[-+.\d]+\s*", line):  # a row may be a bare label
+            break
+    return "delimited"

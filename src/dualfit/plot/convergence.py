@@ -1,0 +1,32 @@
+"""The primal and dual objectives, closing in on the optimum."""
+
+from typing import Any
+
+import numpy as np
+
+from dualfit.plot import canvas
+
+HEADROOM = 3  # early primal values may be huge: show up to this many times the dual's rise
+
+
+def gap(fit: Any, *, ax: Any = None) -> Any:
+    """Both objectives of a result of `solve_svm`, round by round, and their relative gap."""
+    if not hasattr(fit, "history"):
+        raise ValueError("gap needs a result of solve_svm, which keeps its history.")
+    ax, (primal, dual) = canvas.axes(ax), np.array(fit.history, float).T
+    primal, rounds = np.where(np.isfinite(primal), primal, np.nan), np.arange(1, len(dual) + 1)
+    ax.fill_between(rounds, dual, primal, color="0.9")
+    lines = ax.plot(rounds, primal, "o-", ms=4, label="primal") + ax.plot(
+        rounds, dual, "o-", ms=4, label="dual"
+    )
+    reach = HEADROOM * max(dual[-1] - dual.min(), abs(dual[-1]) / 10)
+    if primal[~np.isnan(primal)].max(initial=-np.inf) > dual[-1] + reach > dual[-1]:
+        ax.set_ylim(dual.min() - reach / 20, dual[-1] + reach)
+    right = ax.twinx()
+    relative = np.maximum((primal - dual) / (abs(dual[-1]) or 1), np.finfo(float).eps)
+    lines += right.semilogy(rounds, relative, ":", color="black", label="relative gap (right)")
+    right.set_ylabel("relative gap")
+    ax.legend(handles=lines, fontsize="small", **canvas.BELOW)
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    ax.set(xlabel="round", ylabel="objective", title="The optimum lies between the two")
+    return ax

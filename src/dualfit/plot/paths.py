@@ -1,0 +1,72 @@
+"""Coefficients against the penalty."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dualfit.plot import canvas
+from dualfit.runtime.arrays import Array
+
+NAMED, DRAWN, STEPS = 8, 300, 60
+LASSO_RANGE = 1e-3
+
+
+def _draw(ax: Any, alphas: Array, coef: Array, order: Array, names: Sequence[str] | None) -> None:
+    """The first in `order` are coloured and named."""
+    if len(order) > NAMED:
+        ax.plot(alphas, coef[:, order[NAMED:DRAWN]], color="0.75", lw=0.7)
+    named = order[:NAMED]
+    lines = [
+        ax.plot(alphas, coef[:, j], color=f"C{k + (k >= 7)}", lw=1.6)[0]
+        for k, j in enumerate(named)
+    ]
+    ax.axhline(0, color="black", lw=0.6)
+    canvas.legend(ax, lines, [f"x{j}" if names is None else names[j] for j in named], loc="best")
+    ax.set(xscale="log", xlabel="alpha", ylabel="coefficient")
+
+
+def _strongest(coef: Array) -> Array:
+    return np.argsort(-abs(coef).sum(axis=0), kind="stable")
+
+
+def path(model: Any, *, names: Sequence[str] | None = None, ax: Any = None) -> Any:
+    """The coefficients of a fitted `RidgeCV`, `LassoCV` or `ElasticNetCV`, and its alpha."""
+    if getattr(model, "coef_path_", np.empty(0)).ndim != 2:
+        raise ValueError("path needs a fitted RidgeCV, LassoCV or ElasticNetCV with one target.")
+    ax, coef = canvas.axes(ax), model.coef_path_
+    names = getattr(model, "feature_names_in_", None) if names is None else names
+    _draw(ax, canvas.searched_alphas(model), coef, _strongest(coef), names)
+    ax.axvline(model.alpha_, color="black", ls="dashed", lw=1)
+    ax.set_title(f"{type(model).__name__} path")
+    return ax
+
+
+def paths(X: Any, y: Any, *, names: Sequence[str] | None = None, ax: Any = None) -> Any:
+    """Ridge beside LASSO on the same data, with an intercept. `ax` is a pair of axes."""
+    from dualfit.estimators import inputs
+    from dualfit.least_squares import elastic_net
+    from dualfit.least_squares.iterative import Limits
+    from dualfit.least_squares.problem import Regression, design_of
+    from dualfit.runtime.threads import thread_count
+
+    names = getattr(X, "columns", None) if names is None else names
+    X = inputs.matrix(X, "X")
+    y = inputs.targets(None, y, X.shape[0], several=False)
+    problem = Regression(design_of(X, None, True, thread_count()), y[:, None])
+    ax, zeros = canvas.axes(ax, 2), np.zeros(STEPS)
+    l1 = (elastic_net.largest_useful_l1(problem, False) or 1.0) * np.geomspace(
+        1.2, LASSO_RANGE, STEPS
+    )
+    l2 = (problem.design.squared_norms.max() or 1.0) * np.geomspace(1e3, 1e-3, STEPS)
+    ridge, lasso = (
+        elastic_net.solve(problem, *pair, False, Limits()).coef.T
+        for pair in [(zeros, l2), (l1, zeros)]
+    )
+    _draw(ax[0], l2, ridge, _strongest(lasso), names)
+    _draw(ax[1], l1 / len(y), lasso, _strongest(lasso), names)
+    ax[0].set_title("Ridge shrinks every coefficient")
+    ax[1].set_title("LASSO sets them to zero in turn")
+    ax[1].sharey(ax[0])
+    ax[1].autoscale()
+    return ax

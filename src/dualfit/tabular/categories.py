@@ -1,0 +1,92 @@
+"""Categories and labels. Spellings that differ only by a slip of the hand are the same category."""
+
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from decimal import Context, Decimal
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dualfit.runtime.arrays import Array
+from dualfit.tabular.table import Column, as_numpy
+
+UNSEEN = -1
+SHORTEST_WORD = 3  # in shorter codes, such as Aa and aa, the case may matter
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+
+
+def _tidied(text: str) -> str:
+    """After a space, the quotes of a cell count as part of it."""
+    text = text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] == '"' else text
+    return unicodedata.normalize("NFC", text)
+
+
+def key(text: str) -> str:
+    """Saved models hold these keys: a change here needs a migration of the model file."""
+    text = " ".join(unicodedata.normalize("NFKC", _tidied(text)).split())
+    if _NUMBER.fullmatch(text):
+        return f"{Context(prec=len(text) + 1).normalize(Decimal(text)) or 0:f}"
+    word = text.removesuffix(".").casefold()
+    return word if len(word) >= SHORTEST_WORD or word == "no" else text
+
+
+class Coded(NamedTuple):
+    """Row i holds `texts[which[i]]`. A missing cell is the empty text."""
+
+    texts: list[str]
+    which: Array
+
+    @classmethod
+    def of(cls, column: Column) -> "Coded":
+        coded = column.text().fill_null("").dictionary_encode()
+        return cls(coded.dictionary.to_pylist(), as_numpy(coded.indices))
+
+    def counts(self) -> Counter[str]:
+        return Counter(dict(zip(self.texts, np.bincount(self.which).tolist(), strict=True)))
+
+
+@dataclass(frozen=True)
+class Categories:
+    keys: list[str]
+    names: list[str]  # the commonest spelling of each
+
+    @classmethod
+    def of(cls, counts: Counter[str]) -> "Categories":
+        spellings: dict[str, Counter[str]] = defaultdict(Counter)
+        for text, count in sorted(counts.items()):
+            spellings[key(text)][_tidied(text)] += count
+        keys = sorted(spellings, key=lambda k: (float(k) if _NUMBER.fullmatch(k) else math.inf, k))
+        return cls(keys, [spellings[k].most_common(1)[0][0] for k in keys])
+
+    @property
+    def are_numbers(self) -> bool:
+        return all(map(_NUMBER.fullmatch, self.keys))
+
+    @cached_property
+    def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
+        """By key, and by key in any case where only one category has it."""
+        folded = Counter(k.casefold() for k in self.keys)
+        exact = {k: code for code, k in enumerate(self.keys)}
+        return exact, {k.casefold(): code for k, code in exact.items() if folded[k.casefold()] == 1}
+
+    def code(self, text: str) -> int:
+        exact, loose = self._codes
+        return exact.get(found := key(text), loose.get(found.removesuffix(".").casefold(), UNSEEN))
+
+    def codes(self, coded: Coded) -> Array:
+        return np.array(list(map(self.code, coded.texts)), np.int32)[coded.which]
+
+    def remarks(self, counts: Counter[str]) -> list[str]:
+        """What was merged, and what was kept apart although it is nearly the same."""
+        names = ((_tidied(text), self.names[self.code(text)]) for text in sorted(counts))
+        merged = [f"{text!r} read as {name!r}" for text, name in names if text != name]
+        alike = [
+            n
+            for k, n in zip(self.keys, self.names, strict=True)
+            if k.casefold() not in self._codes[1]
+        ]
+        return merged + [f"{', '.join(map(repr, alike))} kept apart"] * bool(alike)

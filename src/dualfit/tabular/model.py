@@ -1,0 +1,79 @@
+"""A fitted estimator, together with all that turns a table into its input."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from dualfit.design.rows import with_layout
+from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.certificate import Certificate
+from dualfit.tabular.encoder import Encoder
+from dualfit.tabular.schema import Schema
+from dualfit.tabular.table import Spelling, Table
+from dualfit.tabular.target import Target
+
+
+@dataclass(frozen=True, repr=False)
+class TableModel:
+    """What `dualfit fit` saves. Its methods take a pandas or Polars frame, or a dict of columns.
+
+    If it was fitted on LIBSVM's text, they take a matrix whose column j is index j + 1.
+
+    Attributes
+    ----------
+    estimator
+        Fitted on the encoded columns, `feature_names`, and on classes numbered as in `classes_`.
+    report : dict
+        How the table was read, and how the model scored.
+    """
+
+    schema: Schema
+    encoder: Encoder
+    estimator: Any
+    target: Target | None
+    report: dict[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"TableModel({self.estimator!r}, target={self.target and self.target.name!r})"
+
+    @property
+    def certificate_(self) -> Certificate:
+        return self.estimator.certificate_
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.schema.encoded_names()
+
+    @property
+    def classes_(self) -> Array:
+        if self.target is None or (classes := self.target.classes) is None:
+            raise AttributeError("Only a classifier has classes_.")
+        if not classes.are_numbers:
+            return np.array(classes.names, object)
+        return np.array([float(key) if "." in key else int(key) for key in classes.keys])
+
+    def transform(self, frame: Any) -> Matrix:
+        """The estimator's input."""
+        if self.schema.indices is None:
+            table = Table.of_frame(frame, Spelling(missing=self.schema.missing))
+        else:
+            table = Table.of_matrix(frame)
+        schema = self.schema.for_source(table)
+        return self.encoder.encode(schema.records(schema.parse(table)))
+
+    def predict(self, frame: Any) -> Array:
+        predicted = np.asarray(self.estimator.predict(self.transform(frame)))
+        return self.classes_[predicted] if is_classifier(self.estimator) else predicted
+
+    def predict_proba(self, frame: Any) -> Array:
+        return np.asarray(self.estimator.predict_proba(self.transform(frame)))
+
+    def decision_function(self, frame: Any) -> Array:
+        return np.asarray(self.estimator.decision_function(self.transform(frame)))
+
+    def coefficients(self) -> tuple[Array, Array]:
+        """A linear model's `coef_`, for each of `feature_names` in its own unit, and intercepts."""
+        coef = with_layout(self.estimator.coef_, False)
+        return self.encoder.in_own_units(coef, self.estimator.intercept_)

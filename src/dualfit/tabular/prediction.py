@@ -1,0 +1,160 @@
+"""Predict for a table one batch at a time, and keep count of what was met."""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sklearn.base import is_classifier
+
+from dualfit.design.rows import shifted
+from dualfit.kernels.any_width import resized
+from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.threads import split
+from dualfit.tabular import numbers
+from dualfit.tabular.model import TableModel
+from dualfit.tabular.table import Cells, Table
+
+EXAMPLES = 5  # unseen values that are named, for each column
+BATCH_VALUES = 2**22
+
+
+@dataclass
+class Tally:
+    rows: int = 0
+    score: Any = None
+    filled: Counter[str] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def note_unseen(self, name: str, count: int, values: Sequence[str]) -> None:
+        if count:
+            self.unseen[name] += count
+            self.examples[name] = list(dict.fromkeys([*self.examples[name], *values[:EXAMPLES]]))[
+                :EXAMPLES
+            ]
+
+    def include(self, other: "Tally") -> None:
+        self.rows += other.rows
+        self.filled += other.filled
+        self.score = other.score if self.score is None else self.score + other.score
+        for name, count in other.unseen.items():
+            self.note_unseen(name, count, other.examples[name])
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows,
+            "score": self.score.summary() if self.score and self.score.count else None,
+            "filled": dict(self.filled),
+            "unseen": {
+                name: {"count": count, "examples": self.examples[name]}
+                for name, count in self.unseen.items()
+            },
+        }
+
+
+def expected(model: Any) -> tuple[list[str], Sequence[str]]:
+    """The names of the model's columns, and its own markers of missing values."""
+    if not isinstance(model, TableModel):
+        return list(getattr(model, "feature_names_in_", ())), ()
+    return [feature.name for feature in model.schema.features], model.schema.missing
+
+
+class Predictor:
+    """Takes a `TableModel`, or a bare estimator, whose columns are then numbers with no gaps."""
+
+    def __init__(self, model: Any, head: Table, kept: Sequence[str]) -> None:
+        self._model, self._kept, self._target = model, kept, None
+        self._estimator = estimator = model.estimator if isinstance(model, TableModel) else model
+        self._labels = list(map(str, getattr(estimator, "classes_", ())))
+        if isinstance(model, TableModel):
+            self._schema, self._target = model.schema.for_source(head), model.target
+            if model.target is not None and model.target.classes is not None:
+                self._labels = [model.target.classes.names[k] for k in estimator.classes_]
+            if self._target is not None and not head.header.positions(self._target.name):
+                self._target = None
+        else:
+            self._columns = self._bare_columns(head)
+            # Names were matched above, so scikit-learn need not miss them.
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+        self._outputs = self._answers(self._input(head.take(slice(1)), Tally()))
+        shape = self._outputs[0].shape
+        self.names = [head.column(name).name for name in kept]
+        self.names += (
+            [f"prediction_{j + 1}" for j in range(shape[1])] if shape[1:] else ["prediction"]
+        )
+        self.names += [f"probability_{label}" for label in self._labels] * (len(self._outputs) - 1)
+
+    def _bare_columns(self, head: Table) -> list[str]:
+        names, count = expected(self._model)[0], getattr(self._model, "n_features_in_", None)
+        if head.matrix is None and not names and count not in (None, len(head.header.names)):
+            raise ValueError(
+                f"{head.header.source}: the model was fitted on {count} columns without names, so "
+                f"the table must have just those, but it has {len(head.header.names)}."
+            )
+        return names or head.header.names
+
+    def _input(self, table: Table, tally: Tally) -> Matrix:
+        if not isinstance(self._model, TableModel):
+            return self._bare_input(table)
+        parsed = self._schema.parse(table)
+        records = self._schema.records(parsed)
+        for name, count, values in self._schema.unseen(table, parsed, records):
+            tally.note_unseen(name, count, values)
+        if table.matrix is None:
+            gaps = np.isnan(records.numbers).sum(axis=0).tolist()
+            tally.filled += Counter(
+                dict(zip((f.name for f in self._schema.numeric), gaps, strict=True))
+            )
+        return self._model.encoder.encode(records)
+
+    def _bare_input(self, table: Table) -> Matrix:
+        if table.matrix is not None:
+            X, count = table.matrix, getattr(self._model, "n_features_in_", None)
+            if not 1 <= X.indices.min(initial=1) <= X.indices.max(initial=1) <= (count or np.inf):
+                raise ValueError(
+                    f"{table.header.source}: the model takes the indices from 1 to {count}."
+                )
+            return resized(shifted(X, -1), count or X.shape[1])
+        columns = [table.column(name) for name in self._columns]
+        X = np.column_stack([numbers.read(column) for column in columns])
+        if np.isnan(X).any():
+            row, j = np.argwhere(np.isnan(X))[0]
+            raise columns[j].error("a value is missing, and this model cannot fill it.", row)
+        return X
+
+    def _answers(self, X: Matrix) -> list[Array]:
+        methods = [m for m in ("predict", "predict_proba") if hasattr(self._estimator, m)]
+        return [getattr(self._estimator, method)(X) for method in methods]
+
+    def __call__(self, table: Table) -> tuple[list[Cells], Tally]:
+        """The columns `names`."""
+        tally, n = Tally(len(table.rows)), len(table.rows)
+        width = getattr(self._estimator, "n_features_in_", 0) if table.matrix is not None else 0
+        is_dense = isinstance(self._model, TableModel) and not self._schema.is_sparse
+        parts = [
+            self._answers(self._input(table.take(rows), tally))
+            for rows in split(n, is_dense * n * width // BATCH_VALUES)
+        ]
+        predicted, *probabilities = map(np.concatenate, zip(*parts, strict=True))
+        if self._target is not None:
+            truth, is_known = self._target.truth(table.column(self._target.name))
+            tally.score = self._target.score(truth[is_known], predicted[is_known])
+            if self._target.classes is not None:
+                new = (
+                    table.column(self._target.name).text().filter(pa.array(is_known & (truth < 0)))
+                )
+                tally.note_unseen(self._target.name, len(new), new.unique()[:EXAMPLES].to_pylist())
+        columns = [table.column(name).cells for name in self._kept]
+        if is_classifier(self._estimator) and predicted.ndim == 1:
+            columns.append(
+                pa.array(self._labels).take(np.searchsorted(self._estimator.classes_, predicted))
+            )
+        else:
+            probabilities.insert(0, predicted.reshape(n, -1))
+        return columns + [
+            pa.array(column) for values in probabilities for column in values.T
+        ], tally

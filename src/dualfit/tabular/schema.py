@@ -1,0 +1,131 @@
+"""Which columns a model uses, and how it reads each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dualfit.runtime.arrays import Array, Matrix
+from dualfit.tabular import dates, numbers
+from dualfit.tabular.categories import UNSEEN, Categories, Coded
+from dualfit.tabular.kinds import CATEGORY, DATE
+from dualfit.tabular.table import Table, listed
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    kind: str
+    day_first: bool | None = None
+    categories: Categories | None = None
+
+
+class Records(NamedTuple):
+    """Rows of numbers, with NaN where one is missing, and of the categories' codes."""
+
+    numbers: Matrix
+    codes: Array
+
+
+class Parsed(NamedTuple):
+    """Rows whose categories are still text."""
+
+    numbers: Matrix
+    texts: list[Coded]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """For a table, the `features` by name. For LIBSVM's text, the `indices` that are used."""
+
+    features: list[Feature]
+    missing: tuple[str, ...] = ()
+    indices: Array | None = None
+    is_sparse: bool = False
+
+    @property
+    def numeric(self) -> list[Feature]:
+        return [feature for feature in self.features if feature.kind != CATEGORY]
+
+    @property
+    def categorical(self) -> list[tuple[str, Categories]]:
+        return [(f.name, f.categories) for f in self.features if f.categories is not None]
+
+    def encoded_names(self) -> list[str]:
+        if self.indices is not None:
+            return [f"feature {index}" for index in self.indices.tolist()]
+        levels = (
+            f"{name} = {level or '(missing)'}"
+            for name, categories in self.categorical
+            for level in categories.names
+        )
+        return [*(feature.name for feature in self.numeric), *levels]
+
+    def for_source(self, head: Table) -> "Schema":
+        """Check that a new source has the features, and take its own order of day and month."""
+        source = head.header.source
+        if (head.matrix is None) != (self.indices is None):
+            kinds = ["a table with named columns", "LIBSVM text"]
+            fitted, given = kinds[:: 1 if self.indices is None else -1]
+            raise ValueError(f"{source}: the model was fitted on {fitted}, but this is {given}.")
+        if absent := [f.name for f in self.features if not head.header.positions(f.name)]:
+            raise ValueError(
+                f"{source}: the model needs the column{'s' * (len(absent) > 1)} {listed(absent)}. "
+                f"The columns are {listed(head.header.names)}."
+            )
+        if len({head.header.position(f.name) for f in self.features}) < len(self.features):
+            raise ValueError(
+                f"{source}: some names differ only in case, so they must match exactly."
+            )
+
+        def adapted(feature: Feature) -> Feature:
+            order = dates.order_shown(head.column(feature.name)) if feature.kind == DATE else None
+            return feature if order is None else replace(feature, day_first=order)
+
+        return replace(self, features=list(map(adapted, self.features)))
+
+    def parse(self, table: Table, advice: str = "") -> Parsed:
+        """`advice` adds to the message about a word among numbers."""
+        if self.indices is not None:
+            X = _at_indices(table.matrix, self.indices)
+            return Parsed(X if self.is_sparse else X.toarray(), [])
+        numeric = self.numeric
+        values = np.empty((len(numeric), len(table.rows)))
+        for line, feature in zip(values, numeric, strict=True):
+            column = table.column(feature.name)
+            is_date = feature.kind == DATE
+            line[:] = (
+                dates.read(column, feature.day_first) if is_date else numbers.read(column, advice)
+            )
+        texts = [Coded.of(table.column(f.name)) for f in self.features if f.kind == CATEGORY]
+        return Parsed(values.T, texts)
+
+    def records(self, parsed: Parsed) -> Records:
+        codes = np.empty((parsed.numbers.shape[0], len(parsed.texts)), np.int32)
+        for j, (_, categories) in enumerate(self.categorical):
+            codes[:, j] = categories.codes(parsed.texts[j])
+        return Records(parsed.numbers, codes)
+
+    def unseen(
+        self, table: Table, parsed: Parsed, records: Records
+    ) -> Iterator[tuple[str, int, list[str]]]:
+        """For each column: how many of its values training did not have, and which."""
+        if table.matrix is not None and self.indices is not None:
+            new = table.matrix.indices[table.matrix.data != 0]
+            new = new[self.indices.take(np.searchsorted(self.indices, new), mode="clip") != new]
+            yield "features", len(new), list(map(str, np.unique(new).tolist()))
+        for (name, _), coded, codes in zip(
+            self.categorical, parsed.texts, records.codes.T, strict=True
+        ):
+            new = coded.which[codes == UNSEEN]
+            yield name, len(new), [coded.texts[k] or "(missing)" for k in np.unique(new).tolist()]
+
+
+def _at_indices(X: Matrix, indices: Array) -> Matrix:
+    """X[:, indices], with no table as wide as X, and for indices beyond it too."""
+    columns = np.searchsorted(indices, X.indices)
+    is_used = indices.take(columns, mode="clip") == X.indices
+    starts = np.append(0, is_used.cumsum())[X.indptr]
+    return sparse.csr_array((X.data[is_used], columns[is_used], starts), (X.shape[0], len(indices)))

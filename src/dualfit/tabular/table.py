@@ -1,0 +1,165 @@
+"""Some rows of a user's table, with their cells as they were written."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from dualfit.design.rows import shifted
+from dualfit.runtime.arrays import Array, Matrix, require_finite
+
+Cells: TypeAlias = Any  # a pyarrow array
+
+MISSING = ("", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
+SHOWN_NAMES = 12
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a file writes its cells. None is for what nothing has shown."""
+
+    decimal: str | None = "."
+    missing: tuple[str, ...] = ()  # besides the usual markers
+    day_first: bool | None = None
+
+
+def name_key(name: str) -> str:
+    """The same for names that differ only in case, spacing or punctuation between words."""
+    return re.sub(r"[\s_.()\[\]-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:39] + "…")
+
+
+def listed(texts: Sequence[str], most: int = SHOWN_NAMES) -> str:
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(map(quoted, texts[:most])) + more
+
+
+class Header:
+    """`locate` turns a row's number in the source into words such as "line 7"."""
+
+    def __init__(
+        self, source: str, names: Sequence[str], spelling: Spelling, locate: Callable[[int], str]
+    ) -> None:
+        self.source, self.spelling, self.locate = source, spelling, locate
+        self.names = [name.strip() or f"column{k}" for k, name in enumerate(names, 1)]
+        self.unnamed = {self.names[k] for k, name in enumerate(names) if not name.strip()}
+        self._exact, self._loose = defaultdict(list), defaultdict(list)
+        for position, name in enumerate(self.names):
+            self._exact[name].append(position)
+            self._loose[name_key(name)].append(position)
+
+    def positions(self, name: str) -> list[int]:
+        return self._exact.get(name) or self._loose.get(name_key(name), [])
+
+    def position(self, name: str) -> int:
+        found = self.positions(name)
+        if not found:
+            raise ValueError(
+                f"{self.source}: there is no column {quoted(name)}. "
+                f"The columns are {listed(self.names)}."
+            )
+        if len(found) > 1:
+            raise ValueError(
+                f"{self.source}: columns {found[0] + 1} and {found[1] + 1} are both named "
+                f"{quoted(name)}. Rename one."
+            )
+        return found[0]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Header
+    columns: list[Cells]
+    rows: Array  # their numbers in the source
+    matrix: Matrix = None  # the features of LIBSVM's text, whose one column is the label
+
+    @classmethod
+    def of_frame(cls, frame: Any, spelling: Spelling) -> "Table":
+        """From a pandas or Polars frame, or a dict of columns."""
+        try:
+            table = pa.table(frame)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"Expected a data frame or a dict of columns: {error}") from None
+        header = Header("the table", table.column_names, spelling, "row {}".format)
+        return cls(header, list(map(plain, table.columns)), np.arange(len(table)))
+
+    @classmethod
+    def of_matrix(cls, X: Matrix) -> "Table":
+        """As if from LIBSVM's text, whose index j + 1 is column j."""
+        require_finite(X := sparse.csr_array(X, dtype=np.float64), "X")
+        header = Header("the matrix", [], Spelling(), "row {}".format)
+        return cls(header, [], np.arange(X.shape[0]), shifted(X, 1))
+
+    def column(self, name: str) -> "Column":
+        position = self.header.position(name)
+        return Column(self.header, self.header.names[position], self.columns[position], self.rows)
+
+    def take(self, rows: slice) -> "Table":
+        matrix = None if self.matrix is None else self.matrix[rows]
+        return Table(self.header, [cells[rows] for cells in self.columns], self.rows[rows], matrix)
+
+    def filter(self, keep: Array) -> "Table":
+        if keep.all():
+            return self
+        mask, matrix = pa.array(keep), None if self.matrix is None else self.matrix[keep]
+        return Table(self.header, [c.filter(mask) for c in self.columns], self.rows[keep], matrix)
+
+
+@dataclass(frozen=True)
+class Column:
+    header: Header
+    name: str
+    cells: Cells
+    rows: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Column"]) -> "Column":
+        cells, rows = pa.concat_arrays([p.cells for p in parts]), [p.rows for p in parts]
+        return replace(parts[0], cells=cells, rows=np.concatenate(rows))
+
+    @property
+    def is_numeric(self) -> bool:
+        kind = self.cells.type
+        return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+    def text(self, missing: Sequence[str] = MISSING) -> Cells:
+        """Without the spaces around each cell, and null where it is missing."""
+        try:
+            text = pc.utf8_trim_whitespace(self.cells.cast(pa.large_string()))
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            raise self.error(
+                f"its type, {self.cells.type}, cannot be used. Pass --ignore."
+            ) from None
+        markers = pa.array([*missing, *self.header.spelling.missing], pa.large_string())
+        is_missing = pc.is_in(text, markers)
+        return pc.if_else(is_missing, None, text) if is_missing.true_count else text
+
+    def error(self, cause: str, row: int | None = None) -> ValueError:
+        place = "" if row is None else f"{self.header.locate(int(self.rows[row]))}, "
+        return ValueError(f"{self.header.source}, {place}column {quoted(self.name)}: {cause}")
+
+    def cell_error(self, is_bad: Array, cause: str, fix: str) -> ValueError:
+        row, count = int(is_bad.argmax()), np.count_nonzero(is_bad)
+        others = f", like {count - 1:,} more" if count > 1 else ""
+        return self.error(f"{quoted(str(self.cells[row].as_py()))} {cause}{others}. {fix}", row)
+
+
+def plain(cells: Cells) -> Cells:
+    """In one piece, and not as a dictionary."""
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    return cells.cast(pa.float64()) if pa.types.is_decimal(cells.type) else cells
+
+
+def as_numpy(cells: Cells) -> Array:
+    return np.asarray(cells.to_numpy(zero_copy_only=False))

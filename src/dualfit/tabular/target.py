@@ -1,0 +1,87 @@
+"""The column to predict: labels or numbers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dualfit.runtime.arrays import Array
+from dualfit.tabular import kinds, numbers
+from dualfit.tabular.categories import UNSEEN, Categories, Coded
+from dualfit.tabular.scores import Errors, Hits
+from dualfit.tabular.table import Column, as_numpy, listed
+
+MOST_CLASSES = 1000
+FEW_CLASSES, EVEN_CLASSES = 10, 30  # whole numbers are labels if so few, or so many and even
+EVEN_SHARE = 0.5  # of the mean class, in the smallest
+
+
+def is_present(column: Column) -> Array:
+    if column.is_numeric:
+        return ~np.isnan(numbers.parse(column)[0])
+    return as_numpy(column.text().is_valid())
+
+
+def holds_labels(column: Column) -> tuple[bool, str]:
+    """Whether the target is a set of classes, and why it is taken so."""
+    values, is_word = numbers.parse(column)
+    if pa.types.is_boolean(column.cells.type):
+        return True, "the target is true or false"
+    if is_word is not None or np.isnan(values).all():
+        if is_word is not None and kinds.read_as(column, True).kind == kinds.NUMBER:
+            numbers.read(column, "; for labels, name a classifier with --model")
+        return True, "the target is text"
+    distinct, counts = np.unique(values[:: len(values) // 2**20 + 1], return_counts=True)
+    if len(distinct) <= 2:
+        return True, "the target has two values"
+    if np.isfinite(distinct).all() and not (distinct % 1).any() and counts.mean() >= 3:
+        is_even = len(distinct) <= EVEN_CLASSES and counts.min() >= max(
+            EVEN_SHARE * counts.mean(), 10
+        )
+        if len(distinct) <= FEW_CLASSES or is_even:
+            return True, f"the target has only {len(distinct)} whole values"
+    return False, "the target is a number"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    classes: Categories | None = None
+
+    @classmethod
+    def learn(cls, column: Column, as_labels: bool) -> tuple["Target", Array, list[str]]:
+        """The target, its values (or its classes' codes), and remarks on its spellings."""
+        if not as_labels:
+            y = numbers.read(column, "; for labels, name a classifier with --model")
+            if np.isnan(y).any():
+                raise column.cell_error(
+                    np.isnan(y), "is not a number", "Correct it, or pass --missing."
+                )
+            return cls(column.name), y, []
+        coded = Coded.of(column)
+        classes = Categories.of(coded.counts()) if len(coded.texts) <= 10 * MOST_CLASSES else None
+        if classes is not None and len(classes.keys) < 2:
+            raise column.error(
+                f"every row is {listed(classes.names)}, so there is nothing to learn."
+            )
+        count = len(coded.texts if classes is None else classes.keys)
+        if classes is None or count > min(MOST_CLASSES, max(len(coded.which) / 2, FEW_CLASSES)):
+            raise column.error(
+                f"{count:,} labels in {len(coded.which):,} rows are too many to classify; the "
+                f"limit is {MOST_CLASSES:,}, with two rows each. For numbers, use regression."
+            )
+        return cls(column.name, classes), classes.codes(coded), classes.remarks(coded.counts())
+
+    def score(self, truth: Array, predicted: Array) -> Any:
+        if self.classes is None:
+            return Errors.of(truth, predicted)
+        k = len(self.classes.keys)
+        return Hits.of(np.where(truth == UNSEEN, k, truth), predicted, k)
+
+    def truth(self, column: Column) -> tuple[Array, Array]:
+        """A new column's values, and which of them can be scored."""
+        if self.classes is not None:
+            return self.classes.codes(Coded.of(column)), is_present(column)
+        values = numbers.parse(column)[0]
+        return values, abs(values) <= numbers.LARGEST

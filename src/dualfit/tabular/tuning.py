@@ -1,0 +1,200 @@
+"""Choose parameters by cross-validation, with each fold encoded as its own training rows suggest.
+
+The estimators that tune themselves share one matrix among all the folds, so a held-out row would
+have a say in its own scaling. Here they see one fold at a time.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import check_scoring
+
+import dualfit
+from dualfit.estimators import kernel_ridge_cv, svm_trials
+from dualfit.estimators.grid_search import Axis, GridSearch
+from dualfit.estimators.parameters import NON_NEGATIVES, check_value, integer, one_of
+from dualfit.estimators.scoring import shuffled_splits
+from dualfit.least_squares import selection
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.threads import parallel_map, thread_count
+from dualfit.runtime.watch import Watch
+from dualfit.tabular.catalogue import Choice
+
+STEP = 10**0.5
+RIDGE_ALPHAS = STEP ** np.arange(-12, 3)  # times the rows
+LINEAR_CS = STEP ** np.arange(-6, 3)
+NUS = [0.02, 0.05, 0.1, 0.2, 0.35, 0.5]
+LASSO_ALPHAS, LASSO_RANGE = 41, 1e-4
+Split = tuple[Array, Array]
+
+
+def _first_axes(model: Any, X: Matrix, y: Array) -> dict[str, Axis]:
+    """The first axis is the one that is solved as a path."""
+    name, axes = type(model).__name__, {}
+    if name in ("Ridge", "RidgeClassifier"):
+        axes["alpha"] = Axis((len(y) * RIDGE_ALPHAS).tolist(), STEP)
+    elif name in ("Lasso", "ElasticNet"):
+        largest = abs(X.T @ (y - y.mean())).max() / len(y) / max(model.l1_ratio, 1e-3) or 1.0
+        # The ridge part of the penalty does not grow with the target's unit, as the rest does.
+        least = LASSO_RANGE * (largest if model.l1_ratio == 1 else min(largest, 1))
+        axes["alpha"] = Axis(np.geomspace(least, largest, LASSO_ALPHAS).tolist())
+    elif name == "KernelRidge":
+        axes["alpha"] = Axis(kernel_ridge_cv.FIRST_ALPHAS.tolist(), STEP)
+    elif name == "NuSVC":
+        axes["nu"] = Axis(NUS)
+    elif hasattr(model, "C"):
+        first = svm_trials.FIRST_CS if getattr(model, "kernel", "linear") != "linear" else LINEAR_CS
+        axes["C"] = Axis((model.C * first).tolist(), STEP)
+    else:
+        raise ValueError(f"{name} has nothing that cross-validation can tune.")
+    if getattr(model, "kernel", None) in svm_trials.KERNELS_WITH_GAMMA:
+        n, d = X.shape
+        scale = 1 / (((X * X).sum() / n - X.sum() ** 2 / (n * n * d)) or 1.0)
+        scale = (scale / d) ** 0.5 if model.kernel == "laplacian" else scale
+        axes["gamma"] = Axis((scale * svm_trials.FIRST_GAMMAS).tolist(), svm_trials.GAMMA_STEP)
+    return axes
+
+
+def _axes(choice: Choice, X: Matrix, y: Array) -> dict[str, Axis]:
+    axes = _first_axes(choice.estimator, X, y)
+    for name in choice.given & axes.keys():
+        value = getattr(choice.estimator, name)
+        axes[name] = Axis([value]) if not isinstance(value, str) else Axis([])
+    for name, values in choice.grids.items():
+        if isinstance(values, int) and values > 1 and name in axes:  # the size of the grid
+            values = np.geomspace(axes[name].values[0], axes[name].values[-1], values)
+        check_value("the search", name, values, NON_NEGATIVES)
+        axes[name] = Axis(np.asarray(values).tolist())
+    return {name: axis for name, axis in axes.items() if axis.values}
+
+
+class _Fold:
+    """Scores of a path of values on one split, each with a note that is empty if it is sound."""
+
+    def __init__(
+        self, model: Any, X: Matrix, y: Array, split: Split, scoring: Any, watch: Watch
+    ) -> None:
+        self._model, self._X, self._y, self._split = model, X, y, split
+        self._scoring, self._watch = scoring, watch
+
+    def scores(self, name: str, values: Array) -> tuple[Any, Any]:
+        kind, is_plain = type(self._model).__name__, self._scoring is None
+        if kind in ("SVC", "SVR") and name == "C":
+            return self._by_trials(values)
+        if kind in ("Ridge", "RidgeClassifier", "KernelRidge") or (
+            kind in ("Lasso", "ElasticNet") and is_plain
+        ):
+            return self._by_own_search(getattr(dualfit, f"{kind}CV"), values)
+        scores, notes = zip(*(self._by_fitting(name, value) for value in values), strict=True)
+        return scores, notes
+
+    def _by_trials(self, Cs: Array) -> tuple[Any, Any]:
+        model = self._model
+        kind = svm_trials.ClassifierTrials if is_classifier(model) else svm_trials.RegressorTrials
+        trials = kind(
+            lambda **own: clone(model).set_params(**own),
+            self._X,
+            self._y,
+            None,
+            self._scoring,
+            self._watch,
+        )
+        trials.use([self._split])
+        scores, notes = trials.evaluate(
+            Cs, {} if is_classifier(model) else {"epsilon": model.epsilon}
+        )
+        return scores[:, 0], notes[:, 0]
+
+    def _by_own_search(self, kind: type, alphas: Array) -> tuple[Any, Any]:
+        model, search = self._model, kind(alphas=alphas, cv=[self._split])
+        shared = search.get_params().keys() & model.get_params().keys()
+        search.set_params(**{name: getattr(model, name) for name in shared})
+        if "scoring" in search.get_params():
+            search.scoring = self._scoring or (None if is_classifier(model) else "r2")
+        if hasattr(search, "gammas"):
+            search.gammas = None if isinstance(model.gamma, str | None) else [model.gamma]
+        search.fit(self._X, self._y)
+        if hasattr(search, "gammas"):
+            return search.cv_results_["mean_test_score"], search.cv_results_["note"]
+        scores = search.cv_scores_
+        if hasattr(search, "mse_path_"):  # as R², from the smallest alpha up
+            scores = 1 + scores[::-1] / (self._y[self._split[1]].var() or self._y.var() or 1.0)
+        return scores, ["" if search.certificate_.converged else search.certificate_.note] * len(
+            alphas
+        )
+
+    def _by_fitting(self, name: str, value: float) -> tuple[float, str | None]:
+        if self._watch.expired():
+            return np.nan, None
+        (train, test), model = self._split, self._model.set_params(**{name: value})
+        try:
+            model.fit(self._X[train], self._y[train])
+        except ValueError as error:
+            return np.nan, f"The fold is unusable: {error}"
+        if not model.certificate_.converged:
+            return np.nan, model.certificate_.note
+        return check_scoring(model, self._scoring)(model, self._X[test], self._y[test]), ""
+
+
+def tune(
+    choice: Choice, encode: Callable[[Array], Matrix], y: Array, verbose: bool
+) -> dict[str, Any]:
+    """Set the best parameters, and report. `encode(train)` is every row, as `train` suggests."""
+    model = choice.estimator
+    options: dict[str, Any] = {"cv": 5, "rule": "min"} | choice.search
+    check_value("the search", "cv", options["cv"], integer(2))
+    check_value("the search", "rule", options["rule"], one_of("min", "1se"))
+    if len(y) < 4:
+        raise ValueError("Tuning needs at least four rows.")
+    X, scoring = encode(np.arange(len(y))), options.get("scoring")
+    axes, threads = _axes(choice, X, y), thread_count(model.n_jobs)
+    if options["rule"] == "1se" and list(axes) != ["alpha"]:
+        raise ValueError("rule=1se is for a search over alpha alone.")
+    splits = shuffled_splits(
+        min(options["cv"], len(y) // 2), options["random_state"], is_classifier(model), y
+    )
+    workers = min(threads, len(splits)) if memory.fits(32.0 * len(splits) * X.size) else 1
+    quiet = {"n_jobs": threads // workers, "verbose": False, "time_limit": None}
+    quiet |= (
+        {"probability": scoring is not None and model.probability}
+        if hasattr(model, "probability")
+        else {}
+    )
+    del X
+
+    def score(values: Array, others: dict[str, float], split: Split) -> tuple[Any, Any]:
+        trial = clone(model).set_params(**quiet, **others)
+        fold = _Fold(trial, encode(split[0]), y, split, scoring, watch.silent())
+        return fold.scores(next(iter(axes)), values)
+
+    def evaluate(values: Array, others: dict[str, float]) -> tuple[Array, Array]:
+        scores, notes = zip(
+            *parallel_map(partial(score, values, others), splits, workers), strict=True
+        )
+        return np.array(scores, float).T, np.array(notes, object).T
+
+    with Watch(model.time_limit, verbose) as watch, warnings.catch_warnings(action="ignore"):
+        search = GridSearch(axes, evaluate, len(splits), watch)  # its notes replace the warnings
+        search.run()
+    search.report()
+    results, best = search.results(), search.best()
+    if options["rule"] == "1se":
+        errors = results["std_test_score"] / np.sqrt(len(splits) - 1)
+        index = selection.choose(results["param_alpha"], results["mean_test_score"], errors, "1se")
+        best = tuple(results["params"][index].values())
+    model.set_params(**dict(zip(search.names, best, strict=True)))
+    return {
+        "folds": len(splits),
+        "scoring": scoring or ("accuracy" if is_classifier(model) else "r2"),
+        "best": dict(zip(search.names, best, strict=True)),
+        "score": search.score(best),
+        "results": {
+            name: results[name].tolist()
+            for name in [*(f"param_{name}" for name in axes), "mean_test_score", "std_test_score"]
+        },
+    }
