@@ -85,7 +85,7 @@ def _solve(
     design = design_of(D, weights, False, thread_count(n_jobs))
     problem = Regression(design, x.reshape(m, -1), inputs.penalty_factors(penalty_factor, k))
     order = np.argsort(-path, kind="stable")
-    with Watch(time_limit, verbose, len(path) * problem.B.shape[1]) as watch:
+    with Watch(time_limit, verbose, len(path) * problem.n_targets) as watch:
         fit = solver(problem, path[order], positive, Limits(tol, max_iter, None, watch))
     coef = fit.coef.T.reshape(len(path), -1, k).transpose(0, 2, 1)
     coef = coef[np.argsort(order)] if np.ndim(lam) else coef[0]

@@ -50,20 +50,31 @@ class Distinct(NamedTuple):
         return shares
 
 
-def distinct_rows(X: Matrix | None, labels: Array, kept: Array) -> Distinct:
-    """Group the rows `kept` by label, and by their values if X is given. Labels count from 0."""
-    if X is None:
-        members = kept[np.argsort(labels[kept], kind="stable")]
-        return Distinct(members, np.arange(len(kept) + 1))
-    rows, keys = Rows.of(X), np.empty(len(kept), np.uint64)
-    _hash(rows, rows.values.view(np.uint64), kept, keys)
+def distinct_rows(
+    X: Matrix | None, labels: Array, kept: Array, keys: Array | None = None
+) -> Distinct:
+    """Group the rows `kept` by label, and by their values if X is given. Labels count from 0.
+
+    Without X, rows stay apart, in the order of their `keys` if those are given.
+    """
+    rows = None if X is None else Rows.of(X)
+    keys = np.zeros(len(kept), np.uint64) if keys is None else keys[kept]
+    keys = keys if rows is None else row_keys(rows, kept)
     label_bits = max(int(labels.max()).bit_length(), 1)
     keys >>= label_bits
     keys |= labels[kept].astype(np.uint64) << np.uint64(64 - label_bits)
+    if rows is None:
+        return Distinct(kept[np.argsort(keys, kind="stable")], np.arange(len(kept) + 1))
     order = np.argsort(keys)
     members, starts = kept[order], np.empty(len(kept) + 1, np.int64)
     count = _find_runs(rows, members, keys[order], starts)
     return Distinct(members, starts[: count + 1])
+
+
+def row_keys(rows: Rows, kept: Array) -> Array:
+    keys = np.empty(len(kept), np.uint64)
+    _hash(rows, rows.values.view(np.uint64), kept, keys)
+    return keys
 
 
 @jit

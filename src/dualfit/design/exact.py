@@ -4,32 +4,64 @@ A number is a pair (high, low) of floats. Sums and products of floats are split 
 without error, so offsets and large residuals cancel without taking the answer's digits with them.
 """
 
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
+from scipy import sparse
 
 from dualfit.design.matrix import Design
 from dualfit.design.rows import Rows, span
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.jit import strict_jit, strict_leaf
 from dualfit.runtime.threads import parallel_map, split
 
 CHUNK_VALUES = 2**20
+_fractions: Any = np.frompyfunc(Fraction, 1, 1)
 Pair = tuple[float, float]
 
 
 class Exact(NamedTuple):
-    """The weighted residual at the best intercept, the negated gradient, and that intercept."""
+    """At the best intercept: the weighted residual, its squares and the negated gradient."""
 
-    residual: Array
+    residual: Array | None
+    squares: Array
     pull: Array
     intercept: Array
 
 
 def exact_residual(design: Design, Y: Array, H: Array, penalty: Array) -> Exact:
     """`pull` is Aᵀr − penalty · H, the negated gradient of ridge, rounded once."""
+    residual, intercept, totals = _sweep(design, Y, H)
+    result, weighted = np.empty(H.T.shape), (residual * design.root).T
+    _finish(totals, np.broadcast_to(penalty, H.shape).T.copy(), np.array(H.T, order="C"), result)
+    return Exact(weighted, column_dots(weighted, weighted), result.T, intercept)
+
+
+def chunk_sums(design: Design, Y: Array, H: Array, intercept: Array) -> tuple[Array, Array]:
+    """For r = Y − XH − intercept: [r 1]ᵀW[X 1] as fractions, which add exactly, and Σ w r²."""
+    ones = np.ones((design.n_rows, 1))
+    X = sparse.hstack([design.X, ones], "csr") if design.is_sparse else np.hstack([design.X, ones])
+    H = np.pad(np.vstack([H, intercept]), [(0, 0), (0, 1)])
+    residual, _, totals = _sweep(type(design)(X, design.weights, False, 1), np.hstack([Y, ones]), H)
+    sums = _fractions(totals).sum(axis=(0, 1))
+    return sums, residual[:-1] ** 2 @ design.root**2
+
+
+def of_sums(
+    sums: Array, squares: Array, H: Array, penalty: Array, intercept: Array, centred: bool
+) -> Exact:
+    """`exact_residual`, from the total of `chunk_sums`."""
+    mean = sums[:-1, -1] / sums[-1, -1] * centred
+    pull = (sums[:-1, :-1] - np.outer(mean, sums[-1, :-1])).T - _fractions(penalty) * _fractions(H)
+    squares = np.maximum(squares - (mean * sums[:-1, -1]).astype(float), 0)
+    return Exact(None, squares, pull.astype(float), intercept + mean.astype(float))
+
+
+def _sweep(design: Design, Y: Array, H: Array) -> tuple[Array, Array, Array]:
+    """The residual, the intercept, and each thread's part of XᵀWr as a pair."""
     (n, t), k = Y.shape, design.n_columns
     weights = np.ones(n) if design.weights is None else np.array(design.weights)
     H, Y, residual = np.array(H.T, order="C"), np.array(Y.T, order="C"), np.empty((2, t, n))
@@ -53,9 +85,7 @@ def exact_residual(design: Design, Y: Array, H: Array, penalty: Array) -> Exact:
     if design.centred:
         _centre(weights, residual, intercept)
     totals = parallel_map(pull, split(len(chunks), design.threads), design.threads)
-    result = np.empty((t, k))
-    _finish(np.array(totals), np.broadcast_to(penalty, (k, t)).T.copy(), H, result)
-    return Exact((residual[0] * design.root).T, result.T, intercept)
+    return residual[0], intercept, np.array(totals)
 
 
 @intrinsic

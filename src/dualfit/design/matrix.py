@@ -25,14 +25,75 @@ WORST_CANCELLATION = 100  # of a column's sum of squares, by its drift
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-280, 1e280
 
 
-class Design(ABC):
-    def __init__(self, X: Matrix, weights: Array | None, centred: bool, threads: int) -> None:
-        self.X, self.weights, self.centred, self.threads = X, weights, centred, threads
-        self.n_rows, self.n_columns = X.shape
-        self.total_weight = float(self.n_rows if weights is None else weights.sum())
-        self.origin = np.zeros(self.n_columns)
+class Statistics(ABC):
+    """What is known of A's columns, wherever its rows are."""
+
+    is_local, is_sparse = True, False
+
+    def __init__(self, shape: tuple[int, int], weight: float, centred: bool, threads: int) -> None:
+        (self.n_rows, self.n_columns), self.total_weight = shape, weight
+        self.centred, self.threads, self.origin = centred, threads, np.zeros(shape[1])
         self._statistics: tuple[Array, Array] | None = None
-        self._recentred = False
+
+    def _measured(self) -> tuple[Array, Array]:
+        assert self._statistics is not None
+        return self._statistics
+
+    def _move_origin(self, origin: Array) -> None:
+        self.origin = origin
+
+    @property
+    def drift(self) -> Array:
+        return self._measured()[0]
+
+    @property
+    def squared_norms(self) -> Array:
+        """Of A's columns."""
+        return self._measured()[1]
+
+    @property
+    def mean(self) -> Array:
+        drift = self.drift
+        return self.origin + drift
+
+    @property
+    def magnitudes(self) -> Array:
+        """The columns' norms before centring, to which the data's own rounding is relative."""
+        return np.hypot(np.sqrt(self.squared_norms), self.mean * self.total_weight**0.5)
+
+    def assume(self, origin: Array, drift: Array, squared_norms: Array) -> None:
+        """Take these statistics, known from elsewhere, in place of measuring them."""
+        self._move_origin(origin)
+        self._statistics = drift, squared_norms
+
+    @abstractmethod
+    def through(
+        self, H: Array, change: Callable[[slice, Array], tuple[Array, Array]]
+    ) -> tuple[Array, Array]:
+        """In one pass, with (R, s) = change(rows, A[rows] @ H): return AᵀR, and the sum of s."""
+
+    def normal_times(self, h: Array, threads: int) -> Array:
+        """AᵀA @ h, for one vector."""
+        pull, _ = self.through(h[:, None], lambda _, product: (product, np.zeros(1)))
+        return np.ascontiguousarray(pull[:, 0])
+
+
+class Design(Statistics):
+    """Rows that are in this process."""
+
+    def __init__(self, X: Matrix, weights: Array | None, centred: bool, threads: int) -> None:
+        weight = float(X.shape[0] if weights is None else weights.sum())
+        super().__init__(X.shape, weight, centred, threads)
+        self.X, self.weights, self._recentred = X, weights, False
+
+    @property
+    def count(self) -> int:
+        """Of the rows with weight."""
+        return self.n_rows if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
+    def has_whole_weights(self) -> bool:
+        return self.weights is None or bool((self.weights == np.rint(self.weights)).all())
 
     @property
     @abstractmethod
@@ -58,9 +119,6 @@ class Design(ABC):
     @abstractmethod
     def _height(self, width: int) -> int:
         """The rows of a block that will be multiplied by `width` columns."""
-
-    def _move_origin(self, origin: Array) -> None:
-        self.origin = origin
 
     @cached_property
     def root(self) -> Array:
@@ -116,25 +174,6 @@ class Design(ABC):
             )
         return self._statistics
 
-    @property
-    def drift(self) -> Array:
-        return self._measured()[0]
-
-    @property
-    def squared_norms(self) -> Array:
-        """Of A's columns."""
-        return self._measured()[1]
-
-    @property
-    def mean(self) -> Array:
-        drift = self.drift
-        return self.origin + drift
-
-    @property
-    def magnitudes(self) -> Array:
-        """The columns' norms before centring, to which the data's own rounding is relative."""
-        return np.hypot(np.sqrt(self.squared_norms), self.mean * self.total_weight**0.5)
-
     def map_products(self, H: Array, use: Callable[[slice, Array], Any], width: int = 0) -> Any:
         """Sum `use(rows, A[rows] @ H)`, a tuple of arrays, over blocks of rows."""
         shift = self.drift @ H
@@ -177,7 +216,6 @@ class Design(ABC):
     def through(
         self, H: Array, change: Callable[[slice, Array], tuple[Array, Array]]
     ) -> tuple[Array, Array]:
-        """In one pass, with (R, s) = change(rows, A[rows] @ H): return AᵀR, and the sum of s."""
         shift = self.drift @ H
 
         def summands(rows: slice, Z: Matrix) -> tuple[Array, ...]:
@@ -186,11 +224,6 @@ class Design(ABC):
 
         summary, *pull = self._reduce(summands, H.shape[1])
         return self._without_drift(*pull), summary
-
-    def normal_times(self, h: Array, threads: int) -> Array:
-        """AᵀA @ h, for one vector."""
-        pull, _ = self.through(h[:, None], lambda _, product: (product, np.zeros(1)))
-        return np.ascontiguousarray(pull[:, 0])
 
     def gram(self, B: Array, dtype: type = np.float64) -> tuple[Array, Array]:
         """AᵀA at the precision `dtype`, and AᵀB in float64."""
@@ -239,17 +272,6 @@ class Design(ABC):
         part = type(self)(self._columns(index), self.weights, self.centred, self.threads)
         part.assume(self.origin[index], drift[index], squared_norms[index])
         return part
-
-    def assume(self, origin: Array, drift: Array, squared_norms: Array) -> None:
-        """Take these statistics, known from elsewhere, in place of measuring them."""
-        self._move_origin(origin)
-        self._statistics = drift, squared_norms
-
-    def release(self) -> None:
-        """Let go of the data, and keep only the statistics."""
-        self._measured()
-        self._move_origin(self.origin)
-        self.X = None
 
     def _columns(self, index: Array) -> Matrix:
         return self.X[:, index]

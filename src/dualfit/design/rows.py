@@ -1,5 +1,6 @@
 """Dense and sparse rows in the one form that compiled loops read."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,11 @@ class Rows(NamedTuple):
         features = X.indices.astype(np.int32, copy=False).view(np.uint32)
         starts = X.indptr.astype(np.int64, copy=False)
         return cls(read_only(X.data), read_only(features), read_only(starts), d, True)
+
+    def frozen(self) -> "Rows":
+        return Rows(
+            read_only(self.values), read_only(self.features), read_only(self.starts), *self[3:]
+        )
 
     def astype(self, dtype: type) -> "Rows":
         return self._replace(values=read_only(self.values.astype(dtype, copy=False)))
@@ -93,13 +99,12 @@ def _sum_moments(rows: Rows, about: float, moments: Array) -> None:
         moments[0, i], moments[1, i] = first, second
 
 
-def entry_variance(X: Matrix, weights: Array, n_features: int) -> float:
-    """`X.var()`, with row i counted `weights[i]` times and zeros up to `n_features` columns."""
-    rows = Rows.of(X)._replace(n_features=n_features)
+def entry_variance(moments: Callable[[float], Array], weights: Array, n_features: int) -> float:
+    """`X.var()`, with row i counted `weights[i]` times, from the rows' `Rows.moments`."""
     shares = weights / (weights.sum() * n_features)
     with np.errstate(over="ignore", invalid="ignore"):  # the kernel matrix reports an overflow
-        mean = (rows.moments()[0] * shares).sum()
-        drift, spread = (rows.moments(mean) * shares).sum(axis=1)
+        mean = (moments(0.0)[0] * shares).sum()
+        drift, spread = (moments(mean) * shares).sum(axis=1)
         variance = float(spread - drift * drift)
         return variance if variance > (EPS * mean) ** 2 else 0.0
 

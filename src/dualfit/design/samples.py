@@ -2,6 +2,7 @@
 
 from functools import reduce
 from operator import iadd
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,9 @@ class Samples:
         if not self.column_squares.max() < LARGEST_SQUARES:
             require_finite(X, "X")
             raise ValueError("X holds values so large that their squares overflow. Scale them.")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, rows=state["rows"].frozen())
 
     def _parts(self, count: int, threads: int) -> list[slice]:
         values = int(count * self.row_length)

@@ -19,6 +19,8 @@ MOST_GRAM_WORK = 5e7  # pairs of stored values in one compiled call
 
 
 class SparseDesign(Design):
+    is_sparse = True
+
     def __init__(self, X: Matrix, weights: Array | None, centred: bool, threads: int) -> None:
         super().__init__(sparse.csr_array(X, dtype=np.float64), weights, centred, threads)
         if X.format == "csc":

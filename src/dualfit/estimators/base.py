@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from sklearn.base import BaseEstimator
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+from dualfit.design.rows import MOST_FEATURES
+from dualfit.estimators import inputs, lazy
+from dualfit.kernels.sharded import ShardedRows
+from dualfit.runtime.cluster import collected, is_lazy
+
+SHARDED_KERNELS = ("rbf", "laplacian", "poly", "polynomial", "sigmoid")
 
 
 class Estimator(BaseEstimator):
@@ -13,7 +21,52 @@ class Estimator(BaseEstimator):
                 setattr(self, name, value)
 
 
+class Classifier(ClassifierMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        from sklearn.metrics import accuracy_score
+
+        return _score(accuracy_score, y, self.predict(X), sample_weight)
+
+
+class Regressor(RegressorMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R²."""
+        from sklearn.metrics import r2_score
+
+        return _score(r2_score, y, self.predict(X), sample_weight)
+
+
+def _score(metric: Any, *columns: Any) -> float:
+    """scikit-learn's metrics cannot take a Dask collection of unknown length."""
+    y, predicted, weights = map(collected, columns)
+    return float(metric(y, predicted, sample_weight=weights))
+
+
 class KernelEstimator(Estimator):
+    def _features(self, X: Any, *, fitting: bool, may_stay: bool = True) -> Any:
+        """X may be a precomputed kernel. A Dask collection `may_stay` on its workers."""
+        if is_lazy(X):
+            shards = lazy.shards(self, X)
+            has_formula = self.kernel in SHARDED_KERNELS and not self.degree % 1
+            if (
+                may_stay
+                and has_formula
+                and X.shape[1] <= MOST_FEATURES
+                and not lazy.is_small(shards)
+            ):
+                return ShardedRows(shards)
+            X = shards.gathered(
+                "This fit", "For a linear kernel, use LinearSVC, LinearSVR or Ridge."
+            ).X
+        else:
+            if self.kernel == "precomputed" and sparse.issparse(X):
+                raise TypeError("Sparse precomputed kernels are not supported.")
+            X = inputs.features(self, X, fitting=fitting)
+        if fitting and self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+            raise ValueError(f"Precomputed matrix must be a square matrix; its shape is {X.shape}.")
+        return X
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"

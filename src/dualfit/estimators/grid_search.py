@@ -29,7 +29,16 @@ class Axis(NamedTuple):
 class GridSearch:
     """The first axis is solved as a path. A note is "" for a sound score, and None out of time."""
 
-    def __init__(self, axes: dict[str, Axis], evaluate: Evaluate, folds: int, watch: Watch) -> None:
+    def __init__(
+        self,
+        axes: dict[str, Axis],
+        evaluate: Evaluate,
+        folds: int,
+        watch: Watch,
+        spread: Any = itertools.starmap,
+    ) -> None:
+        """`spread(evaluate, requests)` yields the answers in order."""
+        self._spread = spread
         self.names, self._axes = list(axes), list(axes.values())
         self._evaluate, self._folds, self._watch = evaluate, folds, watch
         self._scores: dict[Point, Array] = {}
@@ -60,18 +69,28 @@ class GridSearch:
     def _fill(self) -> None:
         """From the middle outwards, since the middle is likeliest if time runs out."""
         lines = list(itertools.product(*(sorted(set(axis.values)) for axis in self._axes[1:])))
-        for k in sorted(range(len(lines)), key=lambda k: abs(k - len(lines) // 2)):
-            values = sorted({v for v in self._axes[0].values if (v, *lines[k]) not in self._scores})
-            if not values or self._watch.expired():
-                continue
-            scores, notes = self._evaluate(
-                np.array(values), dict(zip(self.names[1:], lines[k], strict=True))
-            )
+        lines = [
+            lines[k]
+            for k in np.argsort(abs(np.arange(len(lines)) - len(lines) // 2), kind="stable")
+        ]
+        todo = {
+            line: sorted({v for v in self._axes[0].values if (v, *line) not in self._scores})
+            for line in lines
+        }
+        todo = {line: values for line, values in todo.items() if values}
+        requests = (
+            (np.array(values), dict(zip(self.names[1:], line, strict=True)))
+            for line, values in todo.items()
+        )
+        answers = self._spread(
+            self._evaluate, itertools.takewhile(lambda _: not self._watch.expired(), requests)
+        )
+        for (others, values), (scores, notes) in zip(todo.items(), answers, strict=False):
             for value, line, remarks in zip(values, scores, notes, strict=True):
                 remarks = [NO_TIME if remark is None else remark for remark in remarks]
                 if not any(remarks) and np.isnan(line).any():
                     remarks = ["The scorer returned NaN."]
-                self._scores[value, *lines[k]], self._notes[value, *lines[k]] = line, max(remarks)
+                self._scores[value, *others], self._notes[value, *others] = line, max(remarks)
             best = max(
                 (score for point in self._scores if (score := self.score(point)) == score),
                 default=np.nan,

@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from dualfit.runtime.arrays import Array, Matrix, require_finite
+from dualfit.runtime.cluster import collected
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -39,16 +40,6 @@ def features(
     X = canonical(X)
     if finite:
         require_finite(X, "X")
-    return X
-
-
-def kernel_features(estimator: Any, X: Any, *, fitting: bool) -> Matrix:
-    """As `features`, but X may be a precomputed kernel."""
-    if estimator.kernel == "precomputed" and sparse.issparse(X):
-        raise TypeError("Sparse precomputed kernels are not supported.")
-    X = features(estimator, X, fitting=fitting)
-    if fitting and estimator.kernel == "precomputed" and X.shape[0] != X.shape[1]:
-        raise ValueError(f"Precomputed matrix must be a square matrix; its shape is {X.shape}.")
     return X
 
 
@@ -81,23 +72,23 @@ def require_fitted(estimator: Any) -> None:
         check_is_fitted(estimator)
 
 
-def _require_target(estimator: Any, y: Any) -> None:
+def require_target(estimator: Any, y: Any) -> None:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
 
 
-def _require_length(values: Array, name: str, n_rows: int) -> None:
-    if len(values) != n_rows:
+def require_length(length: int, name: str, n_rows: int) -> None:
+    if length != n_rows:
         raise ValueError(
             "Found input variables with inconsistent numbers of samples: "
-            f"X has {n_rows} rows, but {name} has {len(values)}."
+            f"X has {n_rows} rows, but {name} has {length}."
         )
 
 
 def numbers(values: Any, name: str) -> Array:
     """A finite float64 array of one or two dimensions."""
-    if sparse.issparse(values):
+    if sparse.issparse(values := collected(values)):
         values = values.toarray()
     if not (type(values) is np.ndarray and values.dtype.kind in "fiub" and 0 < values.ndim < 3):
         values = check_array(
@@ -109,11 +100,11 @@ def numbers(values: Any, name: str) -> Array:
 
 
 def targets(estimator: Any, y: Any, n_rows: int, *, several: bool) -> Array:
-    _require_target(estimator, y)
+    require_target(estimator, y)
     y = numbers(y, "y")
     if y.ndim == 2 and not several:
         y = column_or_1d(y, warn=True)
-    _require_length(y, "y", n_rows)
+    require_length(len(y), "y", n_rows)
     if not y.size:
         raise ValueError("y has no columns.")
     return y
@@ -125,7 +116,7 @@ def penalty_factors(values: Any, n_features: int) -> Array | None:
     return None if values is None else np.array(values, np.float64)
 
 
-def row_weights(sample_weight: Any, n_rows: int) -> Array:
+def row_weights(sample_weight: Any, n_rows: int, *, may_be_zero: bool = False) -> Array:
     if sample_weight is None:
         return np.ones(n_rows)
     if np.isscalar(sample_weight):
@@ -133,29 +124,32 @@ def row_weights(sample_weight: Any, n_rows: int) -> Array:
     weights = numbers(sample_weight, "sample_weight")
     if weights.ndim != 1:
         raise ValueError("Sample weights must be 1D array or scalar.")
-    _require_length(weights, "sample_weight", n_rows)
+    require_length(len(weights), "sample_weight", n_rows)
     if weights.min() < 0:
         raise ValueError(f"sample_weight must not be negative, but row {weights.argmin()}'s is.")
-    if not weights.any():
+    if not (may_be_zero or weights.any()):
         raise ValueError("Sample weights must contain at least one non-zero number.")
     return weights
+
+
+def class_labels(y: Any) -> Array:
+    if not (type(y) is np.ndarray and y.ndim == 1 and _are_plain_labels(y)):
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        try:
+            check_classification_targets(y)
+        except TypeError as error:
+            raise ValueError(f"y has missing labels, or labels of mixed types: {error}") from None
+    return np.asarray(y)
 
 
 class Classes:
     """The labels as numbers from 0, and each row's weight. A class without weight is left out."""
 
     def __init__(self, estimator: Any, y: Any, sample_weight: Any, n_rows: int) -> None:
-        _require_target(estimator, y)
-        if not (type(y) is np.ndarray and y.ndim == 1 and _are_plain_labels(y)):
-            y = column_or_1d(y, warn=True)
-            assert_all_finite(y, input_name="y")
-            try:
-                check_classification_targets(y)
-            except TypeError as error:
-                raise ValueError(
-                    f"y has missing labels, or labels of mixed types: {error}"
-                ) from None
-        _require_length(y, "y", n_rows)
+        require_target(estimator, y)
+        y = class_labels(collected(y))
+        require_length(len(y), "y", n_rows)
         weights = row_weights(sample_weight, n_rows)
         names = np.unique(y)
         labels = np.searchsorted(names, y)
@@ -203,7 +197,7 @@ def label_indicators(
     if y is None or getattr(y, "ndim", 2) == 1 or not is_multilabel(y):
         return None
     members = numbers(y, "y") > 0
-    _require_length(members, "y", n_rows)
+    require_length(len(members), "y", n_rows)
     weights = row_weights(sample_weight, n_rows)
     if estimator.class_weight is not None:
         weights = weights * compute_sample_weight(estimator.class_weight, members.astype(int))

@@ -27,6 +27,7 @@ from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.training import KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import warn_unless_converged
+from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import thread_count
 from dualfit.runtime.watch import Watch
 from dualfit.svm.decisions import evaluate
@@ -52,14 +53,14 @@ RULES = COMMON | {
 
 
 class KernelMachine(KernelEstimator):
-    def _checked(self, X: Any, *, fitting: bool) -> Any:
-        if callable(self.kernel):  # its rows may be anything, such as strings
+    def _checked(self, X: Any, *, fitting: bool, may_stay: bool = True) -> Any:
+        if callable(self.kernel) and not is_lazy(X):  # its rows may be anything, such as strings
             if not fitting:
                 inputs.require_fitted(self)
             if not row_count(X):
                 raise ValueError("X has no rows.")
             return X.tocsr() if sparse.issparse(X) else X
-        return inputs.kernel_features(self, X, fitting=fitting)
+        return self._features(X, fitting=fitting, may_stay=may_stay)
 
     def _settings(self) -> Settings:
         return Settings(

@@ -3,10 +3,11 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 
 from dualfit.estimators import inputs, linear_model
-from dualfit.estimators.base import KernelEstimator
+from dualfit.estimators.base import KernelEstimator, Regressor
+from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import (
     CALLABLE,
     FINITE,
@@ -22,6 +23,7 @@ from dualfit.estimators.ridge import Ridge, penalties
 from dualfit.estimators.scoring import SCORING
 from dualfit.kernels.functions import KERNEL_NAMES
 from dualfit.kernels.given import PairwiseKernel
+from dualfit.kernels.sharded import ShardedRows
 from dualfit.kernels.training import KernelChoice, TrainingSet
 from dualfit.least_squares import kernel_ridge
 from dualfit.least_squares.iterative import Limits
@@ -46,11 +48,11 @@ RULES = linear_model.RULES | {
 THREADED_BLAS_ROWS = 600  # on fewer, BLAS's threads cost more than they save
 
 
-class KernelRidgeBase(MultiOutputMixin, RegressorMixin, KernelEstimator):
+class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
     _function: Any
 
     def _data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Array, Array]:
-        X = inputs.kernel_features(self, X, fitting=True)
+        X = self._features(X, fitting=True)
         return (
             X,
             inputs.targets(self, y, X.shape[0], several=True),
@@ -82,7 +84,8 @@ class KernelRidgeBase(MultiOutputMixin, RegressorMixin, KernelEstimator):
         self, X: Matrix, y: Array, weights: Array, alpha: Any, gamma: Any, limits: Limits
     ) -> None:
         Y = y.reshape(len(y), -1)
-        lam, self.X_fit_ = penalties(alpha, Y.shape[1]), X
+        lam = penalties(alpha, Y.shape[1])
+        self.X_fit_ = X[np.arange(len(y))] if isinstance(X, ShardedRows) else X
         if self.kernel == "linear":  # the same problem, with no n × n matrix
             options = {"fit_intercept": self.fit_intercept, "n_jobs": self.n_jobs}
             model = Ridge(
@@ -103,7 +106,7 @@ class KernelRidgeBase(MultiOutputMixin, RegressorMixin, KernelEstimator):
             intercept = fit.intercept
             steps = fit.iterations
             dual_coef[support] = fit.coef
-            vectors = None if data.is_given else X[support].astype(np.float64, copy=False)
+            vectors = None if data.is_given else self.X_fit_[support].astype(np.float64, copy=False)
             self._function = data.function(support, vectors, fit.coef, None)
             self.certificate_ = fit.certificate()
             warn_unless_converged(self.certificate_)
@@ -111,8 +114,9 @@ class KernelRidgeBase(MultiOutputMixin, RegressorMixin, KernelEstimator):
         self.intercept_ = np.broadcast_to(intercept, len(lam)).reshape(y.shape[1:])[()]
         self.n_iter_ = max(int(steps.max()), 1)
 
+    @lazily
     def predict(self, X: Any) -> Array:
-        X = inputs.kernel_features(self, X, fitting=False)
+        X = self._features(X, fitting=False)
         if isinstance(self._function, Ridge):
             return self._function.predict(X).reshape(-1, *np.shape(self.intercept_))
         values = self._function(X, np.transpose, thread_count(self.n_jobs))

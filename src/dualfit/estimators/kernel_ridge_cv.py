@@ -135,7 +135,7 @@ class KernelRidgeCV(KernelRidgeBase):
             if self.scoring is None:
                 return -float(np.average(errors**2, 0, weights[rows]).mean())
             held_out, predicted = X[rows], y[rows] - errors.reshape(y[rows].shape)
-            model = Precomputed(KernelRidge(), held_out, {"predict": lambda: predicted}, _no_model)
+            model = Precomputed(KernelRidge(), held_out, {"predict": lambda: predicted})
             extra = {} if sample_weight is None else {"sample_weight": weights[rows]}
             return float(check_scoring(self, self.scoring)(model, held_out, y[rows], **extra))
 
@@ -159,7 +159,3 @@ class KernelRidgeCV(KernelRidgeBase):
         self._fit_at(X, y, weights, self.alpha_, self.gamma_, Limits(self.tol, self.max_iter))
         search.report()
         return self
-
-
-def _no_model() -> Any:
-    raise ValueError("KernelRidgeCV's scorer may only call predict, on the rows that it is given.")

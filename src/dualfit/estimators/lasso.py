@@ -20,7 +20,6 @@ from dualfit.estimators.parameters import (
     one_of,
 )
 from dualfit.least_squares import elastic_net, selection
-from dualfit.least_squares.folds import Folds
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso.path import gram_pays
 from dualfit.least_squares.problem import Fit, Regression
@@ -102,7 +101,7 @@ class ElasticNet(_SparseModel):
         X, y, weights = self._data(X, y, sample_weight)
         problem = self._problem(X, y, weights)
         start = np.atleast_2d(self.coef_).T if self.warm_start and hasattr(self, "coef_") else None
-        with Watch(self.time_limit, self.verbose, problem.B.shape[1]) as watch:
+        with Watch(self.time_limit, self.verbose, problem.n_targets) as watch:
             limits = Limits(self.tol, self.max_iter, start, watch)
             fit = self._solve(problem, np.array([self.alpha], float), self.l1_ratio, limits)
         self._remember(fit, y, problem.design.total_weight)
@@ -191,15 +190,15 @@ class ElasticNetCV(_SparseModel):
     @fitting(CV_RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """`groups` goes to the splitter `cv`."""
-        from sklearn.model_selection import check_cv
-
         X, y, weights = self._data(X, y, sample_weight)
-        problem, ratios = self._problem(X, y, weights), np.array(self.l1_ratio, float, ndmin=1)
-        splits, targets = list(check_cv(self.cv).split(X, y, groups)), problem.B.shape[1]
-        length = self.alphas if isinstance(self.alphas, Integral) else len(self.alphas)
-        tasks = len(ratios) * (len(splits) + 1)
-        with Watch(self.time_limit, self.verbose, tasks) as watch, serial_blas():
-            folds = Folds(problem, splits, gram_pays(problem, int(length) * len(splits)))
+        ratios = np.array(self.l1_ratio, float, ndmin=1)
+        length = int(self.alphas) if isinstance(self.alphas, Integral) else len(self.alphas)
+        with Watch(self.time_limit, self.verbose) as watch, serial_blas():
+            folds = self._folds(
+                (X, y, weights), groups, lambda p, count: gram_pays(p, length * count)
+            )
+            problem, splits, targets = folds.problem, folds.splits, folds.problem.n_targets
+            tasks = watch.parts = len(ratios) * (len(splits) + 1)
             grids = self._grids(problem, ratios)
             limits = Limits(self.tol, self.max_iter, None, watch.silent())
 

@@ -1,12 +1,16 @@
 """What every linear model shares: its checks, its problem and its predictions."""
 
+from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin, is_classifier
 
-from dualfit.estimators import inputs
-from dualfit.estimators.base import Estimator
+from dualfit.design.shards import Shards
+from dualfit.estimators import inputs, lazy
+from dualfit.estimators.base import Classifier, Estimator, Regressor
+from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import (
     BOOLEAN,
     COMMON,
@@ -16,12 +20,18 @@ from dualfit.estimators.parameters import (
     integer,
     one_of,
 )
+from dualfit.least_squares import sharded_folds
+from dualfit.least_squares.folds import Folds
 from dualfit.least_squares.problem import Fit, Regression, design_of
+from dualfit.least_squares.sharded import ShardedRegression
+from dualfit.least_squares.sharded_folds import ShardedFolds
 from dualfit.runtime.arrays import Array, Matrix, require_finite
 from dualfit.runtime.certificate import Certificate, warn_unless_converged
+from dualfit.runtime.cluster import collected, is_lazy
 from dualfit.runtime.threads import split, thread_count
 
 CAST_VALUES = 2**16
+Data = tuple[Any, Array, Array | None]
 
 RULES = COMMON | {
     "tol": NON_NEGATIVE,
@@ -64,12 +74,60 @@ class LinearModel(Estimator):
 
 
 class LeastSquaresModel(LinearModel):
-    def _data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Array, Array | None]:
-        """X, the targets (a vector, or one a column) and the weights."""
+    def _data(self, X: Any, y: Any, sample_weight: Any, first: bool = True) -> Data:
+        """X, the targets (a vector, or one a column) and the weights.
+
+        If X is `Shards`, it holds all three, and the targets have no rows.
+        """
+        if not is_lazy(X):
+            X = inputs.features(
+                self, X, fitting=first, finite=False, by_column=not is_classifier(self)
+            )
+            return X, *self._targets(collected(y), sample_weight, X.shape[0])
+        shards = lazy.shards(self, X, y, sample_weight, fitting=first)
+        if lazy.is_small_or_wide(shards) or (is_classifier(self) and getattr(y, "ndim", 1) > 1):
+            X, y, sample_weight = shards.gathered("This fit")
+            return X, *self._targets(y, sample_weight, X.shape[0])
+        return *self._sharded_targets(shards, y), None
+
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array | None]:
         raise NotImplementedError
 
+    def _sharded_targets(self, shards: Shards, y: Any) -> tuple[Shards, Array]:
+        raise NotImplementedError
+
+    def _factors(self, X: Any) -> Array | None:
+        return inputs.penalty_factors(getattr(self, "penalty_factor", None), X.shape[1])
+
+    def _folds(self, data: Data, groups: Any, share: Callable[[Regression, int], bool]) -> Any:
+        """Those of `cv`, which may `share` their Gram matrices. Their `problem` is the whole."""
+        from sklearn.model_selection import KFold, check_cv
+
+        X, y, _ = data
+        cv: Any = 5 if self.cv is None else self.cv
+        n, is_sharded = X.shape[0], isinstance(X, Shards)
+        is_plain = type(cv) is KFold and not cv.shuffle
+        splits: Any
+        if is_sharded and (is_plain or (isinstance(cv, Integral) and not is_classifier(self))):
+            splits = sharded_folds.consecutive(n, getattr(cv, "n_splits", cv))
+        else:
+            truth = self._truth(X.column("y") if is_sharded else y)
+            splitter = check_cv(cv, truth, classifier=is_classifier(self))
+            splits = splitter.split(np.empty((n, 0)) if is_sharded else X, truth, collected(groups))
+            splits = sharded_folds.counted(n, splits) if is_sharded else list(splits)
+        if is_sharded:
+            return ShardedFolds(X, bool(self.fit_intercept), self._factors(X), splits)
+        problem = self._problem(*data)
+        return Folds(problem, splits, share(problem, len(splits)))
+
+    def _truth(self, y: Array) -> Array:
+        """What the user gave, from the targets."""
+        return y
+
     def _problem(self, X: Matrix, y: Array, weights: Array | None) -> Regression:
-        factors = inputs.penalty_factors(getattr(self, "penalty_factor", None), X.shape[1])
+        factors = self._factors(X)
+        if isinstance(X, Shards):
+            return ShardedRegression(X, bool(self.fit_intercept), factors)
         if weights is not None and (weights == 1).all():
             weights = None
         design = design_of(X, weights, bool(self.fit_intercept), thread_count(self.n_jobs))
@@ -88,29 +146,34 @@ class LeastSquaresModel(LinearModel):
         warn_unless_converged(self.certificate_)
 
 
-class LinearRegressor(MultiOutputMixin, RegressorMixin, LeastSquaresModel):
-    def _data(
-        self, X: Any, y: Any, sample_weight: Any, first: bool = True
-    ) -> tuple[Matrix, Array, Array | None]:
-        X = inputs.features(self, X, fitting=first, finite=False, by_column=True)
-        weights = None if sample_weight is None else inputs.row_weights(sample_weight, X.shape[0])
-        return X, inputs.targets(self, y, X.shape[0], several=True), weights
+class LinearRegressor(MultiOutputMixin, Regressor, LeastSquaresModel):
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array | None]:
+        weights = None if sample_weight is None else inputs.row_weights(sample_weight, n_rows)
+        return inputs.targets(self, y, n_rows, several=True), weights
 
+    def _sharded_targets(self, shards: Shards, y: Any) -> tuple[Shards, Array]:
+        return lazy.with_numbers(self, shards, y, several=True)
+
+    @lazily
     def predict(self, X: Any) -> Array:
         return self._linear_function(X)
 
 
-class LinearClassifier(ClassifierMixin, LinearModel):
+class LinearClassifier(Classifier, LinearModel):
     """One decision value for two classes, and otherwise one for each class."""
 
     classes_: Array
 
+    @lazily
     def decision_function(self, X: Any) -> Array:
         values = self._linear_function(X)
         return values[:, 0] if values.shape[1:] == (1,) else values
 
+    @lazily
     def predict(self, X: Any) -> Array:
-        values = self.decision_function(X)
+        return self._decide(self.decision_function(X))
+
+    def _decide(self, values: Array) -> Array:
         return self.classes_[(values > 0).astype(np.intp) if values.ndim == 1 else values.argmax(1)]
 
 
@@ -122,21 +185,30 @@ class LeastSquaresClassifier(LinearClassifier, LeastSquaresModel):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Array, Array | None]:
-        X = inputs.features(self, X, fitting=True, finite=False)
-        indicators = inputs.label_indicators(self, y, sample_weight, X.shape[0])
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array | None]:
+        indicators = inputs.label_indicators(self, y, sample_weight, n_rows)
         self._is_multilabel = indicators is not None
         if indicators is not None:
-            members, weights = indicators
-            self.classes_ = np.arange(members.shape[1])
-        else:
-            classes = inputs.Classes(self, y, sample_weight, X.shape[0])
-            self.classes_, weights = classes.names, classes.weights
-            members = classes.labels[:, None] == np.arange(len(classes.names))
-            members = members[:, 1:] if len(classes.names) == 2 else members
-        return X, np.where(members, 1.0, -1.0), weights
+            self.classes_ = np.arange(indicators[0].shape[1])
+            return np.where(indicators[0], 1.0, -1.0), indicators[1]
+        classes = inputs.Classes(self, y, sample_weight, n_rows)
+        self.classes_ = classes.names
+        return _signs(classes.labels, len(classes.names)), classes.weights
 
-    def predict(self, X: Any) -> Array:
-        if getattr(self, "_is_multilabel", False):
-            return (self.decision_function(X) > 0).astype(int)
-        return super().predict(X)
+    def _sharded_targets(self, shards: Shards, y: Any) -> tuple[Shards, Array]:
+        shards, self.classes_ = lazy.with_classes(self, shards, y)
+        self._is_multilabel, k = False, len(self.classes_)
+        return shards.changed(lambda chunk: chunk._replace(y=_signs(chunk.y, k))), _signs(
+            np.empty(0), k
+        )
+
+    def _truth(self, y: Array) -> Array:
+        return self._decide(y[:, 0] if y.shape[1] == 1 else y)
+
+    def _decide(self, values: Array) -> Array:
+        return (values > 0).astype(int) if self._is_multilabel else super()._decide(values)
+
+
+def _signs(labels: Array, n_classes: int) -> Array:
+    """Of two classes, only the second has a column."""
+    return np.where(labels[:, None] == np.arange(n_classes == 2, n_classes), 1.0, -1.0)

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from dualfit.design.rows import fastest_layout, typical_row
 from dualfit.design.samples import Samples
-from dualfit.estimators import inputs
+from dualfit.design.shards import Shards
+from dualfit.estimators import inputs, lazy
+from dualfit.estimators.base import Regressor
+from dualfit.estimators.lazy import lazily
 from dualfit.estimators.linear_model import LinearClassifier, LinearModel
 from dualfit.estimators.parameters import (
     BOOLEAN,
@@ -28,10 +31,12 @@ from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import Certificate, combine, warn_unless_converged
+from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import parallel_map, thread_count
 from dualfit.runtime.watch import Watch
 from dualfit.svm import reductions
 from dualfit.svm.linear.fit import Loss, fit_linear
+from dualfit.svm.linear.sharded import ShardedSamples, ShardedSolver
 from dualfit.svm.machines import centre_and_spread
 from dualfit.svm.problem import Problem, Settings
 
@@ -53,13 +58,25 @@ REGRESSOR_RULES = RULES | {
     "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
 }
 PARALLEL_VALUES = 50_000
+MOST_SHARDED_FEATURES = 4096  # a Hessian comes back in every round
 
 
 class _Plane(NamedTuple):
     w: Array
     intercept: float
-    beta: Array  # for each of the user's rows
+    beta: Array | None  # for each of the user's rows, unless they are in shards
     certificate: Certificate
+
+
+def _against_rest(positive: int, C: float, rows: Array, labels: Array, weights: Array) -> Problem:
+    sign = np.where(labels == positive, 1.0, -1.0)
+    return reductions.classification(rows, sign, C * weights, np.array([0, len(rows)]))
+
+
+def _tube(
+    centre: float, epsilon: float, C: float, rows: Array, y: Array, weights: Array
+) -> Problem:
+    return reductions.regression(rows, y - centre, C * weights, epsilon)
 
 
 class _LinearMachine(LinearModel):
@@ -71,13 +88,36 @@ class _LinearMachine(LinearModel):
         return Samples(X, typical_row(X, weights.nonzero()[0]).astype(np.float64))
 
     def _guess(self, line: int, lines: int, n_rows: int) -> Array | None:
-        if not (self.warm_start and hasattr(self, "coef_")) or len(self.dual_coef_) != lines:
+        if not (self.warm_start and hasattr(self, "coef_")) or np.shape(self.dual_coef_)[:1] != (
+            lines,
+        ):
             return None
         if self.support_.max(initial=0) >= n_rows:
             return None
         guess = np.zeros(n_rows)
         guess[self.support_] = self.dual_coef_[line]
         return guess
+
+    @property
+    def _loss(self) -> Loss:
+        return Loss(self.loss.startswith("squared"), bool(self.fit_intercept))
+
+    def _data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        """X is `Shards`, which then hold the weights too, if the fit can leave the rows there."""
+        if not is_lazy(X):
+            return inputs.features(self, X, fitting=True, finite=False), y, sample_weight
+        shards = lazy.shards(self, X, y, sample_weight)
+        is_plain = math.isfinite(self.C) and getattr(self, "penalty", "l2") == "l2"
+        if is_plain and not lazy.is_small_or_wide(shards) and X.shape[1] <= MOST_SHARDED_FEATURES:
+            return shards, y, None
+        return shards.gathered("This fit")
+
+    def _sharded_plane(
+        self, data: ShardedSamples, pose: Any, scale: float, watch: Watch, part: int
+    ) -> _Plane:
+        solver = ShardedSolver(data, pose, self._loss, self._settings(1, scale), watch)
+        proof, (w, bias) = solver.solve(part), np.split(solver.point, [len(data.centre)])
+        return _Plane(w, float(bias.sum() - data.centre @ w), None, proof)
 
     def _plane(
         self,
@@ -88,11 +128,10 @@ class _LinearMachine(LinearModel):
         watch: Watch,
         part: int,
     ) -> _Plane:
-        loss = Loss(self.loss.startswith("squared"), bool(self.fit_intercept))
         found = fit_linear(
             samples,
             problem,
-            loss,
+            self._loss,
             None if guess is None else guess[problem.rows],
             settings,
             watch,
@@ -111,7 +150,7 @@ class _LinearMachine(LinearModel):
         """`fit(line, threads, watch)` for each line of coefficients."""
         memory.require(80.0 * count * X.shape[1], "The coefficients", "Use fewer features.")
         threads = thread_count(self.n_jobs)
-        is_large = X.size >= PARALLEL_VALUES
+        is_large = not isinstance(X, Shards) and X.size >= PARALLEL_VALUES
         workers = min(threads, count) if is_large else 1
         with Watch(self.time_limit, self.verbose, count) as watch, serial_blas(is_large):
             planes = parallel_map(
@@ -121,8 +160,9 @@ class _LinearMachine(LinearModel):
         self.intercept_ = (
             np.array([plane.intercept for plane in planes]) if self.fit_intercept else 0.0
         )
-        self.support_ = np.any([plane.beta != 0 for plane in planes], axis=0).nonzero()[0]
-        self.dual_coef_ = np.array([plane.beta[self.support_] for plane in planes])
+        betas = [plane.beta for plane in planes if plane.beta is not None]
+        self.support_: Any = np.any(betas, axis=0).nonzero()[0] if betas else None
+        self.dual_coef_: Any = np.array([beta[self.support_] for beta in betas]) if betas else None
         self.n_iter_ = max(1, *(plane.certificate.iterations for plane in planes))
         self.certificate_ = combine(plane.certificate for plane in planes)
         warn_unless_converged(self.certificate_)
@@ -171,21 +211,37 @@ class LinearSVC(LinearClassifier, _LinearMachine):
             raise ValueError("penalty='l1' is supported with loss='squared_hinge' and a finite C.")
         if math.inf == self.C and not self.fit_intercept:
             raise ValueError("A hard margin, C=inf, needs fit_intercept=True.")
-        X = inputs.features(self, X, fitting=True, finite=False)
+        X, y, sample_weight = self._data(X, y, sample_weight)
+        if isinstance(X, Shards):
+            return self._fit_shards(X, y)
         classes = inputs.Classes(self, y, sample_weight, X.shape[0])
         self.classes_, rows = classes.names, classes.weights.nonzero()[0]
         count = 1 if len(classes.names) == 2 else len(classes.names)
         samples = self._samples(X, classes.weights)
 
         def fit(line: int, threads: int, watch: Watch) -> _Plane:
-            sign = np.where(classes.labels == line + (count == 1), 1.0, -1.0)
+            positive = line + (count == 1)
             if self.penalty == "l1":
+                sign = np.where(classes.labels == positive, 1.0, -1.0)
                 return self._sparse_plane(X, sign, self.C * classes.weights, line, threads, watch)
-            C, edges = self.C * classes.weights[rows], np.array([0, len(rows)])
-            problem = reductions.classification(rows, sign[rows], C, edges)
-            del sign, C
+            problem = _against_rest(
+                positive, self.C, rows, classes.labels[rows], classes.weights[rows]
+            )
             guess = self._guess(line, count, X.shape[0])
             return self._plane(samples, problem, guess, self._settings(threads), watch, line)
+
+        self._fit_planes(X, count, fit)
+        return self
+
+    def _fit_shards(self, X: Shards, y: Any) -> Self:
+        X, self.classes_ = lazy.with_classes(self, X, y)
+        count, C = 1 if len(self.classes_) == 2 else len(self.classes_), self.C
+        data = ShardedSamples(X, bool(self.fit_intercept))
+
+        def fit(line: int, _threads: int, watch: Watch) -> _Plane:
+            return self._sharded_plane(
+                data, partial(_against_rest, line + (count == 1), C), 1.0, watch, line
+            )
 
         self._fit_planes(X, count, fit)
         return self
@@ -208,7 +264,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         return 2 / float(np.linalg.norm(self.coef_)) if self.coef_.any() else math.inf
 
 
-class LinearSVR(RegressorMixin, _LinearMachine):
+class LinearSVR(Regressor, _LinearMachine):
     """Minimises ½‖w‖² + C Σ weightᵢ · loss(|yᵢ − wᵀxᵢ − b| − epsilon). See `LinearSVC`.
 
     The KKT violation, and so `tol`, is relative to the spread of y.
@@ -235,30 +291,34 @@ class LinearSVR(RegressorMixin, _LinearMachine):
 
     @fitting(REGRESSOR_RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X = inputs.features(self, X, fitting=True, finite=False)
-        y = inputs.targets(self, y, X.shape[0], several=False)
-        weights = inputs.row_weights(sample_weight, len(y))
-        samples, rows = self._samples(X, weights), weights.nonzero()[0]
+        X, y, sample_weight = self._data(X, y, sample_weight)
+        if isinstance(X, Shards):
+            data = ShardedSamples(
+                lazy.with_numbers(self, X, y, several=False)[0], bool(self.fit_intercept)
+            )
+            y, weights = data.sampled_y, data.sampled_weights
+        else:
+            y = inputs.targets(self, y, X.shape[0], several=False)
+            weights = inputs.row_weights(sample_weight, len(y))
         centre, spread = centre_and_spread(y, weights)
         centre *= bool(self.fit_intercept)
+        pose = partial(_tube, centre, self.epsilon, self.C)
 
         def fit(line: int, threads: int, watch: Watch) -> _Plane:
-            problem = reductions.regression(
-                rows, y[rows] - centre, self.C * weights[rows], self.epsilon
-            )
-            plane = self._plane(
-                samples,
-                problem,
-                self._guess(0, 1, len(y)),
-                self._settings(threads, spread),
-                watch,
-                0,
-            )
+            if isinstance(X, Shards):
+                plane = self._sharded_plane(data, pose, spread, watch, 0)
+            else:
+                samples, rows = self._samples(X, weights), weights.nonzero()[0]
+                problem, guess = pose(rows, y[rows], weights[rows]), self._guess(0, 1, len(y))
+                plane = self._plane(
+                    samples, problem, guess, self._settings(threads, spread), watch, 0
+                )
             return plane._replace(intercept=plane.intercept + centre)
 
         self._fit_planes(X, 1, fit)
         self.coef_ = self.coef_[0]
         return self
 
+    @lazily
     def predict(self, X: Any) -> Array:
         return self._linear_function(X)

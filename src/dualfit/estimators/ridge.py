@@ -25,6 +25,7 @@ from dualfit.least_squares.curvature import Curvature
 from dualfit.least_squares.digest import Digest
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.problem import Fit, Regression
+from dualfit.least_squares.sharded import ShardedRegression
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.watch import Watch
 
@@ -72,7 +73,7 @@ class _Ridge(LeastSquaresModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._data(X, y, sample_weight)
         problem = self._problem(X, y, weights)
-        lam = penalties(getattr(self, "alpha", 0), problem.B.shape[1])
+        lam = penalties(getattr(self, "alpha", 0), problem.n_targets)
         fit = self._solve(problem, lam, keep=bool(lam.all()))
         self._digest = Digest.of_fit(problem, fit, lam)
         self._remember(fit, y, lam, dual_coefficients(problem, fit, lam))
@@ -98,7 +99,8 @@ class _RidgeRegressor(LinearRegressor, _Ridge):
         earlier = getattr(self, "_digest", None)
         X, y, weights = self._data(X, y, sample_weight, first=earlier is None)
         batch = self._problem(X, y, weights)
-        digest, lam = Digest.of_rows(batch), penalties(getattr(self, "alpha", 0), batch.B.shape[1])
+        digest = batch.digest() if isinstance(batch, ShardedRegression) else Digest.of_rows(batch)
+        lam = penalties(getattr(self, "alpha", 0), batch.n_targets)
         if earlier is not None:
             if (len(earlier.squares), earlier.centred) != (len(lam), digest.centred):
                 raise ValueError("partial_fit needs the same targets and fit_intercept as before.")

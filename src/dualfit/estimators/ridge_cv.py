@@ -1,10 +1,11 @@
 """Ridge with its penalty chosen by exact leave-one-out or by k-fold cross-validation."""
 
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import is_classifier
 
 from dualfit.estimators import inputs, linear_model
 from dualfit.estimators.linear_model import (
@@ -20,15 +21,15 @@ from dualfit.estimators.parameters import (
     one_of,
 )
 from dualfit.estimators.ridge import Ridge, RidgeClassifier, dual_coefficients
-from dualfit.estimators.scoring import SCORING
+from dualfit.estimators.scoring import HELD_OUT_VALUES, SCORING, Precomputed
 from dualfit.least_squares import ridge, selection
 from dualfit.least_squares.constrained import solve_positive
-from dualfit.least_squares.folds import Folds
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.leave_one_out import leave_one_out
 from dualfit.least_squares.problem import Fit, Regression
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import warn_unless_converged
+from dualfit.runtime.threads import split
 
 RULES = linear_model.RULES | {
     "alphas": POSITIVE | NON_NEGATIVES,
@@ -39,53 +40,30 @@ SCORE_GROUPS = 10  # a scorer's standard error under leave-one-out comes from th
 ITERATIVE_GRID = 1e-4, 1e2  # times the mean squared norm of a column, and the largest
 
 
-class _GivenValues(RegressorMixin, BaseEstimator):
-    """Lets a scorer judge leave-one-out predictions, which it is handed in place of X."""
-
-    def predict(self, values: Array) -> Array:
-        return values
-
-
-class _GivenDecisions(ClassifierMixin, BaseEstimator):
-    def __init__(self, classes: Array, is_multilabel: bool) -> None:
-        self.classes_, self.is_multilabel = classes, is_multilabel
-
-    def decision_function(self, values: Array) -> Array:
-        return values
-
-    def predict(self, values: Array) -> Array:
-        if self.is_multilabel:
-            return (values > 0).astype(int)
-        return self.classes_[
-            (values > 0).astype(int) if values.ndim == 1 else values.argmax(axis=1)
-        ]
-
-
 class _RidgeCV(LeastSquaresModel):
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """`groups` goes to the splitter `cv`."""
         X, y, weights = self._data(X, y, sample_weight)
-        problem = self._problem(X, y, weights)
         if self.cv is None and (self.positive or groups is not None):
             raise ValueError("positive and groups need k-fold cross-validation: set cv.")
         if self.cv is not None and self.store_cv_results:
             raise ValueError("cv!=None and store_cv_results=True are incompatible")
-        if (X.shape[0] if weights is None else np.count_nonzero(weights)) < 2:
-            raise ValueError("Cross-validation needs more than 1 sample.")
         is_automatic = isinstance(self.alphas, Integral)
         if is_automatic and self.alphas == 1:
             raise ValueError(
                 "An integer alphas is the size of the grid. For one penalty, give [1]."
             )
         lam = None if is_automatic else np.array(self.alphas, np.float64, ndmin=1)
-        apart = getattr(self, "alpha_per_target", False) and problem.B.shape[1] > 1
-        score_weights = None if sample_weight is None else inputs.row_weights(sample_weight, len(y))
+        is_weighted = sample_weight is not None and self._has_scorer
+        score_weights = inputs.row_weights(sample_weight, X.shape[0]) if is_weighted else None
+        folds = None if self.cv is None else self._folds((X, y, weights), groups, self._shares_gram)
+        problem, path = self._problem(X, y, weights) if folds is None else folds.problem, None
+        if problem.design.count < 2:
+            raise ValueError("Cross-validation needs more than 1 sample.")
+        apart = getattr(self, "alpha_per_target", False) and problem.n_targets > 1
 
         with ridge.blas_for(problem.design):
-            folds = path = None
-            if self.cv is not None:
-                folds = self._folds(problem, y, groups)
             if folds is None or not self._is_iterative(problem):
                 path = ridge.Path(
                     problem, *((None, np.inf) if lam is None else (lam.min(), lam.max()))
@@ -101,7 +79,7 @@ class _RidgeCV(LeastSquaresModel):
                 selection.choose(lam, *pair, self.rule)
                 for pair in zip(scores.T, errors.T, strict=True)
             ]
-            chosen = lam[best].repeat(problem.B.shape[1] // len(best))
+            chosen = lam[best].repeat(problem.n_targets // len(best))
             if path is None or self.positive:
                 self._path: Any = self._coefficients(problem, lam)
                 fit = self._solve(problem, chosen)
@@ -131,7 +109,7 @@ class _RidgeCV(LeastSquaresModel):
     def _is_iterative(self, problem: Regression) -> bool:
         count = self.alphas if isinstance(self.alphas, Integral) else np.size(self.alphas)
         steps = ridge.steps_worth_a_factor(problem.design) * ridge.FACTORS_PER_PATH
-        return bool(steps >= ridge.FEWEST_STEPS * int(count) * problem.B.shape[1])
+        return bool(steps >= ridge.FEWEST_STEPS * int(count) * problem.n_targets)
 
     def _solve(self, problem: Regression, lam: Array) -> Fit:
         if self.positive:
@@ -141,17 +119,17 @@ class _RidgeCV(LeastSquaresModel):
     def _coefficients(self, problem: Regression, lam: Array) -> Array:
         if not (self.positive or self._is_iterative(problem)):
             return ridge.Path(problem, lam.min(), lam.max()).coefficients(lam)
-        fits = [self._solve(problem, np.full(problem.B.shape[1], value)) for value in lam]
+        fits = [self._solve(problem, np.full(problem.n_targets, value)) for value in lam]
         for fit in fits:
             warn_unless_converged(fit.certificate())
         return np.array([fit.coef for fit in fits])
 
-    def _truth(self, y: Array) -> tuple[Any, Array]:
-        """A stand-in estimator for given values, and what a scorer should compare with."""
-        if not is_classifier(self):
-            return _GivenValues(), y
-        given = _GivenDecisions(self.classes_, self._is_multilabel)
-        return given, given.predict(y[:, 0] if y.shape[1] == 1 else y)
+    def _shares_gram(self, problem: Regression, _folds: int) -> bool:
+        return not (ridge.is_wide(problem.design) or self._is_iterative(problem))
+
+    @property
+    def _has_scorer(self) -> bool:
+        return self.scoring is not None or (is_classifier(self) and self.cv is not None)
 
     def _scorer(self) -> Any:
         from sklearn.metrics import check_scoring
@@ -159,10 +137,21 @@ class _RidgeCV(LeastSquaresModel):
         scorer = check_scoring(self, self.scoring or "accuracy")
 
         def score(model: Any, X: Any, truth: Array, weights: Array | None, rows: Any) -> float:
-            extra = {} if weights is None else {"sample_weight": weights[rows]}
-            return float(scorer(model, X[rows], truth[rows], **extra))
+            """Without a `model`, X holds the values that it would give."""
+            X, extra = X[rows], {} if weights is None else {"sample_weight": weights[rows]}
+            return float(scorer(model or self._stand_in(X), X, truth[rows], **extra))
 
         return score
+
+    def _stand_in(self, values: Array) -> Precomputed:
+        methods: dict[str, Any] = {"predict": lambda: values}
+        if is_classifier(self):
+            methods = {
+                "classes_": self.classes_,
+                "predict": lambda: self._decide(values),
+                "decision_function": lambda: values,
+            }
+        return Precomputed(self, values, methods)
 
     def _leave_one_out_scores(
         self, path: ridge.Path, lam: Array, y: Array, weights: Array | None, apart: bool
@@ -179,7 +168,7 @@ class _RidgeCV(LeastSquaresModel):
             self.cv_results_ = values[:, :, 0] if y.ndim == 1 else values.transpose(0, 2, 1)
         if self.scoring is None:
             return -mean, standard_error
-        score, (given, truth) = self._scorer(), self._truth(y)
+        score, truth = self._scorer(), self._truth(Y.reshape(-1, *y.shape[1:]))
         pairs = [(values[:, :, 0] if Y.shape[1] == 1 else values, truth)]
         if apart:
             pairs = [(values[:, :, j], truth[:, j]) for j in range(Y.shape[1])]
@@ -187,50 +176,61 @@ class _RidgeCV(LeastSquaresModel):
         def scores(rows: slice) -> Array:
             steps = range(len(lam))
             return np.array(
-                [[score(given, v[:, k], t, weights, rows) for v, t in pairs] for k in steps]
+                [[score(None, v[:, k], t, weights, rows) for v, t in pairs] for k in steps]
             )
 
-        whole, count = scores(slice(None)), min(SCORE_GROUPS, len(y) // 2)
+        whole, count = scores(slice(None)), min(SCORE_GROUPS, len(Y) // 2)
         if self.rule == "min":
             return whole, np.full(whole.shape, np.nan)
         parts = np.array([scores(slice(k, None, count)) for k in range(count)])
         return whole, selection.over_folds(parts)[1]
 
-    def _folds(self, problem: Regression, y: Array, groups: Any) -> Folds:
-        from sklearn.model_selection import check_cv
-
-        truth, design = self._truth(y)[1], problem.design
-        splitter = check_cv(self.cv, truth, classifier=is_classifier(self))
-        share = not (ridge.is_wide(design) or self._is_iterative(problem))
-        return Folds(problem, list(splitter.split(design.X, truth, groups)), share)
-
     def _fold_scores(
-        self, folds: Folds, lam: Array, y: Array, weights: Array | None, apart: bool
+        self, folds: Any, lam: Array, y: Array, weights: Array | None, apart: bool
     ) -> tuple[Array, Array]:
-        problem, score, truth = folds.problem, self._scorer(), self._truth(y)[1]
+        problem, score = folds.problem, self._scorer()
+        truth = self._truth(problem.Y.reshape(-1, *y.shape[1:])) if self._has_scorer else y
 
         def scores(fold: int, threads: int) -> Array:
-            training, test = folds.training(fold, threads), folds.splits[fold][1]
+            training = folds.training(fold, threads)
             H = self._coefficients(training, lam)
-            if self.scoring is None and not is_classifier(self):
+            if not self._has_scorer:
                 spread = folds.variance(fold)
                 unexplained = folds.squared_errors(fold, training, H)
                 r_squared = np.where(
                     spread > 0, 1 - unexplained / (spread + 1e-300), unexplained == 0
                 )
                 return r_squared if apart else r_squared.mean(axis=1, keepdims=True)
-            X, targets = problem.design.X[test], range(H.shape[2]) if apart else [slice(None)]
-            part_weights = None if weights is None else weights[test]
+            test, targets = folds.test_rows(fold), range(H.shape[2]) if apart else [slice(None)]
+            held_out, part_weights = truth[test], None if weights is None else weights[test]
             table = np.empty((len(lam), len(targets)))
-            for k, j in np.ndindex(table.shape):
-                model = self._model(
-                    lam[k], H[k][:, targets[j]], training.intercept(H[k])[targets[j]]
-                )
-                expected = truth[test][:, j] if apart else truth[test]
-                table[k, j] = score(model, X, expected, part_weights, slice(None))
+            for k, answer in enumerate(self._answers(folds, fold, training, lam, H)):
+                for j, target in enumerate(targets):
+                    expected = held_out[:, j] if apart else held_out
+                    table[k, j] = score(*answer(target), expected, part_weights, slice(None))
             return table
 
         return selection.over_folds(np.array(folds.map(scores, len(folds.splits))))
+
+    def _answers(
+        self, folds: Any, fold: int, training: Regression, lam: Array, H: Array
+    ) -> Iterator[Any]:
+        """For each λ, a function from a target to what a scorer needs: a model and its X.
+
+        The rows of shards stay where they are, and their predicted values come instead.
+        """
+        if training.design.is_local:
+            X = folds.problem.design.X[folds.test_rows(fold)]
+            for alpha, h in zip(lam, H, strict=True):
+                yield lambda j, alpha=alpha, h=h: (
+                    self._model(alpha, h[:, j], training.intercept(h)[j]),
+                    X,
+                )
+            return
+        size = folds.problem.design.n_rows * H.shape[2] // len(folds.splits)
+        for part in split(len(lam), len(lam) * size // HELD_OUT_VALUES):
+            for values in folds.predictions(fold, training, H[part]).transpose(1, 0, 2):
+                yield lambda j, values=values: (None, values[:, j if H.shape[2] > 1 else 0])
 
     def _model(self, alpha: Any, H: Array, intercept: Array) -> Any:
         """The fitted estimator that a scorer expects."""

@@ -9,7 +9,9 @@ import numpy as np
 
 from dualfit.estimators.parameters import CALLABLE, NONE, Rule
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.cluster import collected
 
+HELD_OUT_VALUES = 2**24  # that are predicted at a time
 SCORING = NONE | CALLABLE | Rule("a scorer's name", lambda value: isinstance(value, str))
 
 
@@ -19,6 +21,7 @@ def shuffled_splits(
     """An integer `cv` is that many seeded, shuffled folds, which keep groups whole."""
     from sklearn import model_selection as selection
 
+    groups = collected(groups)
     cv, X = 5 if cv is None else cv, np.empty((len(y), 0))
     if isinstance(cv, Integral):
         kinds = [
@@ -46,12 +49,16 @@ class Precomputed:
     """
 
     def __init__(
-        self, unfitted: Any, X: Any, methods: dict[str, Any], fit: Callable[[], Any]
+        self, unfitted: Any, X: Any, methods: dict[str, Any], fit: Callable[[], Any] | None = None
     ) -> None:
         self._unfitted, self._X, self._methods, self._fit = unfitted, X, methods, fit
 
     @cached_property
     def _model(self) -> Any:
+        if self._fit is None:
+            raise ValueError(
+                "Here a scorer may only ask for predictions, on the rows that it is given."
+            )
         return self._fit()
 
     def __sklearn_tags__(self) -> Any:

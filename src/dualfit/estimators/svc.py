@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from dualfit.design.rows import row_count
 from dualfit.estimators import inputs, kernel_machine
+from dualfit.estimators.base import Classifier
 from dualfit.estimators.kernel_machine import KernelMachine
+from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import fitting, number
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.watch import Watch
@@ -27,7 +28,7 @@ def _has_probabilities(model: Any) -> bool:
     return True
 
 
-class _Classifier(ClassifierMixin, KernelMachine):
+class _Classifier(Classifier, KernelMachine):
     _precedence: Array | None = None  # of the classes in a tie, for a model read from LIBSVM's file
 
     @fitting(RULES)
@@ -45,6 +46,7 @@ class _Classifier(ClassifierMixin, KernelMachine):
         return self
 
     @available_if(_has_probabilities)
+    @lazily
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities. Near the boundary, `predict` may not pick the likeliest."""
         inputs.require_fitted(self)
@@ -66,10 +68,12 @@ class _Classifier(ClassifierMixin, KernelMachine):
         return np.empty(0) if self._sigmoids is None else sign * self._sigmoids[:, 1]
 
     @available_if(_has_probabilities)
+    @lazily
     def predict_log_proba(self, X: Any) -> Array:
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
+    @lazily
     def decision_function(self, X: Any) -> Array:
         """One value for two classes; else one for each class ("ovr") or each pair ("ovo")."""
         return self._evaluate(X, self._decisions)
@@ -80,6 +84,7 @@ class _Classifier(ClassifierMixin, KernelMachine):
         is_paired = self.decision_function_shape == "ovo"
         return values.T if is_paired else scores(values, len(self.classes_)).T
 
+    @lazily
     def predict(self, X: Any) -> Array:
         inputs.require_fitted(self)
         if self.break_ties and self.decision_function_shape == "ovo":

@@ -1,21 +1,27 @@
 """Kernel SVMs with C and gamma, and epsilon, chosen by cross-validation."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.utils.metaestimators import available_if
 
 from dualfit.estimators import inputs, kernel_machine
-from dualfit.estimators.base import Estimator
+from dualfit.estimators.base import Classifier, Estimator, Regressor
 from dualfit.estimators.grid_search import GridSearch, Point
+from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import NON_NEGATIVES, NONE, POSITIVES, fitting
 from dualfit.estimators.scoring import SCORING, shuffled_splits
 from dualfit.estimators.svc import SVC
 from dualfit.estimators.svm_trials import ClassifierTrials, RegressorTrials, Trials
 from dualfit.estimators.svr import SVR
+from dualfit.runtime import cluster
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.cluster import is_lazy
+from dualfit.runtime.threads import split
 from dualfit.runtime.watch import Watch
 
 RULES = kernel_machine.RULES | {
@@ -24,6 +30,7 @@ RULES = kernel_machine.RULES | {
     "epsilons": NONE | NON_NEGATIVES,
     "scoring": SCORING,
 }
+TASKS_PER_THREAD = 3
 SEARCH_SHARE = 0.9  # of time_limit; the rest is for the final fit
 
 
@@ -46,14 +53,24 @@ class _Search(Estimator):
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """`groups` goes to the splitter."""
-        limit = self.time_limit and SEARCH_SHARE * self.time_limit
+        limit, sample_weight = (
+            self.time_limit and SEARCH_SHARE * self.time_limit,
+            cluster.collected(sample_weight),
+        )
         with Watch(limit, self.verbose) as watch:
             trials = self._trials(self._unfitted, X, y, sample_weight, self.scoring, watch.silent())
             trials.use(
                 shuffled_splits(self.cv, self.random_state, is_classifier(self), trials.y, groups)
             )
             given = {"C": self.Cs, "epsilon": getattr(self, "epsilons", None), "gamma": self.gammas}
-            search = GridSearch(trials.axes(given), trials.evaluate, len(trials.splits), watch)
+            spread = (
+                self._on_cluster(trials, sample_weight, watch)
+                if is_lazy(X) and cluster.client()
+                else itertools.starmap
+            )
+            search = GridSearch(
+                trials.axes(given), trials.evaluate, len(trials.splits), watch, spread
+            )
             search.run()
         best: Point = search.best()
         self.cv_results_, self.best_score_ = search.results(), search.score(best)
@@ -73,15 +90,46 @@ class _Search(Estimator):
         search.report()
         return self
 
+    def _on_cluster(self, trials: Trials, sample_weight: Any, watch: Watch) -> Any:
+        """Each worker gets all the rows, once. A task is one gamma, for some of the folds."""
+        kind, splits, scoring = self._trials, trials.splits, self.scoring
+        unfitted = partial(clone(self)._unfitted, n_jobs=1)
+        (shared,) = cluster.hold([cluster.constant((trials.X, trials.y, sample_weight, splits))])
+
+        def evaluate(folds: slice, request: Any, clock: Watch, data: Any) -> tuple[Array, Array]:
+            X, y, weights, every_split = data
+            own = kind(unfitted, X, y, weights, scoring, clock)
+            own.use(every_split[folds], folds.start)
+            return own.evaluate(*request)
+
+        def spread(_: Any, requests: Iterable[Any]) -> Iterator[tuple[Array, Array]]:
+            requests = list(requests)
+            parts = split(
+                len(splits), -(-TASKS_PER_THREAD * len(cluster.places()) // max(len(requests), 1))
+            )
+            answers = cluster.in_order(
+                [
+                    cluster.task(partial(evaluate, folds, request, watch), shared)
+                    for request in requests
+                    for folds in parts
+                ]
+            )
+            for _ in requests:
+                scores, notes = zip(*itertools.islice(answers, len(parts)), strict=True)
+                yield np.hstack(scores), np.hstack(notes)
+
+        return spread
+
     def _fitted(self) -> Any:
         inputs.require_fitted(self)
         return self.best_estimator_
 
+    @lazily
     def predict(self, X: Any) -> Array:
         return np.asarray(self._fitted().predict(X))
 
 
-class SVCCV(ClassifierMixin, _Search):
+class SVCCV(Classifier, _Search):
     """`SVC` with C and gamma chosen by cross-validation, then fitted on all the rows.
 
     The other parameters, and the attributes of the final model, are those of `SVC`.
@@ -131,19 +179,22 @@ class SVCCV(ClassifierMixin, _Search):
     ) -> None:
         self._set(locals())
 
+    @lazily
     def decision_function(self, X: Any) -> Array:
         return np.asarray(self._fitted().decision_function(X))
 
     @available_if(lambda self: self._unfitted().predict_proba)
+    @lazily
     def predict_proba(self, X: Any) -> Array:
         return np.asarray(self._fitted().predict_proba(X))
 
     @available_if(lambda self: self._unfitted().predict_proba)
+    @lazily
     def predict_log_proba(self, X: Any) -> Array:
         return np.asarray(self._fitted().predict_log_proba(X))
 
 
-class SVRCV(RegressorMixin, _Search):
+class SVRCV(Regressor, _Search):
     """`SVR` with C, gamma and epsilon chosen by cross-validation. See `SVCCV`.
 
     Without `epsilons`, epsilon is a tenth of the spread of y. The default score is R².

@@ -9,7 +9,7 @@ from scipy import sparse
 from dualfit.design.rows import row_count, take_rows
 from dualfit.estimators import inputs
 from dualfit.estimators.grid_search import Axis
-from dualfit.estimators.scoring import Precomputed
+from dualfit.estimators.scoring import HELD_OUT_VALUES, Precomputed
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.stored import KernelStore
 from dualfit.kernels.training import TrainingSet
@@ -29,7 +29,6 @@ FIRST_CS = C_STEP ** np.arange(-1, 5)
 FIRST_GAMMAS = GAMMA_STEP ** np.arange(-3, 2)
 KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid", "laplacian")
 EPSILON_SHARE = 0.1  # of the spread of y
-HELD_OUT_VALUES = 2**24
 # Multiply-adds in a kernel value, beyond which reading it back is quicker. Blocks keep their rows.
 WORTH_STORING, WORTH_STORING_FOR_BLOCKS = 60, 200
 
@@ -54,7 +53,7 @@ class Trials:
         from sklearn.metrics import check_scoring
 
         self._unfitted, self._model, self._watch = unfitted, unfitted(), watch
-        self.X = self._model._checked(X, fitting=True)
+        self.X = self._model._checked(X, fitting=True, may_stay=False)
         self._row_weights = inputs.row_weights(sample_weight, row_count(self.X))
         self._is_weighted = sample_weight is not None
         self._scorer = None if scoring is None else check_scoring(self._model, scoring)
@@ -92,7 +91,8 @@ class Trials:
     def _default_score(self, predicted: Array, truth: Array, weights: Array) -> float:
         raise NotImplementedError
 
-    def use(self, splits: list[tuple[Array, Array]]) -> None:
+    def use(self, splits: list[tuple[Array, Array]], first: int = 0) -> None:
+        """These are the folds from the `first` on."""
         self.splits, self._failures, self._folds = splits, {}, []
         for fold, (train, test) in enumerate(splits):
             weights = np.bincount(train, minlength=len(self.y)) * self._row_weights
@@ -100,7 +100,10 @@ class Trials:
                 inputs.row_weights(self._row_weights[test] if len(test) else 0, len(test) or 1)
                 weights = self._fold_weights(inputs.row_weights(weights, len(weights)))
             except ValueError as error:
-                self._failures[fold], weights = f"The fold {fold} is unusable: {error}", 0 * weights
+                self._failures[fold], weights = (
+                    f"The fold {first + fold} is unusable: {error}",
+                    0 * weights,
+                )
             self._folds.append(weights)
 
     def axes(self, given: dict[str, Any]) -> dict[str, Axis]:

@@ -4,17 +4,19 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import OutlierMixin, RegressorMixin
+from sklearn.base import OutlierMixin
 
 from dualfit.design.rows import row_count
 from dualfit.estimators import inputs
+from dualfit.estimators.base import Regressor
 from dualfit.estimators.kernel_machine import RULES, KernelMachine
+from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import fitting
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.watch import Watch
 
 
-class _Regressor(RegressorMixin, KernelMachine):
+class _Regressor(Regressor, KernelMachine):
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X = self._checked(X, fitting=True)
@@ -26,6 +28,7 @@ class _Regressor(RegressorMixin, KernelMachine):
         self._conclude(trained, X)
         return self
 
+    @lazily
     def predict(self, X: Any) -> Array:
         return self._evaluate(X, lambda values: values[0])
 
@@ -123,12 +126,15 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     def offset_(self) -> Array:
         return -self.intercept_
 
+    @lazily
     def decision_function(self, X: Any) -> Array:
         """Positive inside the region, and negative outside."""
         return self._evaluate(X, lambda values: values[0])
 
+    @lazily
     def score_samples(self, X: Any) -> Array:
         return self.decision_function(X) + self.offset_
 
+    @lazily
     def predict(self, X: Any) -> Array:
         return self._evaluate(X, lambda values: np.where(values[0] >= 0, 1, -1), only_sign=True)

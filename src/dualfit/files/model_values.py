@@ -20,7 +20,8 @@ from dualfit.kernels.functions import Kernel
 from dualfit.kernels.given import GivenExpansion, PairwiseKernel
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.least_squares.curvature import Curvature
-from dualfit.least_squares.digest import Digest, Mean
+from dualfit.least_squares.digest import Digest
+from dualfit.least_squares.problem import Mean
 from dualfit.least_squares.ridge import FactoredPath
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import Certificate, warn

@@ -40,7 +40,7 @@ class RowCache:
         self._set_rows(rows)
         rows = self.rows
         item, size = kernel.dtype.itemsize, 0
-        if kernel.entry_work >= WORTH_CACHING:
+        if kernel.entry_work >= WORTH_CACHING and not kernel.is_remote:
             wanted = min(most_bytes, len(rows) * padded(len(rows), kernel.dtype) * item)
             size = int(affordable(wanted, share / 2) / item)
         self._memory = aligned(1, size, kernel.dtype)[0]

@@ -10,7 +10,16 @@ from scipy import sparse
 
 from dualfit.design.rows import Rows, fastest_layout, with_layout, without_empty_columns
 from dualfit.kernels.functions import Form, Kernel
-from dualfit.kernels.tiles import Points, Scratch, Sink, Weights, entry_work, row_tasks, sweep
+from dualfit.kernels.tiles import (
+    Points,
+    Scratch,
+    Sink,
+    Weights,
+    entry_work,
+    row_tasks,
+    sweep,
+    sweep_all,
+)
 from dualfit.runtime.arrays import EPS_SINGLE, Array, Matrix
 from dualfit.runtime.lanes import padded
 from dualfit.runtime.threads import parallel_map, split
@@ -71,10 +80,10 @@ def _sums(
     rows: Array | None = None,
 ) -> Array:
     rows = np.arange(len(points.offsets)) if rows is None else rows
-    sums, columns = np.zeros((outputs, len(rows))), np.arange(len(vectors.offsets))
-    sink = Sink(weights, sums, *Sink.nothing(weights.values.dtype)[2:])
-    scratch = Scratch.fitting(points.rows, outputs)
-    sweep(form, vectors, columns, points, rows, 0, len(rows), sink, scratch)
+    sums = np.zeros((outputs, len(rows)))
+    sweep_all(
+        form, vectors, points, rows, Sink(weights, sums, *Sink.nothing(weights.values.dtype)[2:])
+    )
     return sums
 
 
@@ -91,9 +100,8 @@ class _Screen:
 
     def __init__(self, form: Form, vectors: Points, beta: Array) -> None:
         self._form, self._vectors, self._scale = form, self._single(vectors), abs(beta).max()
-        both = np.column_stack([beta, abs(beta)]).ravel() / self._scale
-        outputs = np.arange(len(both)) % 2
-        self._weights = Weights(both.astype(np.float32), outputs, np.arange(0, len(both) + 1, 2))
+        both = np.column_stack([beta, abs(beta)]) / self._scale
+        self._weights = Weights.of_table(both, np.dtype(np.float32))
         self._terms = np.diff(vectors.rows.starts).max() + 6
         self._largest_offset = abs(vectors.offsets).max()
 

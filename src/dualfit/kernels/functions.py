@@ -12,6 +12,7 @@
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -101,11 +102,13 @@ class Kernel:
         return squared_norms if self.name == "linear" else np.ones(len(squared_norms))
 
 
-def resolve_gamma(gamma: float | str, X: Matrix, weights: Array, n_features: int) -> float:
+def resolve_gamma(
+    gamma: float | str, moments: Callable[[float], Array], weights: Array, n_features: int
+) -> float:
     """`"auto"` is 1 / features. `"scale"` divides that by the variance of all of X's entries."""
     if not isinstance(gamma, str):
         return float(gamma)
     if gamma == "auto":
         return 1 / n_features
-    variance = entry_variance(X, weights, n_features)
+    variance = entry_variance(moments, weights, n_features)
     return 1 / (n_features * variance) if variance > 0 else 1.0

@@ -21,9 +21,11 @@ from dualfit.kernels.tiles import (
     sweep,
 )
 from dualfit.runtime.arrays import EPS, EPS_SINGLE, Array, Matrix
+from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.lanes import padded
-from dualfit.runtime.threads import parallel_map
+from dualfit.runtime.threads import parallel_map, split
 
+BLOCK_VALUES = 2**19
 LARGEST_VALUE = 1e150  # solvers square kernel values
 
 
@@ -50,7 +52,7 @@ class KernelMatrix(ABC):
     diagonal: Array
     magnitudes: Array  # |K[i, j]| is about magnitudes[i] · magnitudes[j] at most
     entry_work: float  # the multiply-adds that one value costs
-    is_linear = False
+    is_linear = is_remote = False
     samples: Samples  # the rows themselves, if K is their products
     rounding: float = EPS  # the relative error of one value
 
@@ -71,6 +73,16 @@ class KernelMatrix(ABC):
         self.matvec(columns, rows, np.zeros(len(rows)), threads, store)
         return matrix[:, : len(columns)]
 
+    def matmul(self, rows: Array, columns: Array, V: Array, threads: int = 1) -> Array:
+        """K[rows, columns] @ V."""
+
+        def band(part: slice) -> Array:
+            chunks = split(len(V), len(V) * (part.stop - part.start) // BLOCK_VALUES)
+            return np.asarray(sum(self.block(columns[i], rows[part]).T @ V[i] for i in chunks))
+
+        with serial_blas():
+            return np.concatenate(parallel_map(band, split(len(rows), len(rows) // 512), threads))
+
     def write_block(self, rows: Array, columns: Array, out: Array) -> None:
         """`block`, into a matrix that may be wider. The rest of it is set to zero."""
         out[:, : len(columns)], out[:, len(columns) :] = self.block(rows, columns), 0
@@ -89,18 +101,15 @@ class KernelMatrix(ABC):
         return self
 
 
-class FeatureKernel(KernelMatrix):
-    """K[i, j] = kernel(X[i], X[j]), computed as it is needed."""
+class FormulaKernel(KernelMatrix):
+    """What follows from a kernel's formula and the squared `norms` of the rows."""
 
     # Beyond these, float32 would overflow, or keep fewer than four digits of a value.
     ROUGH_RANGE = 1e12
     ROUGH_ROUNDING = 1e-4
-    SYMMETRIC_BLOCK = 960
 
-    def __init__(self, kernel: Kernel, X: Matrix, dtype: type = np.float64) -> None:
-        self.kernel, self._X, self.dtype = kernel, X, np.dtype(dtype)
-        rows = Rows.of(X)
-        norms = rows.squared_norms()
+    def __init__(self, kernel: Kernel, norms: Array, dtype: type) -> None:
+        self.kernel, self.dtype = kernel, np.dtype(dtype)
         self._largest_norm = float(norms.max())
         bounds = kernel.bounds(norms)
         if not max(self._largest_norm, bounds.max()) < LARGEST_VALUE:
@@ -109,15 +118,11 @@ class FeatureKernel(KernelMatrix):
                 "Scale the features."
             )
         self.form = kernel.form(self._largest_norm)
-        self.points = Points(rows.astype(dtype), self.form.offsets(norms).astype(dtype))
         self.diagonal, self.magnitudes = kernel.diagonal(norms), np.sqrt(bounds)
-        self.entry_work = entry_work(self.form, rows)
         self.rounding = float(np.finfo(dtype).eps) * self._amplification
-        self._local, self.is_linear = threading.local(), kernel.name == "linear"
 
-    @cached_property
-    def samples(self) -> Samples:  # type: ignore[override]
-        return Samples(self._X, np.zeros(self._X.shape[1]))
+    @abstractmethod
+    def _in_single(self) -> KernelMatrix: ...
 
     @property
     def _amplification(self) -> float:
@@ -140,11 +145,31 @@ class FeatureKernel(KernelMatrix):
             and EPS_SINGLE * self._amplification < self.ROUGH_ROUNDING
             and all(1 / self.ROUGH_RANGE < size < self.ROUGH_RANGE for size in sizes)
         ):
-            return FeatureKernel(self.kernel, self._X, np.float32)
+            return self._in_single()
         return self
 
     def is_positive_semidefinite(self, rows: Array, beta: Array) -> bool:
         return self.kernel.is_positive_semidefinite
+
+
+class FeatureKernel(FormulaKernel):
+    """K[i, j] = kernel(X[i], X[j]), computed as it is needed."""
+
+    SYMMETRIC_BLOCK = 960
+
+    def __init__(self, kernel: Kernel, X: Matrix, dtype: type = np.float64) -> None:
+        rows = Rows.of(X)
+        super().__init__(kernel, norms := rows.squared_norms(), dtype)
+        self.points = Points(rows.astype(dtype), self.form.offsets(norms).astype(dtype))
+        self._X, self.entry_work = X, entry_work(self.form, rows)
+        self._local, self.is_linear = threading.local(), kernel.name == "linear"
+
+    @cached_property
+    def samples(self) -> Samples:  # type: ignore[override]
+        return Samples(self._X, np.zeros(self._X.shape[1]))
+
+    def _in_single(self) -> KernelMatrix:
+        return FeatureKernel(self.kernel, self._X, np.float32)
 
     def source(self, n_rows: int) -> Source:
         scratch = Scratch.fitting(self.points.rows, keep=n_rows)

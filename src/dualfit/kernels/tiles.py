@@ -203,6 +203,12 @@ class Weights(NamedTuple):
         unused = np.empty(0, np.int64)
         return cls(vector.astype(dtype), unused, unused)
 
+    @classmethod
+    def of_table(cls, table: Array, dtype: np.dtype) -> "Weights":
+        """A row for each column of K, and a column for each output."""
+        every, outputs = np.arange(table.size + 1), table.shape[1]
+        return cls(table.astype(dtype).ravel(), every[:-1] % outputs, every[::outputs].copy())
+
 
 class Sink(NamedTuple):
     """What to do with K[columns, rows]. Each part is skipped if it is empty."""
@@ -280,6 +286,12 @@ def sweep(
                     sink.sums[output, row + lane] += scratch.sums[output, lane]
             if row_points.rows.is_sparse:
                 _forget_lines(row_points.rows, index, scratch.line_of)
+
+
+def sweep_all(form: Form, columns: Points, points: Points, rows: Array, sink: Sink) -> None:
+    """Every one of the `columns` against these `rows` of the `points`."""
+    every, scratch = np.arange(len(columns.offsets)), Scratch.fitting(points.rows, len(sink.sums))
+    sweep(form, columns, every, points, rows, 0, len(rows), sink, scratch)
 
 
 # Work is counted in multiply-adds of float64 lanes, of which a core does 20 to 50 a nanosecond.

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from dualfit.design.duplicates import Distinct, distinct_rows
 from dualfit.design.rows import (
+    Rows,
     centred,
     fastest_layout,
     take_rows,
@@ -21,6 +22,7 @@ from dualfit.kernels.functions import Kernel, resolve_gamma
 from dualfit.kernels.given import GivenExpansion, GivenKernel
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.matrix import FeatureKernel, KernelMatrix
+from dualfit.kernels.sharded import ShardedKernel, ShardedRows
 from dualfit.runtime.arrays import Array, Matrix
 
 
@@ -61,25 +63,36 @@ class TrainingSet:
         self.is_given = choice.is_given
         self._row_weights, kept = weights, weights.nonzero()[0]
         self.matrix: KernelMatrix
-        if not choice.is_given:
+        is_sharded = isinstance(X, ShardedRows)
+        if not (choice.is_given or is_sharded):
             used, (X,) = without_empty_columns(X)
             X = fastest_layout(X).astype(np.float64, copy=False)
-        self.distinct: Distinct = distinct_rows(None if choice.is_given else X, labels, kept)
+        at_hand = None if choice.is_given or is_sharded else X
+        self.distinct: Distinct = distinct_rows(
+            at_hand, labels, kept, X.keys() if is_sharded else None
+        )
         first = self.distinct.first
         self.labels, self.weights = labels[first], self.distinct.total(weights)
         if callable(choice.kernel):
             self.matrix = GivenKernel.of_function(choice.kernel, X, first, cache_bytes)
         elif choice.kernel == "precomputed":
             self.matrix = GivenKernel.precomputed(X, first)
+        elif is_sharded:
+            self._resolve(lambda about: X.moments(about)[:, first])
+            self.matrix = ShardedKernel(self._kernel, X, first)
         else:
             X = X[first]
-            self.gamma = resolve_gamma(choice.gamma, X, self.weights, self._X.shape[1])
-            self._kernel = Kernel(choice.kernel, self.gamma, choice.degree, choice.coef0)
+            self._resolve(Rows.of(X)._replace(n_features=self._X.shape[1]).moments)
             if choice.kernel == "linear":
                 origin = typical_row(X) * may_shift
                 X = centred(X, origin)
                 self._origin, self._used, self._is_sparse = origin, used, sparse.issparse(X)
             self.matrix = FeatureKernel(self._kernel, self._kernel.centre(X)[1])
+
+    def _resolve(self, moments: Callable[[float], Array]) -> None:
+        choice = self._choice
+        self.gamma = resolve_gamma(choice.gamma, moments, self.weights, self._X.shape[1])
+        self._kernel = Kernel(str(choice.kernel), self.gamma, choice.degree, choice.coef0)
 
     @property
     def typical_gamma(self) -> float:

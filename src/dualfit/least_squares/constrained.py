@@ -17,7 +17,9 @@ def solve_positive(problem: Regression, lam: Array, limits: Limits) -> Fit:
     limits = dataclasses.replace(limits, tol=EXACT_GAP, start=None)
     if path.gram_pays(problem, len(lam)):
         problem.normal_equations  # noqa: B018  (the targets share them)
-    fit = joined([_one(problem.targets([j]), lam[j : j + 1], limits) for j in range(len(lam))])
+    local = problem.local()
+    fit = joined([_one(local.targets([j]), lam[j : j + 1], limits) for j in range(len(lam))])
+    fit.intercept = fit.intercept if local is problem else problem.intercept(fit.coef)
     fit.pull, _, fit.residual = problem.gradient(fit.coef, True)
     if problem.has_gram:
         fit.curvature = Curvature(gram=problem.normal_equations[0])

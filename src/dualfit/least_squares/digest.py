@@ -5,33 +5,18 @@ rows is a QR factorisation, so that nothing is squared, and no row is needed aga
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from dualfit.design.dense import DenseDesign
 from dualfit.least_squares.curvature import Curvature
-from dualfit.least_squares.problem import Fit, Regression
+from dualfit.least_squares.problem import Fit, Mean, Regression
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.threads import split
 
 BLOCK_VALUES = 2**18
-
-
-class Mean(NamedTuple):
-    """origin + drift, kept apart so that an offset does not round the drift away."""
-
-    origin: Array
-    drift: Array
-
-    @property
-    def value(self) -> Array:
-        return self.origin + self.drift
-
-    def to(self, other: "Mean") -> Array:
-        return (other.origin - self.origin) + (other.drift - self.drift)
 
 
 @dataclass(frozen=True)
@@ -50,20 +35,33 @@ class Digest:
     solution: tuple[Array, Array] | None = None
 
     @classmethod
+    def of(
+        cls,
+        problem: Regression,
+        curvature: Curvature,
+        z: Array | None,
+        squares: Array,
+        solution: tuple[Array, Array] | None = None,
+    ) -> "Digest":
+        design, means = problem.design, problem.means
+        counts = design.total_weight, design.count, design.has_whole_weights, design.centred
+        return cls(*counts, *means, problem.total_squares, curvature, z, squares, solution)
+
+    @classmethod
     def of_fit(cls, problem: Regression, fit: Fit, lam: Array) -> "Digest":
         pull = problem.penalty[:, None] * lam * fit.coef if fit.pull is None else fit.pull
         solution = (fit.coef.copy(), pull) if fit.curvature.has_root else None
-        return cls(*_totals(problem), fit.curvature, None, fit.squares, solution)
+        return cls.of(problem, fit.curvature, None, fit.squares, solution)
 
     @classmethod
     def of_rows(cls, problem: Regression) -> "Digest":
         design, k = problem.design, problem.design.n_columns
-        width = k + problem.B.shape[1]
+        width = k + problem.n_targets
         memory.require(64.0 * width**2, "partial_fit", "Use fit, or fewer features.")
         stack, height = np.empty((0, width)), max(BLOCK_VALUES // width, 2 * width)
         for rows in split(design.n_rows, design.n_rows // height + 1):
             stack = _triangle(stack, np.hstack([design.dense(rows), problem.B[rows]]))
-        return cls(*_totals(problem), *_parts(stack, k, 0))
+        return cls.of(problem, *_parts(stack, k, 0))
 
     def _stack(self) -> tuple[Array, Array]:
         """[R z], and the squares left over."""
@@ -81,6 +79,11 @@ class Digest:
         return np.hstack([R, R @ H + inside]), np.maximum(
             self.squares - column_dots(inside, inside), 0
         )
+
+    def resolved(self) -> "Digest":
+        """With z in place of a solution."""
+        (stack, left), k = self._stack(), len(self.x.origin)
+        return replace(self, z=stack[:, k:], squares=left, solution=None)
 
     def merged(self, new: "Digest") -> "Digest":
         (old_rows, old_left), (new_rows, new_left) = self._stack(), new._stack()
@@ -102,7 +105,8 @@ class Digest:
         """A small problem with the same curvature and, given z, the same solution."""
         R = self.curvature.dense_root()
         z = np.zeros((len(R), 1)) if self.z is None else self.z
-        R, z = (np.vstack([M, np.zeros(M.shape[1])]) for M in (R, z))  # never empty
+        left = np.zeros(1) if self.z is None else np.sqrt(self.squares)
+        R, z = np.vstack([R, np.zeros(R.shape[1])]), np.vstack([z, left])
         problem = Regression(DenseDesign(R, None, False, 1), z, factors)
         problem.magnitudes = np.sqrt(column_dots(R, R) + self.weight * self.x.value**2)
         return problem
@@ -111,21 +115,7 @@ class Digest:
         """Turn the fit of `problem` into that of the rows."""
         H, x, y = fit.coef, self.x, self.y
         intercept = (y.origin - x.origin @ H) + (y.drift - x.drift @ H)
-        squares, primal = fit.squares + self.squares, fit.primal + self.squares / 2
-        return replace(fit, intercept=intercept, squares=squares, primal=primal, residual=None)
-
-
-def _totals(problem: Regression) -> tuple[float, int, bool, bool, Mean, Mean, Array]:
-    design, weights, drift = problem.design, problem.design.weights, problem.design.drift
-    return (
-        design.total_weight,
-        design.n_rows if weights is None else int(np.count_nonzero(weights)),
-        weights is None or bool((weights == np.rint(weights)).all()),
-        design.centred,
-        Mean(design.origin, drift),
-        Mean(problem.origin, problem.drift),
-        problem.total_squares,
-    )
+        return replace(fit, intercept=intercept, residual=None)
 
 
 def _triangle(*blocks: Array) -> Array:

@@ -12,7 +12,7 @@ from dualfit.runtime.arrays import Array
 
 def solve(problem: Regression, l1: Array, l2: Array, positive: bool, limits: Limits) -> Fit:
     """`l1` must not increase. Solutions take the targets in turn, for each penalty in turn."""
-    targets, count = problem.B.shape[1], np.count_nonzero(l1) if problem.penalty.any() else 0
+    targets, count = problem.n_targets, np.count_nonzero(l1) if problem.penalty.any() else 0
     fits = []
     if count:
         fits.append(path.solve(problem, path.Penalties(l1[:count], l2[:count], positive), limits))
@@ -25,12 +25,16 @@ def solve(problem: Regression, l1: Array, l2: Array, positive: bool, limits: Lim
 
 def largest_useful_l1(problem: Regression, positive: bool) -> float:
     """From here on, every penalised coefficient is zero."""
-    free, residual = (problem.penalty == 0).nonzero()[0], problem.B
+    free = (problem.penalty == 0).nonzero()[0]
     if len(free):
-        unpenalised = problem.columns(free)
-        zeros = np.zeros(problem.B.shape[1])
-        H = solve(unpenalised, zeros[:1], zeros[:1], positive, Limits()).coef
-        residual = problem.B - unpenalised.design.times(H)
-    pull = problem.design.transposed_times(residual)[problem.penalty > 0]
+        problem = problem.local()
+        unpenalised, zero = problem.columns(free), np.zeros(1)
+        H = solve(unpenalised, zero, zero, positive, Limits()).coef
+        pull = problem.design.transposed_times(problem.B - unpenalised.design.times(H))
+    elif problem.has_gram or not problem.design.is_local:
+        pull = problem.normal_equations[1]
+    else:
+        pull = problem.design.transposed_times(problem.B)
+    pull = pull[problem.penalty > 0]
     pull = pull if positive else abs(pull)
     return float((pull / problem.penalty[problem.penalty > 0, None]).max(initial=0))

@@ -10,8 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from dualfit.least_squares.problem import Regression
+from dualfit.least_squares.summary import Summary
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.arrays import Array
 from dualfit.runtime.threads import parallel_map, split
 
 Result = TypeVar("Result")
@@ -37,20 +38,13 @@ class Folds:
         ]
         if not self.splits or not all(len(rows) for pair in self.splits for rows in pair):
             raise ValueError("Every split of cv needs training and test rows of positive weight.")
-        self._parts: list[Regression] = []
+        self._parts: list[Summary] = []
         size = (
-            8.0
-            * (len(self.splits) + 4)
-            * design.n_columns
-            * (design.n_columns + problem.B.shape[1])
+            8.0 * (len(self.splits) + 4) * design.n_columns * (design.n_columns + problem.n_targets)
         )
         if share and len(self.splits) <= MOST_MERGED_PARTS and self._tile() and memory.fits(size):
-            for _, test in self.splits:
-                part = problem.rows(_as_slice(test))
-                part.normal_equations  # noqa: B018
-                part.design.release()
-                self._parts.append(part)
-            _merge(self._parts, problem)
+            self._parts = [Summary.of(problem.rows(_as_slice(test))) for _, test in self.splits]
+            Summary.merged(self._parts).lend(problem)
 
     def _tile(self) -> bool:
         present, n = self._weights > 0, len(self._weights)
@@ -72,7 +66,7 @@ class Folds:
             weights[train] = self._weights[train]
             masked = type(design)(design.X, weights, design.centred, threads)
             training = Regression(masked, problem.Y, problem.factors)
-            _merge(self._parts[:fold] + self._parts[fold + 1 :], training)
+            Summary.merged(self._parts[:fold] + self._parts[fold + 1 :]).lend(training)
         training.design.threads = threads
         return training
 
@@ -84,6 +78,9 @@ class Folds:
         if design.stored < 20_000:
             workers = 1
         return parallel_map(lambda k: task(k, design.threads // workers), range(count), workers)
+
+    def test_rows(self, fold: int) -> Array:
+        return self.splits[fold][1]
 
     def variance(self, fold: int) -> Array:
         """Of each target over the test rows, or over all the rows if some fold tests just one."""
@@ -103,27 +100,3 @@ class Folds:
             errors = training.errors(X[rows], Y[rows], H)
             total += np.tensordot(self._weights[rows], np.square(errors, out=errors), 1)
         return total / self._weights[test].sum()
-
-
-def _merge(parts: list[Regression], whole: Regression) -> None:
-    """Give `whole` the normal equations of the parts' rows together: theirs, plus their means'."""
-    weights = np.array([part.design.total_weight for part in parts])[:, None]
-
-    def deviations(origins: list[Array], drifts: list[Array]) -> tuple[Array, Array, Array]:
-        means = np.array(origins) - origins[0] + drifts
-        mean = (weights * means).sum(axis=0) / weights.sum()
-        return np.sqrt(weights) * (means - mean), origins[0], mean
-
-    dx, origin, drift = deviations(
-        [p.design.origin for p in parts], [p.design.drift for p in parts]
-    )
-    dy, _, _ = deviations([part.origin for part in parts], [part.drift for part in parts])
-    G, cross = dx.T @ dx, dx.T @ dy
-    for part in parts:
-        G += part.normal_equations[0]
-        cross += part.normal_equations[1]
-    is_constant = G.diagonal() <= 1e-3 * weights.sum() * (EPS * (origin + drift)) ** 2
-    G[is_constant] = G[:, is_constant] = cross[is_constant] = 0
-    moved = origin + drift * (weights.sum() * drift**2 > 100 * G.diagonal())
-    whole.design.assume(moved, drift - (moved - origin), G.diagonal().copy())
-    whole.normal_equations = G, cross

@@ -19,13 +19,11 @@ from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, column_dots, project_off
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import NOT_CONVEX, TIME
-from dualfit.runtime.threads import parallel_map, split
 
 DIRECT_COPIES = 4
 FEWEST_PRODUCTS = 40  # iterating is not tried if a factor costs fewer products with K
 FACTORED_PENALTIES = 8  # an eigendecomposition costs about this many factors
 DOUBLE_CONDITION = 1e13
-BLOCK_VALUES = 2**19
 PIVOTS = 96  # drawn together, so that the factor grows by matrix products
 FACTOR_PRODUCTS = 8  # the partial factor may cost about this many products with K
 ENOUGH_TRACE = 10  # times λ: with so little of K left over, a few steps suffice
@@ -60,13 +58,7 @@ class Operator:
         kernel, threads = self.kernel, self.threads
         if V.shape[1] <= 2 and rows is self.rows:
             return np.column_stack([kernel.symmetric_matvec(rows, v.copy(), threads) for v in V.T])
-
-        def band(part: slice) -> Array:
-            chunks = split(self.n, self.n * (part.stop - part.start) // BLOCK_VALUES)
-            return np.asarray(sum(kernel.block(self.rows[i], rows[part]).T @ V[i] for i in chunks))
-
-        with serial_blas():
-            return np.concatenate(parallel_map(band, split(len(rows), len(rows) // 512), threads))
+        return kernel.matmul(rows, self.rows, V, threads)
 
     def matrix(self) -> Array:
         memory.require(

@@ -8,10 +8,12 @@ spectrum's basis U, with lost = λs / (1 + λs),
 The bracketed parts do not depend on λ, and are zero for a row that least squares interpolates.
 """
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualfit.design.shards import stacked
 from dualfit.least_squares.problem import Regression
 from dualfit.least_squares.ridge import Path
 from dualfit.runtime import memory
@@ -32,6 +34,14 @@ class Errors(NamedTuple):
     errors: Array | None  # rows × λ × targets, weighted and not squared
 
 
+class _Shrinkage(NamedTuple):
+    coordinates: Array
+    lost: Array
+    terms: Array
+    mix: Array | None
+    is_square: bool
+
+
 def _mixtures(lost: Array, Z: Array) -> tuple[Array, Array]:
     """lost ≈ basis @ mix. Being smooth in λ, it has far fewer independent columns than λ has."""
     sizes = np.sqrt((Z * Z).sum(axis=1, keepdims=True))
@@ -44,19 +54,40 @@ def _mixtures(lost: Array, Z: Array) -> tuple[Array, Array]:
 
 def leave_one_out(path: Path, lam: Array, *, apart: bool, keep: bool) -> Errors:
     problem, s, Z = path.problem, path.spectrum.s, path.coordinates
-    design, (n, t) = problem.design, problem.B.shape
+    design, n, t = problem.design, problem.design.n_rows, problem.n_targets
     if keep:
         memory.require(8.0 * n * len(lam) * t, "Each row's error", "Use fewer alphas, or set cv.")
-    kept = np.empty((n, len(lam), t)) if keep else None
     # For λ = 0, the limit from above.
     lost = s[:, None] * np.maximum(lam, 1e-30 / (s.max(initial=0) or 1))
     lost /= 1 + lost
     basis, mix = _mixtures(lost, Z) if t >= MANY_TARGETS and len(s) else (lost, None)
     terms = (basis[:, :, None] * Z[:, None, :]).reshape(len(s), basis.shape[1] * t)
-    share = design.root**2 / design.total_weight * design.centred
-    is_square = len(s) + design.centred >= np.count_nonzero(
-        share if design.centred else design.root
+    is_square = len(s) + design.centred >= design.count
+    survey = partial(
+        _survey, path.spectrum, _Shrinkage(Z, lost, terms, mix, is_square), apart, keep
     )
+    first, second, kept, doubtful = problem.total(partial(survey, {}))
+    if design.is_local and 0 < len(doubtful) * design.stored * (len(s) + 1) <= MOST_REFIT_WORK:
+        refits = {row: _refitted_error(problem, row, lam) for row in sorted(doubtful)}
+        first, second, kept, _ = survey(refits, problem)
+    mean = first / n
+    spread = np.sqrt(np.maximum(second / n - mean**2, 0) / (n - 1))
+    return Errors(mean, spread, stacked(kept) if keep else None)
+
+
+def _survey(
+    spectrum: Any,
+    shrinkage: _Shrinkage,
+    apart: bool,
+    keep: bool,
+    refits: dict[int, Array],
+    problem: Regression,
+) -> tuple[Array, Array, list[Array], list[int]]:
+    """The sums of the squared errors and of their squares, the errors, and the doubtful rows."""
+    (Z, lost, terms, mix, is_square), design = shrinkage, problem.design
+    (n, t), length = problem.B.shape, lost.shape[1]
+    kept = np.empty((n, length, t)) if keep else None
+    share = design.root**2 / design.total_weight * design.centred
     doubtful: list[int] = []
 
     def moments(rows: slice | Array, errors: Array) -> tuple[Array, Array]:
@@ -75,7 +106,7 @@ def leave_one_out(path: Path, lam: Array, *, apart: bool, keep: bool) -> Errors:
         residual = (problem.B[rows] - U @ Z) * is_outside[:, None]
         freedom = squares @ lost
         freedom += np.where(is_outside, outside, 1e-100)[:, None]
-        if not (is_square and s.all()):
+        if not (is_square and spectrum.s.all()):
             near = (outside < DOUBTFUL).nonzero()[0]
             doubtful.extend((rows.start + near[freedom[near].min(axis=1) < DOUBTFUL]).tolist())
         errors = (U @ terms).reshape(len(U), -1, t)
@@ -83,20 +114,16 @@ def leave_one_out(path: Path, lam: Array, *, apart: bool, keep: bool) -> Errors:
             errors += residual[:, None]
             errors /= freedom[:, :, None]
         else:
-            weights = np.column_stack([np.ones(len(lam)), mix.T]) / freedom[:, :, None]
+            weights = np.column_stack([np.ones(length), mix.T]) / freedom[:, :, None]
             errors = weights @ np.concatenate([residual[:, None], errors], axis=1)
         errors[[row - rows.start for row in refits if rows.start <= row < rows.stop]] = 0
         return moments(rows, errors)
 
-    refits: dict[int, Array] = {}
-    first, second = path.spectrum.map_basis(design, block, len(lam) * t)
-    if 0 < len(doubtful) * design.stored * (len(s) + 1) <= MOST_REFIT_WORK:
-        refits.update({row: _refitted_error(problem, row, lam) for row in sorted(doubtful)})
-        first, second = path.spectrum.map_basis(design, block, len(lam) * t)
+    first, second = spectrum.map_basis(design, block, length * t)
+    if refits:
         extra = moments(np.array(list(refits)), np.array(list(refits.values())))
         first, second = first + extra[0], second + extra[1]
-    mean = first / n
-    return Errors(mean, np.sqrt(np.maximum(second / n - mean**2, 0) / (n - 1)), kept)
+    return first, second, [] if kept is None else [kept], doubtful
 
 
 def _refitted_error(problem: Regression, row: int, lam: Array) -> Array:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dualfit.design.dense import DenseDesign
-from dualfit.design.exact import exact_residual
 from dualfit.least_squares.cholesky import Cholesky
 from dualfit.least_squares.curvature import Curvature
 from dualfit.least_squares.problem import Fit, Regression
@@ -90,7 +89,7 @@ def solve(problem: Regression, lam: Array, keep: bool, spectrum: Spectrum | None
     def from_gram(H: Array) -> Gradient:
         pull, total = cross - problem.normal_equations[0] @ H, problem.total_squares[which]
         squares, residual = total - column_dots(H, cross + pull), None
-        if keep or (squares < GRAM_RESIDUAL * total).any():
+        if (keep and design.is_local) or (squares < GRAM_RESIDUAL * total).any():
             squares, residual = problem.residual(H, keep)
         return Gradient(pull - penalty * H, squares, residual)
 
@@ -99,8 +98,8 @@ def solve(problem: Regression, lam: Array, keep: bool, spectrum: Spectrum | None
         return Gradient(pull - penalty * H, squares, residual)
 
     def exactly(H: Array) -> Gradient:
-        residual, pull, intercept = exact_residual(design, problem.Y[:, which], H, penalty)
-        return Gradient(pull, column_dots(residual, residual), residual, intercept)
+        residual, squares, pull, intercept = problem.exact_gradient(H, penalty)
+        return Gradient(pull, squares, residual, intercept)
 
     gradient_at, goal = from_data, GOAL
     if is_small or system.condition > DATA_CONDITION:

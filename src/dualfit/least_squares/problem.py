@@ -8,11 +8,12 @@ Centring removes the intercept b and leaves ½‖B − Ah‖² + ½ λ hᵀPh, w
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualfit.design.dense import DenseDesign, offsets
+from dualfit.design.exact import Exact, exact_residual
 from dualfit.design.matrix import LARGEST_SQUARES, Design
 from dualfit.design.sparse import SparseDesign
 from dualfit.least_squares.curvature import Curvature
@@ -36,16 +37,36 @@ def design_of(X: Matrix, weights: Array | None, centred: bool, threads: int) -> 
     return DenseDesign(X, weights, centred, threads)
 
 
+class Mean(NamedTuple):
+    """origin + drift, kept apart so that an offset does not round the drift away."""
+
+    origin: Array
+    drift: Array
+
+    @property
+    def value(self) -> Array:
+        return self.origin + self.drift
+
+    def to(self, other: "Mean") -> Array:
+        return (other.origin - self.origin) + (other.drift - self.drift)
+
+
 class Regression:
     """A design with its targets `Y`, one a column, and the penalty factors p, if not all 1."""
 
-    def __init__(self, design: Design, Y: Array, factors: Array | None = None) -> None:
+    def __init__(
+        self, design: Design, Y: Array, factors: Array | None = None, mean: Mean | None = None
+    ) -> None:
+        """Y is centred on `mean` if that is given."""
         self.design, self.Y, self.factors = design, Y, factors
         self.penalty = np.ones(design.n_columns) if factors is None else factors
         self.magnitudes: Array | None = None  # set if the design stands for other data
         self.origin = self.drift = np.zeros(Y.shape[1])
         B = Y
-        if design.centred:
+        if mean is not None:
+            self.origin, self.drift = mean
+            B = Y - self.origin - self.drift
+        elif design.centred:
             self.origin = offsets(Y, design.weights)
             B = Y - self.origin if self.origin.any() else Y
             sums = B.sum(axis=0) if design.weights is None else np.einsum("i,ij", design.weights, B)
@@ -63,12 +84,30 @@ class Regression:
         return self.design.gram(self.B)
 
     @property
+    def n_targets(self) -> int:
+        return len(self.total_squares)
+
+    @property
+    def means(self) -> tuple[Mean, Mean]:
+        """Of X and of Y."""
+        drift = self.design.drift  # measuring it may move the origin
+        return Mean(self.design.origin, drift), Mean(self.origin, self.drift)
+
+    def total(self, function: Callable[["Regression"], Any]) -> Any:
+        """`function` returns a tuple of sums or lists. It may be shown the rows in parts."""
+        return function(self)
+
+    def local(self) -> "Regression":
+        """A problem in memory with the same coefficients and objectives."""
+        return self
+
+    @property
     def has_gram(self) -> bool:
         return "normal_equations" in vars(self)
 
     def cycle(self, count: int) -> Array | slice:
         """The target of each of `count` solutions: they take the targets in turn."""
-        targets = self.B.shape[1]
+        targets = self.n_targets
         return slice(None) if count == targets else np.arange(count) % targets
 
     def intercept(self, H: Array) -> Array:
@@ -95,6 +134,9 @@ class Regression:
         """Aᵀr, and then the same as `residual`."""
         kept, residual = self._residual_maker(H.shape[1], keep)
         return *self.design.through(H, residual), kept
+
+    def exact_gradient(self, H: Array, penalty: Array) -> Exact:
+        return exact_residual(self.design, self.Y[:, self.cycle(H.shape[1])], H, penalty)
 
     def fit(
         self, H: Array, lam: Array, pull: Array, squares: Array, gap: Array, iterations: int

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dualfit.design.matrix import Design
-from dualfit.design.sparse import SparseDesign
 from dualfit.least_squares import dual, iterative, primal
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.problem import Fit, Regression
@@ -39,10 +38,12 @@ def steps_worth_a_factor(design: Design) -> float:
     """How many steps of CG take as long as a direct solve."""
     if not memory.fits(direct_bytes(design)):
         return np.inf
-    if not isinstance(design, SparseDesign):
+    if not design.is_sparse:
         return 0
     size = min(design.n_rows, design.n_columns)
-    factor_work = size**3 / 6 + 300 * size**2 + 20 * design.stored**2 / max(design.X.shape)
+    factor_work = (
+        size**3 / 6 + 300 * size**2 + 20 * design.stored**2 / max(design.n_rows, design.n_columns)
+    )
     return float(factor_work / (STEP_WORK * (design.stored + 4 * design.n_columns)))
 
 
@@ -57,8 +58,10 @@ def solve(
     """Solution j is for `lam[j]` and for target j modulo their number. `keep` the residual?"""
     design, limits = problem.design, limits or Limits()
     allowance = steps_worth_a_factor(design) / len(lam)
+    if not design.is_local:  # its first pass has made a Gram matrix, if that pays
+        allowance = 0 if problem.has_gram else max(allowance, FEWEST_STEPS)
     if allowance >= FEWEST_STEPS:
-        most_steps = limits.max_iter or STEPS_PER_COLUMN * min(design.X.shape)
+        most_steps = limits.max_iter or STEPS_PER_COLUMN * min(design.n_rows, design.n_columns)
         fit = iterative.solve(problem, lam, limits, int(min(allowance, most_steps)))
         if fit.converged.all() or allowance >= most_steps or fit.note == TIME:
             return fit

@@ -74,7 +74,7 @@ def whiten(design: Design, G: Array, penalty: Array, magnitudes: Array | None = 
 
     if not null.shape[1]:
         return Whitening(J, R, lambda M: M)
-    if design.stored * null.shape[1] <= SMALL_WORK:
+    if design.is_local and design.stored * null.shape[1] <= SMALL_WORK:
         zeros = np.zeros((design.n_rows, null.shape[1]))
         for _ in range(2):
             null += J @ (J.T @ exact_residual(design, zeros, null, np.zeros(1)).pull)

@@ -8,6 +8,10 @@ from typing import Any, Self
 from dualfit.runtime.threads import checkpoint
 
 
+def _until(wall_time: float) -> "Watch":
+    return Watch(wall_time - time.time())
+
+
 class Watch:
     """Shared by the `parts` sub-problems of a fit. As a context manager, it shows the bar."""
 
@@ -15,10 +19,14 @@ class Watch:
         self, time_limit: float | None = None, verbose: bool = False, parts: int = 1
     ) -> None:
         self._deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
-        self._verbose, self._parts = verbose, parts
+        self._verbose, self.parts = verbose, parts
         self._bar: Any = None
         self._done: dict[int, float] = {}
         self._first: dict[int, float] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Machines share only the wall clock."""
+        return _until, (time.time() + self._deadline - time.monotonic(),)
 
     def __enter__(self) -> Self:
         if self._verbose:
@@ -31,7 +39,7 @@ class Watch:
                 progress.TextColumn("{task.description}"),
                 console=console.Console(stderr=True),
             )
-            self._task = self._bar.add_task("starting", total=self._parts)
+            self._task = self._bar.add_task("starting", total=1)
             self._bar.start()
         return self
 
@@ -52,7 +60,7 @@ class Watch:
 
     def show(self, share: float, text: str) -> None:
         if self._bar is not None:
-            self._bar.update(self._task, completed=share * self._parts, description=text)
+            self._bar.update(self._task, completed=share, description=text)
 
     def report(self, parts: Sequence[int], measure: str, value: float, goal: float) -> None:
         """Progress is the share of the digits between the first value and the goal."""
@@ -64,4 +72,4 @@ class Watch:
             done = math.log(first / value) / math.log(first / goal) if first > value else 0.0
         for part in parts:
             self._done[part] = max(done, self._done.get(part, 0.0))
-        self.show(sum(self._done.copy().values()) / self._parts, f"{measure} {value:.1e}")
+        self.show(sum(self._done.copy().values()) / self.parts, f"{measure} {value:.1e}")

@@ -51,20 +51,20 @@ class Penalties(NamedTuple):
 
 def gram_pays(problem: Regression, solutions: int) -> bool:
     design, k = problem.design, problem.design.n_columns
-    if problem.has_gram:
+    if problem.has_gram or not design.is_local:
         return True
-    passes = PASSES_PER_TARGET * problem.B.shape[1] + solutions // 4
+    passes = PASSES_PER_TARGET * problem.n_targets + solutions // 4
     if isinstance(design, DenseDesign):
         is_cheap = k <= NARROW + COLUMNS_PER_PASS * (passes - PASSES_PER_TARGET)
-        is_cheap &= k <= max(design.n_rows * problem.B.shape[1], SMALL_RANK)
+        is_cheap &= k <= max(design.n_rows * problem.n_targets, SMALL_RANK)
     else:
-        is_cheap = k * k <= design.stored * problem.B.shape[1] / 2
+        is_cheap = k * k <= design.stored * problem.n_targets / 2
     return is_cheap and memory.fits(32.0 * k * k)
 
 
 def solve(problem: Regression, penalties: Penalties, limits: Limits) -> Fit:
     """Solutions take the targets in turn, for the first penalty, then for the second, and so on."""
-    design, (length, targets) = problem.design, (len(penalties.l1), problem.B.shape[1])
+    design, (length, targets) = problem.design, (len(penalties.l1), problem.n_targets)
     k = design.n_columns
     memory.require(8.0 * length * targets * k, "The coefficients", "Solve for fewer at a time.")
     H, report = np.zeros((length, targets, k)), np.zeros((length, targets, 5))
@@ -82,8 +82,10 @@ def solve(problem: Regression, penalties: Penalties, limits: Limits) -> Fit:
             is_sure &= report[..., PRIMAL] >= GRAM_OBJECTIVE * totals
             left = (~is_sure.all(axis=0)).nonzero()[0]
 
+        local = problem.local() if len(left) else problem
+
         def finish(target: int) -> None:
-            one = problem if targets == 1 else problem.targets([target])
+            one = local if targets == 1 else local.targets([target])
             _on_working_set(one, penalties, limits, H[:, target], report[:, target])
 
         parallel_map(finish, left.tolist(), design.threads)
@@ -115,7 +117,7 @@ def _on_gram(
             H[step, target], report[step, target] = solver.h, (*solver.certify(penalty), taken)
             limits.watch.report([step * targets + target], "gap", report[step, target, GAP], np.inf)
 
-    if targets < SMALL_RANK // 16 or rank > SMALL_RANK:
+    if targets < SMALL_RANK // 16 or rank > SMALL_RANK or not design.is_local:
         problem.normal_equations  # noqa: B018  (once, before the threads ask)
         parallel_map(follow, range(targets), design.threads)
         return

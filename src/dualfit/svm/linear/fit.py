@@ -19,6 +19,17 @@ class Loss(NamedTuple):
     is_squared: bool = False
     has_bias: bool = True
 
+    def applied(self, problem: Problem) -> tuple[Problem, Array | None]:
+        """Squaring the plain loss trades each bound C for a term ½Dβ², with D = 1 / 2C."""
+        problem = problem if self.has_bias else problem._replace(groups=problem.groups[:1])
+        if not self.is_squared:
+            return problem, None
+        lower, upper = (
+            np.where(problem.lower < 0, -np.inf, 0),
+            np.where(problem.upper > 0, np.inf, 0),
+        )
+        return problem._replace(lower=lower, upper=upper), 0.5 / (problem.upper - problem.lower)
+
 
 def fit_linear(
     samples: Samples,
@@ -29,7 +40,7 @@ def fit_linear(
     watch: Watch,
     part: int,
 ) -> Solutions:
-    """`problem` states the plain loss. Squaring it trades each bound C for a term β² / 4C."""
+    """`problem` states the plain loss."""
 
     def solve(
         posed: Problem, settings: Settings, softness: Array | None = None
@@ -38,15 +49,7 @@ def fit_linear(
             LinearSolver(samples, posed, settings, part, softness), settings, watch, part
         )
 
-    softness, C = None, problem.upper - problem.lower
-    if C.max() == math.inf:
+    if (problem.upper - problem.lower).max() == math.inf:
         return solve_hard_margin(problem, LinearGeometry(samples), solve, settings)
-    if loss.is_squared:
-        softness = 0.5 / C
-        lower = np.where(problem.lower < 0, -np.inf, 0)
-        upper = np.where(problem.upper > 0, np.inf, 0)
-        problem = problem._replace(lower=lower, upper=upper)
-    del C
-    if not loss.has_bias:
-        problem = problem._replace(groups=problem.groups[:1])
+    problem, softness = loss.applied(problem)
     return solve(problem if guess is None else warm_started(problem, guess), settings, softness)[0]

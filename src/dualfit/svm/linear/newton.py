@@ -30,6 +30,29 @@ def _solve(M: Array, right: Array) -> Array:
     raise np.linalg.LinAlgError("The Newton system is not positive definite.")
 
 
+def moments(
+    samples: Samples, problem: Problem, variables: Array, slopes: Array, threads: int
+) -> Array:
+    """[A E]ᵀ S [A E] over these variables."""
+    d, rows, slopes = samples.n_features, problem.rows[variables], slopes[variables]
+    edges = np.searchsorted(variables, problem.groups).tolist()
+    M = np.zeros((d + len(edges) - 1,) * 2)
+    M[:d, :d] = samples.gram(rows, slopes, threads)
+    for g, group in enumerate(map(slice, edges, edges[1:]), d):
+        M[g, :d] = M[:d, g] = samples.combine(rows[group], slopes[group], threads)
+        M[g, g] = slopes[group].sum()
+    return M
+
+
+def solve_in_features(moments: Array, d: int, pull: Array, lone: float) -> Array:
+    """`lone` is the curvature of a group with no free row. Any will do: a line search follows."""
+    M = moments.copy()
+    diagonal = M.reshape(-1)[:: len(M) + 1]
+    diagonal[:d] += 1
+    diagonal[d:][diagonal[d:] == 0] = lone
+    return _solve(M, pull)
+
+
 class NewtonSystem:
     """Keeps the free rows' Gram matrix, and updates it for the rows that come and go."""
 
@@ -40,16 +63,7 @@ class NewtonSystem:
         self._peak: Array  # the largest that M's diagonal has been
 
     def _moments(self, variables: Array, slopes: Array) -> Array:
-        """[A E]ᵀ S [A E] over these variables."""
-        samples, threads, d = self._samples, self._threads, self._samples.n_features
-        rows, slopes = self._problem.rows[variables], slopes[variables]
-        edges = np.searchsorted(variables, self._problem.groups).tolist()
-        M = np.zeros((d + len(edges) - 1,) * 2)
-        M[:d, :d] = samples.gram(rows, slopes, threads)
-        for g, group in enumerate(map(slice, edges, edges[1:]), d):
-            M[g, :d] = M[:d, g] = samples.combine(rows[group], slopes[group], threads)
-            M[g, g] = slopes[group].sum()
-        return M
+        return moments(self._samples, self._problem, variables, slopes, self._threads)
 
     def _updated_moments(self, free: Array, slopes: Array) -> Array:
         if self._counted is not None:
@@ -73,14 +87,9 @@ class NewtonSystem:
         samples, d, count = self._samples, self._samples.n_features, np.count_nonzero(free)
         size = min(d, count)
         memory.require(8.0 * MATRIX_COPIES * size**2, "A Newton step", "Lower C, or scale X.")
-        # A group with no free row has no curvature. Any will do: the line search sets the length.
         lone = slopes[0] or slopes.max() or 1.0
         if 2 * count > d or d < 64:
-            M = self._updated_moments(free, slopes).copy()
-            diagonal = M.reshape(-1)[:: len(M) + 1]
-            diagonal[:d] += 1
-            diagonal[d:][diagonal[d:] == 0] = lone
-            return _solve(M, pull)
+            return solve_in_features(self._updated_moments(free, slopes), d, pull, lone)
         if not count:
             return np.concatenate([pull[:d], pull[d:] / lone])
         # With y = S(A dw + E db): dw = pull − Aᵀy, (S⁻¹ + AAᵀ) y = A·pull + E db, Eᵀy = pull on b.

@@ -77,6 +77,18 @@ def _derivatives(
 
 
 @jit
+def next_trial(
+    low: float, high: float, length: float, slope: float, bend: float
+) -> tuple[float, float, float]:
+    """The narrower bracket of the minimum, and Newton's guess if it lies within."""
+    low, high = (length, high) if slope < 0 else (low, length)
+    length -= slope / bend
+    if not low < length < high:
+        length = 16 * low if high == math.inf else np.sqrt(low * high) if low else high / 16
+    return low, high, length
+
+
+@jit
 def line_search(
     loss: Smoothed, errors: Array, change: Array, decrement: float, curvature: float
 ) -> float:
@@ -87,8 +99,5 @@ def line_search(
         slope = first - decrement + length * curvature
         if abs(slope) <= SLOPE_REDUCTION * decrement:
             break
-        low, high = (length, high) if slope < 0 else (low, length)
-        length -= slope / (second + curvature)
-        if not low < length < high:
-            length = 16 * low if high == math.inf else np.sqrt(low * high) if low else high / 16
+        low, high, length = next_trial(low, high, length, slope, second + curvature)
     return length

@@ -36,6 +36,33 @@ DESCENT_PATIENCE = 1000  # rounds of descent without a smaller violation
 FIRST_NU_MARGIN = 1e-2  # a guess, as a share of the most that it could be
 
 
+def first_sharpness(margin: float, column_squares: Array, rows: int, span: float) -> float:
+    """1/σ, per unit of a variable's `span`. At first the hinge is rounded over a `margin`."""
+    squares = column_squares[column_squares > 0]
+    if not (len(squares) and margin):
+        return 1.0
+    return float(min(1 / margin, FIRST_PULL / (np.median(squares) * len(squares) / rows * span)))
+
+
+def gap_terms(problem: Problem, beta: Array, errors: Array, D: Array | None) -> tuple[float, float]:
+    """The dual objective without its −½‖Aᵀβ‖², and the rows' part of the gap."""
+    if D is None:
+        best = np.where(errors > 0, problem.upper, problem.lower)
+        return inner(problem.target, beta), inner(best - beta, errors)
+    best = np.clip(errors / D, problem.lower, problem.upper)
+    linear = inner(problem.target - D * beta / 2, beta)
+    return linear, inner(best - beta, errors - D * (best + beta) / 2)
+
+
+def extreme_pulls(
+    problem: Problem, beta: Array, errors: Array, D: Array | None
+) -> tuple[float, float]:
+    """The largest on a β that may rise, and the least on one that may fall."""
+    pull = errors if D is None else errors - D * beta
+    rise, fall = pull * (beta < problem.upper), pull * (beta > problem.lower)
+    return float(rise.max(initial=0)), float(fall.min(initial=0))
+
+
 class LinearSolver:
     """`softness` is a squared loss's D for each variable. A problem without groups has no bias."""
 
@@ -59,20 +86,15 @@ class LinearSolver:
             self._resume()
 
     def _first_sharpness(self) -> float:
-        """1/σ, per unit of a variable's range. At first the hinge is rounded over a margin."""
         problem, squares = self._problem, self._samples.column_squares
         size = (
             float(np.mean(abs(problem.target)))
             or self._samples.squared_norms.mean() * abs(problem.start).sum() * FIRST_NU_MARGIN
         )
-        if self._softness is not None or not (squares.any() and size and problem.upper.any()):
+        if self._softness is not None or not problem.upper.any():
             return 1.0
-        typical = (
-            np.median(squares[squares > 0])
-            * np.count_nonzero(squares)
-            / len(self._samples.squared_norms)
-        )
-        return float(min(1 / size, FIRST_PULL / (typical * np.mean(problem.upper - problem.lower))))
+        rows, span = len(self._samples.squared_norms), np.mean(problem.upper - problem.lower)
+        return first_sharpness(size, squares, rows, float(span))
 
     def _descent_is_worth_trying(self) -> bool:
         samples, n = self._samples, len(self.beta)
@@ -142,19 +164,10 @@ class LinearSolver:
     def _plain_state(self) -> Optimality:
         """At w and b just as they are."""
         problem, beta, errors, D = self._problem, self.beta, self._errors(), self._softness
-        implied, pull = self.w - self._mismatch, errors if D is None else errors - D * beta
-        dual = inner(problem.target, beta) - inner(implied, implied) / 2
-        if D is None:
-            best = np.where(errors > 0, problem.upper, problem.lower)
-            slack = inner(best - beta, errors)
-        else:
-            best = np.clip(errors / D, problem.lower, problem.upper)
-            dual = dual - inner(D * beta, beta) / 2
-            slack = inner(best - beta, errors - D * (best + beta) / 2)
-        rise = np.max(pull * (beta < problem.upper), initial=0)
-        fall = np.min(pull * (beta > problem.lower), initial=0)
+        (linear, slack), implied = gap_terms(problem, beta, errors, D), self.w - self._mismatch
+        rise, fall = extreme_pulls(problem, beta, errors, D)
         gap = max(slack, 0.0) + inner(self._mismatch, self._mismatch) / 2
-        return Optimality(float(rise - fall), gap, dual, self.bias)
+        return Optimality(rise - fall, gap, linear - inner(implied, implied) / 2, self.bias)
 
     def assess(self) -> tuple[Optimality, float, bool]:
         floor = EPS * (np.sqrt(self._samples.column_squares / len(self.beta)) @ abs(self.w))

@@ -1,0 +1,204 @@
+"""Dask arrays and data frames as an estimator's input."""
+
+import copy
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import column_or_1d
+from sklearn.utils.validation import validate_data
+
+from dualfit.design.shards import Chunk, Shards, stacked
+from dualfit.estimators import inputs
+from dualfit.runtime import cluster
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.cluster import Task, is_lazy
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+SMALL_VALUES = 2**17  # fewer are solved in memory before a second pass over them could start
+NARROW = 100
+
+
+def _is_frame(values: Any) -> bool:
+    return hasattr(values, "map_partitions")
+
+
+def _blocks(values: Any) -> tuple[list[Task], list[Any]]:
+    """Blocks of whole rows, and their lengths, which are NaN if unknown."""
+    if _is_frame(values):
+        blocks = values.to_delayed()
+        return blocks, [math.nan] * len(blocks)
+    if values.ndim == 2 and values.numblocks[1] > 1:
+        values = values.rechunk({1: -1})
+    # Not optimised, since a y that is made from X would then make its own X.
+    return values.to_delayed(optimize_graph=False).ravel().tolist(), list(values.chunks[0])
+
+
+def _lengths(values: Any) -> list[int]:
+    if _is_frame(values):
+        return cast(list[int], values.map_partitions(len).compute().tolist())
+    blocks, lengths = _blocks(values)
+    if np.isnan(lengths).any():
+        return cluster.compute(
+            [cluster.task(lambda block: block.shape[0], block) for block in blocks]
+        )
+    return lengths
+
+
+def _aligned(values: Any, name: str, like: Shards) -> list[Task]:
+    """A block of `values` for each chunk."""
+    if values is None or np.isscalar(values):
+        return [values] * len(like.sizes)
+    if not is_lazy(values):
+        values = np.asarray(values)
+        inputs.require_length(len(values), name, like.shape[0])
+        return [cluster.constant(values[span]) for span in like.spans]
+    blocks, lengths = _blocks(values)
+    if np.isnan(lengths).any() and len(blocks) == len(like.sizes):
+        return blocks  # each chunk checks its own length
+    lengths = _lengths(values)
+    inputs.require_length(sum(lengths), name, like.shape[0])
+    if lengths == like.sizes:
+        return blocks
+    edges = np.cumsum([0, *lengths])
+
+    def part(start: int, stop: int, *pieces: Any) -> Array:
+        return np.asarray(stacked(list(map(np.asarray, pieces)))[start:stop])
+
+    tasks = []
+    for span in like.spans:
+        first, last = (
+            np.searchsorted(edges[:-1], span.start, "right") - 1,
+            np.searchsorted(edges, span.stop),
+        )
+        cut = partial(part, span.start - edges[first], span.stop - edges[first])
+        tasks.append(cluster.task(cut, *blocks[first : max(last, first + 1)]))
+    return tasks
+
+
+def _checked(chunk: Chunk) -> Chunk:
+    X, y = inputs.matrix(chunk.X, "X"), None if chunk.y is None else np.asarray(chunk.y)
+    if y is not None and len(y) != X.shape[0]:
+        raise ValueError(f"X has {X.shape[0]} rows, but y has {len(y)}. Give them the same chunks.")
+    if chunk.weights is None:
+        return Chunk(X, y)
+    return Chunk(X, y, inputs.row_weights(chunk.weights, X.shape[0], may_be_zero=True))
+
+
+def _check_columns(estimator: Any, X: Any, *, fitting: bool) -> Any:
+    """Return one row that is like X's."""
+    if X.ndim != 2 or not X.shape[1] >= 1:
+        raise ValueError("Expected a 2D collection with a known number of columns, at least one.")
+    row = np.zeros((1, X.shape[1]))
+    row = type(X._meta)(row, columns=X.columns) if _is_frame(X) else row
+    validate_data(estimator, row, reset=fitting, skip_check_array=True)
+    return row
+
+
+def shards(
+    estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, fitting: bool = True
+) -> Shards:
+    """Empty chunks are left out. Whoever uses the values looks for NaN and infinity."""
+    _check_columns(estimator, X, fitting=fitting)
+    blocks, sizes = _blocks(X)[0], _lengths(X)
+    if not sum(sizes):
+        raise ValueError("X has no rows.")
+    whole = Shards(blocks, sizes, list(range(len(sizes))), X.shape[1], sparse.issparse(X._meta))
+    columns = zip(
+        blocks,
+        _aligned(y, "y", whole),
+        _aligned(sample_weight, "sample_weight", whole),
+        strict=True,
+    )
+    tasks = [cluster.task(Chunk, *parts) for parts in columns]
+    kept = [k for k, size in enumerate(sizes) if size]
+    return replace(
+        whole, tasks=[tasks[k] for k in kept], sizes=[sizes[k] for k in kept], numbers=kept
+    ).changed(_checked)
+
+
+def is_small(data: Shards) -> bool:
+    return data.shape[0] * data.n_columns <= SMALL_VALUES
+
+
+def is_small_or_wide(data: Shards) -> bool:
+    """Then a summary of the rows saves nothing."""
+    return is_small(data) or data.n_columns > max(data.shape[0], NARROW)
+
+
+def with_numbers(estimator: Any, data: Shards, y: Any, *, several: bool) -> tuple[Shards, Array]:
+    """With y checked as numbers. The array has no rows, but otherwise y's shape."""
+    inputs.require_target(estimator, y)
+    shape = tuple(y.shape[1:]) if hasattr(y, "shape") else np.shape(y)[1:]
+    like = inputs.targets(estimator, np.zeros((1, *shape)), 1, several=several)[:0]
+
+    def numbers(chunk: Chunk) -> Chunk:
+        return chunk._replace(y=inputs.numbers(chunk.y, "y").reshape(-1, *like.shape[1:]))
+
+    return data.changed(numbers), like
+
+
+def _label_totals(chunk: Chunk) -> tuple[list[Array], list[Array]]:
+    names, labels = np.unique(inputs.class_labels(chunk.y), return_inverse=True)
+    return [names], [np.bincount(labels, chunk.weights) * 1.0]
+
+
+def with_classes(estimator: Any, data: Shards, y: Any) -> tuple[Shards, Array]:
+    """With y as the classes' numbers and the classes' weights applied, and the classes."""
+    inputs.require_target(estimator, y)
+    found, totals = map(np.concatenate, data.total(_label_totals))
+    every, which = np.unique(found, return_inverse=True)
+    is_text = every.dtype == object and isinstance(every[0], str)
+    summed = inputs.Classes(
+        estimator, every.astype(str) if is_text else every, np.bincount(which, totals), len(every)
+    )
+    names, factors = summed.names.astype(every.dtype), summed.factors
+
+    def coded(chunk: Chunk) -> Chunk:
+        given = column_or_1d(chunk.y)
+        labels = np.searchsorted(names, given).clip(max=len(names) - 1)
+        weights = factors[labels] * (names[labels] == given)
+        return Chunk(chunk.X, labels, weights if chunk.weights is None else weights * chunk.weights)
+
+    return data.changed(coded), names
+
+
+def _answer(name: str, like: Array, number: int, model: Any, block: Any) -> Array:
+    if not block.shape[0]:
+        return like
+    try:
+        return cast(Array, getattr(model, name)(block))
+    except ValueError as error:
+        raise ValueError(f"In chunk {number}, counting from 0: {error}") from None
+
+
+def lazily(method: Method) -> Method:
+    """Decorate a method that answers for each row: given a Dask collection, it returns one."""
+
+    @functools.wraps(method)
+    def dispatch(self: Any, X: Any) -> Any:
+        if not is_lazy(X):
+            return method(self, X)
+        from dask import array
+
+        inputs.require_fitted(self)
+        like = method(self, _check_columns(self, X, fitting=False))[:0]
+        model = copy.copy(self)  # a later fit must not change the answer
+        model.n_jobs, shared, (blocks, lengths) = 1, cluster.constant(model), _blocks(X)
+        parts = [
+            array.from_delayed(
+                cluster.task(partial(_answer, method.__name__, like, number), shared, block),
+                (length, *like.shape[1:]),
+                meta=like,
+            )
+            for number, (block, length) in enumerate(zip(blocks, lengths, strict=True))
+        ]
+        return array.concatenate(parts)
+
+    return cast(Method, dispatch)
