@@ -60,7 +60,7 @@ def beside_dask_ml():
             timed(lambda A=A: dualfit.Ridge().fit(*A), 5) for A in [(X, y), chunks]
         )
         lines.append(f"\n  {n:,} × {k}: {ours:.3f} s, in memory {in_memory:.3f} s")
-        for solver in ("admm", "lbfgs", "newton"):
+        for solver in ("lbfgs", "newton"):  # its default, "admm", takes ten times longer or more
             peer = LinearRegression(solver=solver)
             with warnings.catch_warnings(action="ignore"):
                 seconds, _ = timed(lambda peer=peer, chunks=chunks: peer.fit(*chunks), 1)
@@ -106,7 +106,7 @@ def scaling(model, n, d):
     times = []
     for workers in (1, 2):
         with Client(
-            n_workers=workers, threads_per_worker=1, dashboard_address=None, memory_limit="10GB"
+            n_workers=workers, threads_per_worker=1, dashboard_address=None, memory_limit="8GB"
         ):
             parts = [cluster.task(lambda k=k: rows(k, n // 2)) for k in range(2)]
             X = da.concatenate([da.from_delayed(p[0], (n // 2, d), float) for p in parts]).persist()
@@ -129,7 +129,7 @@ def scaling(model, n, d):
 MEASURES = {
     "Dask, beyond memory": beyond_memory,
     "Dask, beside dask-ml": beside_dask_ml,
-    "Dask workers, LinearSVC": lambda: scaling(dualfit.LinearSVC(), 4_000_000, 100),
+    "Dask workers, LinearSVC": lambda: scaling(dualfit.LinearSVC(), 2_000_000, 100),
     "Dask workers, LinearSVC with the hinge": lambda: scaling(
         dualfit.LinearSVC(loss="hinge"), 2_000_000, 100
     ),

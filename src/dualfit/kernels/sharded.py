@@ -195,10 +195,6 @@ class ShardedKernel(FormulaKernel):
     def _batches(self, count: int) -> list[slice]:
         return split(count, count * self._row_values // SENT_VALUES)
 
-    def _is_quicker_here(self, rows: Array, columns: Array) -> bool:
-        is_little = len(rows) * len(columns) * self.entry_work <= TRIP_WORK
-        return is_little and (len(rows) + len(columns)) * self._row_values <= NEAR_VALUES
-
     def matmul(self, rows: Array, columns: Array, V: Array, threads: int = 1) -> Array:
         product = np.zeros((len(rows), V.shape[1]))
         for part in self._batches(len(columns)) if len(rows) else ():
@@ -210,7 +206,10 @@ class ShardedKernel(FormulaKernel):
     ) -> Array:
         if not (len(rows) and len(columns)):
             return np.zeros(len(rows))
-        if store is None and not self._is_quicker_here(rows, columns):
+        if are_few := (len(rows) + len(columns)) * self._row_values <= NEAR_VALUES:
+            self._near(rows, columns)  # later blocks come from these rows, and need no fetching
+        is_quicker_here = are_few and len(rows) * len(columns) * self.entry_work <= TRIP_WORK
+        if store is None and not is_quicker_here:
             return self.matmul(rows, columns, v[:, None])[:, 0]
         kernel, _, i, j = self._near(rows, columns) or ()
         return np.asarray(kernel.matvec(i, j, v, threads, store))

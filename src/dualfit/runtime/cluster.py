@@ -124,6 +124,11 @@ def hold(tasks: Sequence[Task], *, spread: bool = False) -> list[Task]:
     return list(_quietly(client().persist, list(tasks), optimize_graph=False))
 
 
+def is_held(tasks: Sequence[Task]) -> bool:
+    """Whether these come from a collection that the user has persisted on the cluster."""
+    return bool(client() and sys.modules["distributed"].futures_of(tasks[0]))
+
+
 def _itself(value: Any) -> Any:
     return value
 

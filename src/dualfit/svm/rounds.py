@@ -109,7 +109,8 @@ class _Pass:
         share = thread_share(settings.threads)
         self._cache = RowCache(kernel, problem.rows, settings.cache_bytes, share)
         self._block = BlockSolver(kernel, LARGEST_BLOCK, len(problem.groups) - 1)
-        self._size, self._noise = BLOCK, 0.0
+        self._usual_size = LARGEST_BLOCK if kernel.is_remote else BLOCK  # a round trip is costly
+        self._size, self._noise = self._usual_size, 0.0
         self._has_moved = active.beta != 0
         self._seconds = self._values = 0.0
 
@@ -180,7 +181,7 @@ class _Pass:
         self._dual += block.gain
         free = (problem.lower < block.beta) & (block.beta < problem.upper)
         is_hard = block.steps > HARD_BLOCK_STEPS * BLOCK and free.sum() > BLOCK // 2
-        self._size = LARGEST_BLOCK if is_hard else BLOCK
+        self._size = LARGEST_BLOCK if is_hard else self._usual_size
         active.move(chosen, block.beta, free)
 
         moved = np.flatnonzero(block.beta != problem.start)

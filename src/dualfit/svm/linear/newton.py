@@ -6,6 +6,8 @@ For the free rows A, their slopes S and their group indicators E:
     [   EᵀSA     EᵀSE ] [db] = [pull on b]
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -30,20 +32,6 @@ def _solve(M: Array, right: Array) -> Array:
     raise np.linalg.LinAlgError("The Newton system is not positive definite.")
 
 
-def moments(
-    samples: Samples, problem: Problem, variables: Array, slopes: Array, threads: int
-) -> Array:
-    """[A E]ᵀ S [A E] over these variables."""
-    d, rows, slopes = samples.n_features, problem.rows[variables], slopes[variables]
-    edges = np.searchsorted(variables, problem.groups).tolist()
-    M = np.zeros((d + len(edges) - 1,) * 2)
-    M[:d, :d] = samples.gram(rows, slopes, threads)
-    for g, group in enumerate(map(slice, edges, edges[1:]), d):
-        M[g, :d] = M[:d, g] = samples.combine(rows[group], slopes[group], threads)
-        M[g, g] = slopes[group].sum()
-    return M
-
-
 def solve_in_features(moments: Array, d: int, pull: Array, lone: float) -> Array:
     """`lone` is the curvature of a group with no free row. Any will do: a line search follows."""
     M = moments.copy()
@@ -57,20 +45,31 @@ class NewtonSystem:
     """Keeps the free rows' Gram matrix, and updates it for the rows that come and go."""
 
     def __init__(self, samples: Samples, problem: Problem, threads: int) -> None:
-        self._samples, self._problem, self._threads = samples, problem, threads
+        self.samples: Any = samples
+        self._problem, self._threads = problem, threads
         self._counted: Array | None = None
         self._M: Array
         self._peak: Array  # the largest that M's diagonal has been
 
     def _moments(self, variables: Array, slopes: Array) -> Array:
-        return moments(self._samples, self._problem, variables, slopes, self._threads)
+        """[A E]ᵀ S [A E] over these variables."""
+        samples, threads, d = self.samples, self._threads, self.samples.n_features
+        rows, slopes = self._problem.rows[variables], slopes[variables]
+        edges = np.searchsorted(variables, self._problem.groups).tolist()
+        M = np.zeros((d + len(edges) - 1,) * 2)
+        M[:d, :d] = samples.gram(rows, slopes, threads)
+        for g, group in enumerate(map(slice, edges, edges[1:]), d):
+            M[g, :d] = M[:d, g] = samples.combine(rows[group], slopes[group], threads)
+            M[g, g] = slopes[group].sum()
+        return M
 
-    def _updated_moments(self, free: Array, slopes: Array) -> Array:
+    def updated_moments(self, free: Array, slopes: Array) -> Array:
         if self._counted is not None:
             changed = (free != self._counted).nonzero()[0]
             if 2 * len(changed) < np.count_nonzero(free):
-                self._M += self._moments(changed[free[changed]], slopes)
-                np.maximum(self._peak, self._M.diagonal(), out=self._peak)
+                # New arrays, so that a shallow copy of this system stays as it was.
+                self._M = self._M + self._moments(changed[free[changed]], slopes)
+                self._peak = np.maximum(self._peak, self._M.diagonal())
                 self._M -= self._moments(changed[~free[changed]], slopes)
                 now = self._M.diagonal()
                 if (
@@ -84,12 +83,12 @@ class NewtonSystem:
 
     def solve(self, free: Array, slopes: Array, pull: Array) -> Array:
         """(dw, db), for the `pull` on (w, b)."""
-        samples, d, count = self._samples, self._samples.n_features, np.count_nonzero(free)
+        samples, d, count = self.samples, self.samples.n_features, np.count_nonzero(free)
         size = min(d, count)
         memory.require(8.0 * MATRIX_COPIES * size**2, "A Newton step", "Lower C, or scale X.")
         lone = slopes[0] or slopes.max() or 1.0
         if 2 * count > d or d < 64:
-            return solve_in_features(self._updated_moments(free, slopes), d, pull, lone)
+            return solve_in_features(self.updated_moments(free, slopes), d, pull, lone)
         if not count:
             return np.concatenate([pull[:d], pull[d:] / lone])
         # With y = S(A dw + E db): dw = pull − Aᵀy, (S⁻¹ + AAᵀ) y = A·pull + E db, Eᵀy = pull on b.

@@ -5,7 +5,9 @@ of the gradient and of the Hessian. A trial of the line search is one such trip,
 is accepted has thereby brought the next Newton system too.
 """
 
+import copy
 import math
+import operator
 import zlib
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +18,7 @@ from scipy import sparse
 
 from dualfit.design.rows import typical_row
 from dualfit.design.samples import Samples
-from dualfit.design.shards import Chunk, Shards
+from dualfit.design.shards import Chunk, Shards, byte_size
 from dualfit.runtime import cluster, memory
 from dualfit.runtime.arrays import EPS, Array, inner
 from dualfit.runtime.certificate import Certificate
@@ -37,10 +39,10 @@ class Shard(NamedTuple):
     samples: Samples
     y: Array
     weights: Array
+    size: int  # the bytes that Dask should count, unless it has counted these rows already
 
     def __sizeof__(self) -> int:
-        """So that Dask moves other things to a shard, and not the shard to them."""
-        return int(self.samples.rows.values.nbytes)
+        return self.size
 
 
 class _Stage(NamedTuple):
@@ -69,10 +71,10 @@ def _survey(chunk: Chunk, step: int, has_bias: bool) -> tuple[list[Any], ...]:
     return centres, [is_sparse], [chunk.y[rows[::step]]], [weights[rows[::step]]]
 
 
-def _shard(origin: Array, chunk: Chunk) -> Shard:
+def _shard(origin: Array, is_counted: bool, chunk: Chunk) -> Shard:
     X = chunk.X.astype(np.float64, copy=False) if sparse.issparse(chunk.X) else chunk.X
     weights = np.ones(len(chunk.y)) if chunk.weights is None else chunk.weights
-    return Shard(Samples(X, origin), chunk.y, weights)
+    return Shard(Samples(X, origin), chunk.y, weights, 0 if is_counted else byte_size(X))
 
 
 class ShardedSamples:
@@ -85,9 +87,12 @@ class ShardedSamples:
             f"A Newton step on {d:,} columns",
             "Pass X in memory.",
         )
-        if cluster.can_hold(size):
-            count = max(len(cluster.places()), size // SHARD_BYTES)
-            shards = (shards.regrouped(count) if len(shards.sizes) > 2 * count else shards).held()
+        count, is_held = (
+            max(len(cluster.places()), size // SHARD_BYTES),
+            cluster.is_held(shards.tasks),
+        )
+        if len(shards.sizes) > 4 * count:
+            shards, is_held = shards.regrouped(count), False
         step = shards.shape[0] // SAMPLED_TARGETS + 1
         centres, layouts, *sample = shards.total(partial(_survey, step=step, has_bias=has_bias))
         self.sampled_y, self.sampled_weights = map(np.concatenate, sample)
@@ -96,8 +101,9 @@ class ShardedSamples:
         # A sparse column can be moved only if it is full in every shard.
         is_free = np.all(centres, axis=0) | (not any(layouts))
         self.centre = np.median(centres, axis=0).astype(np.float64) * is_free
-        self.shards = shards.changed(partial(_shard, self.centre))
-        self.shards = self.shards.held(spread=False) if cluster.can_hold(size) else self.shards
+        self.shards = shards.changed(partial(_shard, self.centre, is_held))
+        if is_held or cluster.can_hold(size):
+            self.shards = self.shards.held(spread=not is_held)
         (self.column_squares,) = self.shards.total(lambda shard: (shard.samples.column_squares,))
 
 
@@ -125,20 +131,27 @@ def _respond(point: Array, shard: Shard, stage: _Stage) -> tuple[Plane, Array, A
     return plane, errors, beta, free, smoothed.respond(stage.loss, errors, beta, free)[1]
 
 
-def _look(point: Array, shard: Shard, stage: _Stage) -> _Look:
+class _Visit(NamedTuple):
+    """A look, with what lets the next one go over only the variables that have changed."""
+
+    look: _Look
+    beta: Array
+    system: newton.NewtonSystem
+
+
+def _visit(point: Array, shard: Shard, stage: _Stage, last: _Visit | None) -> _Visit:
     plane, _, beta, free, anchor_move = _respond(point, shard, stage)
-    moments = newton.moments(plane.samples, stage.problem, free.nonzero()[0], stage.loss.slope, 1)
+    if last is None:
+        system, pull = newton.NewtonSystem(shard.samples, stage.problem, 1), plane.pull(beta)
+    else:
+        system, pull = copy.copy(last.system), last.look.pull + plane.pull(beta - last.beta)
+    system.samples = shard.samples  # only lent, so that a visit does not keep the rows in memory
+    moments, system.samples = system.updated_moments(free, stage.loss.slope), None
     pieces = zlib.crc32(np.packbits([beta != 0, free]).tobytes())
     total, size = beta.sum(), abs(beta).sum()
     move = (abs(beta - stage.loss.offset) / (stage.loss.slope + 1e-300)).max(initial=0)
-    return _Look(
-        plane.pull(beta),
-        moments,
-        anchor_move,
-        pieces,
-        np.array([size + total, size - total]) / 2,
-        [move],
-    )
+    sides = np.array([size + total, size - total]) / 2
+    return _Visit(_Look(pull, moments, anchor_move, pieces, sides, [move]), beta, system)
 
 
 def _sharpened(point: Array | None, factor: float, shard: Shard, stage: _Stage) -> _Stage:
@@ -181,6 +194,7 @@ class ShardedSolver:
         if n <= solver.EXACT_SIZE:
             self._tol = min(self._tol, solver.EXACT_TOL * (max(largest) or 1.0))
         self._slope = ranges / n
+        self._visits: list[Any] = []
         if not loss.is_squared:
             rows = data.shards.shape[0]
             self._sharpen(
@@ -192,7 +206,11 @@ class ShardedSolver:
         self._stages, self._slope = cluster.hold(tasks), self._slope * factor
 
     def _look(self, point: Array) -> _Look:
-        look = _Look(*self._data.shards.total(partial(_look, point), self._stages))
+        self._visits = cluster.hold(
+            self._data.shards.each(partial(_visit, point), self._stages, self._visits)
+        )
+        looks = [cluster.task(operator.itemgetter(0), visit) for visit in self._visits]
+        look = _Look(*cluster.total(looks, cluster.add_each))
         pull = look.pull.copy()
         pull[: self._d] -= point[: self._d]
         return look._replace(pull=pull)
@@ -210,6 +228,7 @@ class ShardedSolver:
         return length, look
 
     def _minimise(self, accuracy: float) -> tuple[_Look, Stop | None]:
+        self._visits = [None] * len(self._stages)
         look = self._look(self.point)
         for _ in range(MOST_STEPS):
             if self.steps >= self._settings.max_steps or self._watch.expired():
