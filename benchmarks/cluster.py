@@ -88,7 +88,8 @@ def traffic(fit):
         fit()
     finally:
         cluster.compute = compute
-    return f"{counts[0]:.0f} trips, {counts[1] / counts[0] / 1e3:.1f} kB out and {counts[2] / counts[0] / 1e3:.1f} kB back each"
+    out, back = counts[1:] / counts[0] / 1e3
+    return f"{counts[0]:.0f} trips, {out:.1f} kB out and {back:.1f} kB back each"
 
 
 def scaling(model, n, d):
@@ -119,7 +120,8 @@ def scaling(model, n, d):
                     0
                 ]
                 X, y = X.compute(), y.compute()
-    alone = timed(lambda: model.fit(X, y), 1)[0]
+    # Starting a local cluster has set OMP_NUM_THREADS to 1 here.
+    alone = timed(lambda: model.set_params(n_jobs=2).fit(X, y), 1)[0]
     return (
         f"one worker {times[0]:.1f} s, two {times[1]:.1f} s, {times[0] / times[1]:.2f}; in memory "
         f"{alone:.1f} s; {sent}; an empty trip {1e3 * empty:.0f} ms"
@@ -133,5 +135,6 @@ MEASURES = {
     "Dask workers, LinearSVC with the hinge": lambda: scaling(
         dualfit.LinearSVC(loss="hinge"), 2_000_000, 100
     ),
-    "Dask workers, SVC": lambda: scaling(dualfit.SVC(), 200_000, 50),
+    "Dask workers, SVC on 50 features": lambda: scaling(dualfit.SVC(), 200_000, 50),
+    "Dask workers, SVC on 100 features": lambda: scaling(dualfit.SVC(), 200_000, 100),
 }

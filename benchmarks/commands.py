@@ -19,15 +19,16 @@ ROWS, COLUMNS = 1_050_000, 50  # a gigabyte, at 17 digits
 
 READ = """
 import re, sys, time
+from pathlib import Path
 from pyarrow import csv
-from dualfit.files.tables import Dialect, open_table
+from dualfit.files.tables import Dialect, TableFiles
 from dualfit.tabular import dataset
 peak = lambda: int(re.search(r"VmHWM:(.*)kB", open("/proc/self/status").read())[1]) / 1024
 before, started = peak(), time.perf_counter()
 if sys.argv[2] == "pyarrow":
     csv.read_csv(sys.argv[1])
 else:
-    with open_table(sys.argv[1], Dialect(), ["x0"]) as table:
+    with TableFiles(Path(sys.argv[1]), Dialect(), ["x0"]) as table:
         dataset.read(table, table.head(), dataset.Roles("x0"))
 print(time.perf_counter() - started, peak() - before)
 """

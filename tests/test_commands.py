@@ -204,6 +204,12 @@ def test_an_estimator_from_python_predicts_by_name_or_by_position(command, frame
         ("--target value --model forest", "no model 'forest'"),
         ("--target value --set C=10", "Ridge has no parameter 'C'"),
         ("--target value --set alpha=-1", "'alpha' parameter of Ridge"),
+        ("--target town --tune --set C=abc", "'C' parameter of SVC"),
+        (
+            "--target town --model ridge-classifier --tune --set scoring=neg_log_loss",
+            "does not suit",
+        ),
+        ("--target value --set penalty_factor=0,1", "the columns 'mass', 'width', 'town'"),
         ("--target value --set alpha", "NAME=VALUE"),
         ("--target value --probability", "need --model svc"),
         ("--target value --model svc", "too many to classify"),
@@ -286,3 +292,27 @@ def test_adult_with_the_spaces_and_full_stops_of_its_original(command, data_fold
     assert (found["encoded_columns"], summary["unseen"]) == (108, {})
     assert summary["score"]["accuracy"] > 0.855
     assert_array_equal(pd.read_csv("out.csv").prediction, dualfit.load("model").predict(test))
+
+
+def test_settings_mean_what_they_do_in_the_users_columns(command):
+    x = np.arange(60.0, 90)
+    pd.DataFrame({"z": x, "a": np.sin(x), "y": 2 * x}).to_csv("data.csv", index=False)
+    for flags in (
+        "--model linear-regression --set fit_intercept=false",
+        "--model lasso --set alpha=100 --set penalty_factor=0,1",
+        "--model lasso --set alpha=100 --set \"penalty_factor={'Z': 0}\"",
+    ):
+        function = command(f"fit data.csv --target y --json {flags}").json["coefficients"]["value"]
+        assert (function["intercept"], function["features"]["z"]) == pytest.approx((0, 2), abs=1e-9)
+
+
+def test_a_feature_is_never_taken_for_the_target(command):
+    Path("data.csv").write_text("Y,y\n1,2.5\n2,4.5\n3,6.5\n")
+    Path("new.csv").write_text("Y\n1\n2\n")
+    command("fit data.csv --target y -o model")
+    assert command("predict model new.csv -o out --json").json["score"] is None
+
+
+def test_a_scorer_that_needs_probabilities_gets_them(command, frame):
+    flags = "--set C=1,10 --set gamma=0.2 --set scoring=neg_log_loss --json"
+    assert -0.5 < command(f"fit labels.csv --target value {flags}").json["tuning"]["score"] < 0

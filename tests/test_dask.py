@@ -43,22 +43,22 @@ def _never_gathered(monkeypatch):
 def two_workers():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as workers,
-        Client(workers, set_as_default=False) as client,
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
+        Client(local, set_as_default=False) as client,
     ):
         yield client
 
 
 @pytest.fixture(scope="module")
-def _workers():
+def workers():
     with two_workers() as client:
         yield client
 
 
 @pytest.fixture
-def client(_workers):
-    with _workers.as_current():
-        yield _workers
+def client(workers):
+    with workers.as_current():
+        yield workers
 
 
 @pytest.fixture
@@ -338,3 +338,70 @@ def test_a_memory_mapped_array_is_not_copied(model, tmp_path, rng):
     tracemalloc.stop()
     assert peak < A.nbytes / 2
     assert_allclose(model.coef_, expected)
+
+
+@pytest.fixture
+def parts(command, monkeypatch):
+    """One table, whole and in Parquet parts, where some categories and labels come late."""
+    monkeypatch.setattr("dualfit.tabular.training.STREAMED_BYTES", 0)
+    monkeypatch.setattr("dualfit.files.tables.PIECE_CELLS", 500)
+    frame = pd.DataFrame(X + 1e6, columns=list("abcde")).assign(
+        same=1, town=np.arange(400) // 10, value=VALUES, label=np.array(list("uvw"))[LABELS]
+    )
+    frame["town"] = "t" + frame.town.astype(str)
+    frame.loc[::17, "b"] = frame.loc[::23, "value"] = np.nan
+    frame.to_csv("whole.csv", index=False)
+    os.mkdir("parts")
+    for number, rows in [(1, slice(90)), (2, slice(0)), (10, slice(90, None))]:
+        frame[rows].to_parquet(f"parts/{number}.parquet", row_group_size=50, index=False)
+    return frame
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--target value",
+        "--target value --model lasso --set alpha=0.01 --ignore town",
+        "--target label --model linear-svc --set tol=1e-9",
+    ],
+)
+def test_the_command_streams_parts_to_the_same_model(command, parts, flags):
+    whole = command(f"fit whole.csv {flags} -o whole --json").json
+    streamed = command(f"fit 'parts/*.parquet' {flags} -o streamed --json").json
+    assert "pieces" not in whole
+    assert streamed["pieces"] > 3
+    assert (streamed["columns"], streamed["left_out"]) == (whole["columns"], whole["left_out"])
+    assert 50 < streamed["held_out"]["rows"] < 110
+    found, expected = (dualfit.load(name).coefficients()[0] for name in ("streamed", "whole"))
+    assert_allclose(found, expected, atol=1e-6)
+    from_parts, from_whole = (
+        command(f"predict whole {name}") for name in ("'parts/*'", "whole.csv")
+    )
+    assert from_parts.err == from_whole.err
+
+
+def test_the_command_uses_a_scheduler(command, parts, workers):
+    def tasks_done():
+        return sum(workers.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+    for flags in ("--target value --tune --plot out.png", "--target label --set C=1,10 --set cv=2"):
+        before, address = tasks_done(), workers.scheduler.address
+        found = command(f"fit 'parts/*.parquet' {flags} --scheduler {address} --json").json
+        assert found["certificate"]["converged"]
+        assert found["tuning"]["score"] > 0.8
+        assert tasks_done() > before + 10
+
+
+def test_a_bad_cell_in_a_late_part_is_named(command, parts):
+    parts.assign(a=["1"] * 399 + ["oops"]).to_parquet("parts/11.parquet", row_group_size=50)
+    parts.assign(value=["1"] * 399 + ["oops"]).to_parquet("parts/12.parquet")
+    assert (
+        "parts/11.parquet, row 400, column 'a'"
+        in command("fit 'parts/*1.parquet' --target value").error
+    )
+    assert (
+        "parts/12.parquet, row 400"
+        in command("fit 'parts/1[02].parquet' --target value --model svr").error
+    )
+    assert "also an input" in command("fit 'parts/*' --target value -o parts/2.parquet").error
+    assert "no file matches" in command("fit 'none/*' --target value").error

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dualfit
 from dualfit.files import delimited, tables
-from dualfit.tabular import dataset, dates, numbers
+from dualfit.tabular import dates, numbers, reader
 from dualfit.tabular.table import Spelling, Table
 
 _rng = np.random.default_rng(0)
@@ -97,6 +98,8 @@ SAME = {
     "identifiers": csv(
         SHOP.assign(CustomerId=np.arange(60) * 7, note=[f"n{k}" for k in range(60)], same=1)
     ),
+    "repeated header": with_line(30, LINES[0]),
+    "None for a target": with_line(62, "2031-01-01,Oslo,1,2,None"),
     "row without a target": with_line(4, "2031-01-01,Oslo,1,2,"),
     "day first": dated("%d/%m/%Y"),
     "month first": dated("%m/%d/%y"),
@@ -119,7 +122,7 @@ def test_the_same_model_as_from_the_clean_file(command, name):
     Path("model").rename("clean")
     assert fitted(command, SAME[name]) == expected
     found = command("predict clean data").out.splitlines()
-    assert found[:3] + found[3 + (name == "row without a target") :] == predictions
+    assert (found[:3] + found[3 + (name == "row without a target") :])[:61] == predictions
 
 
 @pytest.mark.parametrize(
@@ -129,10 +132,12 @@ def test_the_same_model_as_from_the_clean_file(command, name):
         (("Title\n" + CLEAN).encode("utf-16"), "--encoding utf-16"),
         (csv(na_rep="-999"), "--missing -999"),
         (csv(na_rep="unknown"), "--missing unknown"),
+        (CLEAN + "2031-01-01,Oslo,1,2,-999.0", "--missing -999"),
+        (csv(SHOP.assign(note="open"), sep="\t").replace("open", '"open'), "--no-quotes"),
         (csv(sep="~"), "--separator ~"),
         (csv(SHOP.assign(extra=SHOP.spend)), "--ignore EXTRA"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_options_say_what_the_file_cannot(command, content, flags):
     assert fitted(command, content, flags) == fitted(command, CLEAN)
@@ -169,6 +174,14 @@ BROKEN = [
     (csv(SHOP.iloc[:, 1:]) + "Total,1,2,3\n", "line 62.*row of totals"),
     ('x,spend,c\n1,2,a\n2,3,"b\n3,4,c\n4,5,d\n', "line 3: a quotation mark"),
     ('x,c,spend\n1,a,2\n2,"b,3\n3,c,4\n', "line 3: a quotation mark"),
+    (csv(SHOP.iloc[:, 1:]) + "Total,1,2,3\nSource: a survey,,,\n", "line 62.*row of totals"),
+    ('x,spend,c\n1,2,a\n2,3,"big\n3,4,size 12"\n4,5,d\n', "line 3: a quotation mark"),
+    (
+        "a;spend\n" + "5;1\n7;2\n" * 600 + "1.250;3\n",
+        "line 1202, column 'a'.*fraction or thousands",
+    ),
+    ('w,picks,spend\n1.125,"2,5",1\n2.375,"1,3",2\n', "column 'w'.*fraction or thousands"),
+    ("1.5,2\n3,4\n", "Pass --no-header"),
     (CLEAN.replace("balance", "city"), "columns 2 and 4 are both named 'city'"),
     (CLEAN.replace("spend", "cost"), "no column 'spend'. The columns are 'joined', 'city'"),
     (CLEAN.encode("gb18030"), "line 5: the text is not UTF-8"),
@@ -194,7 +207,7 @@ def test_what_is_broken_gets_one_message(command, content, cause):
 
 
 def test_too_many_columns_are_refused(command, monkeypatch):
-    monkeypatch.setattr(dataset, "MOST_COLUMNS", 6)
+    monkeypatch.setattr(reader, "MOST_COLUMNS", 6)
     Path("data").write_text(CLEAN)
     assert "limit of 6 columns. 'city'" in command("fit data --target spend").error
 
@@ -221,7 +234,7 @@ def test_the_report_says_how_each_column_was_read(command):
 
 
 def column(cells, **spelling):
-    return Table.of_frame({"x": cells}, Spelling(**spelling)).column("x")
+    return Table.of_frame({"x": cells}, Spelling(**spelling), ["x"]).column("x")
 
 
 @given(
@@ -252,3 +265,43 @@ def test_a_small_new_file_keeps_the_order_of_dates_from_training(command):
     Path("new").write_text(header + "01/02/2024,Köln,70,0\n")
     row = {"joined": ["2024-02-01"], "city": ["Köln"], "weight_kg": [70], "balance": [0]}
     assert_array_equal([float(command("predict model new").out.split()[1])], model.predict(row))
+
+
+def test_a_doubtful_number_is_read_as_in_training_or_refused(command):
+    rows = "".join(f"{k};{k}\n" for k in range(1200)) + "1200,5;1200,5\n"
+    fitted(command, "price;spend\n1,5;1,5\n" + rows)
+    Path("new").write_text("price;n\n1.250;1\n")
+    assert float(command("predict model new").out.split()[1]) == pytest.approx(1250, abs=1)
+    Path("new").write_text("price\n1.250\n")
+    assert "fraction or thousands" in command("predict model new").error
+    with pytest.raises(ValueError, match="fraction or thousands"):
+        dualfit.load("model").predict({"price": ["1.250"]})
+    Path("late").write_text("price;spend\n" + rows)
+    assert command("fit late --target spend --json").json["columns"][0]["most"] == 1200.5
+
+
+@pytest.mark.parametrize("labels", [["EU", "NA"], ["3.1", "3.10"], ["01", "02"]])
+def test_labels_that_look_like_something_else(command, labels):
+    Path("data").write_text("x,y\n" + f"1,{labels[0]}\n9,{labels[1]}\n" * 9)
+    assert command("fit data --target y --model svc --not-missing NA -o model").status == 0
+    assert command("predict model data").out.split()[1:3] == labels
+    assert dualfit.load("model").predict({"x": [1, 9]}).tolist() == labels
+
+
+def test_one_column_with_gaps(command):
+    fitted(command, "x,spend\n" + "".join(f"{k * k},{k}.5\n" for k in range(20)))
+    Path("new").write_text('x\n1\n""\n\n3\n')
+    summary = command("predict model new -o out --json").json
+    assert (summary["rows"], summary["filled"], summary["blank_rows"]) == (3, {"x": 1}, 1)
+
+
+def test_frames_with_categorical_and_unused_columns(command):
+    fitted(command, CLEAN)
+    model = dualfit.load("model")
+    expected = model.predict(SHOP)
+    assert_array_equal(
+        model.predict(SHOP.assign(junk=[1, "a"] * 30).set_axis(range(5, 65))), expected
+    )
+    assert_array_equal(model.predict(pl.from_pandas(SHOP).cast({"city": pl.Categorical})), expected)
+    SHOP.assign(tags=[[1, 2]] * 60).to_parquet("new")
+    assert '"[1, 2]",' in command("predict model new --keep tags").out

@@ -17,8 +17,10 @@ def _names(help: str) -> Any:
 
 
 def fit(
+    context: typer.Context,
     data: Annotated[
-        Path, typer.Argument(help="CSV, TSV, Parquet or LIBSVM text, compressed or not.")
+        Path,
+        typer.Argument(help="CSV, TSV, Parquet or LIBSVM text, packed or not; or 'parts/*.csv'."),
     ],
     target: Annotated[str | None, _names("The column to predict.")] = None,
     output: Annotated[
@@ -67,29 +69,40 @@ def fit(
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8",
     no_header: options.NoHeader = False,
+    no_quotes: options.NoQuotes = False,
     missing: options.Missing = None,
+    not_missing: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="A marker, such as NA, that is a value here."),
+    ] = None,
     day_first: options.DayFirst = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Fit on this Dask cluster.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Fit a model to a table, score it and save it."""
     from dualfit.files.atomic import check_outputs
+    from dualfit.files.sources import matching
 
-    check_outputs([output, plot], [data])
+    check_outputs([output, plot], matching(data))
     parameters = dict(map(_setting, settings or ()))
-    dialect = options.dialect(separator, decimal, encoding, no_header, missing, day_first)
+    dialect = options.dialect(context)
 
     from dualfit.cli import picture, report
     from dualfit.files.model_file import save
-    from dualfit.files.tables import open_table
-    from dualfit.tabular.dataset import Roles
-    from dualfit.tabular.training import Request, fit_table
+    from dualfit.files.tables import TableFiles
+    from dualfit.runtime.cluster import connected
+    from dualfit.tabular.reader import Roles
+    from dualfit.tabular.request import Request
+    from dualfit.tabular.training import fit_table
 
     if plot is not None:
         picture.check(plot)
     roles = Roles(target, categorical or (), numeric or (), ignore or ())
     parameters |= {"probability": True} if probability else {}
     request = Request(model, parameters, tune, holdout, seed, not no_scale, sys.stderr.isatty())
-    with open_table(data, dialect, roles.names) as table:
+    with TableFiles(data, dialect, roles.names) as table, connected(scheduler):
         outcome = fit_table(table, roles, request)
     if output is not None:
         save(outcome.model, output)

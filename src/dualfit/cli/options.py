@@ -1,11 +1,13 @@
 """The options of every command that reads a table."""
 
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 if TYPE_CHECKING:
     from dualfit.files.delimited import Dialect
+    from dualfit.tabular.schema import Schema
 
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 Separator = Annotated[
@@ -25,6 +27,7 @@ NoHeader = Annotated[
         "--no-header", help="There is no header: the columns are column1, column2 and so on."
     ),
 ]
+NoQuotes = Annotated[bool, typer.Option("--no-quotes", help="Quotation marks are ordinary text.")]
 Missing = Annotated[
     list[str] | None, typer.Option(metavar="TEXT", help="One more marker of a missing value.")
 ]
@@ -36,22 +39,25 @@ DayFirst = Annotated[
 ]
 
 
-def dialect(
-    separator: str | None,
-    decimal: str | None,
-    encoding: str,
-    no_header: bool,
-    missing: list[str] | None,
-    day_first: bool | None,
-) -> "Dialect":
-    separator = "\t" if separator in ("tab", "\\t") else separator
-    if separator is not None and not (
-        len(separator) == 1 and separator.isascii() and separator not in '"\r\n\0'
-    ):
+def dialect(context: typer.Context, usual: "Schema | None" = None) -> "Dialect":
+    """From the options above. `usual` is the schema of the model that the table is for."""
+    given = context.params
+    separator = "\t" if given["separator"] in ("tab", "\\t") else given["separator"]
+    if separator is not None and not re.fullmatch(r"[\t !#-~]", separator):
         raise ValueError(f"--separator must be one ASCII character, or tab. Got {separator!r}.")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"--decimal must be a point or a comma. Got {decimal!r}.")
+    if given["decimal"] not in (None, ".", ","):
+        raise ValueError(f"--decimal must be a point or a comma. Got {given['decimal']!r}.")
     from dualfit.files.delimited import Dialect
+    from dualfit.tabular.table import MISSING
 
-    markers = tuple(dict.fromkeys(marker.strip() for marker in missing or ()))
-    return Dialect(separator, decimal, encoding, not no_header, markers, day_first)
+    markers = [*(usual.markers if usual else MISSING), *map(str.strip, given["missing"] or ())]
+    return Dialect(
+        separator,
+        given["decimal"],
+        given["encoding"],
+        not given["no_header"],
+        not given["no_quotes"],
+        tuple(dict.fromkeys(m for m in markers if m not in (given.get("not_missing") or ()))),
+        given["day_first"],
+        usual.decimal if usual else None,
+    )

@@ -15,7 +15,7 @@ from dualfit.plot import canvas
 from dualfit.plot.search import varying
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import warn
-from dualfit.tabular.training import Outcome
+from dualfit.tabular.request import Outcome
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 PATH_VALUES = 2**25  # paths are drawn from a sample of the rows beyond this
@@ -43,8 +43,9 @@ class _InOwnTerms:
         self.y = None if self._names is None else self._names[outcome.y]
         if self._names is not None:
             self.classes_ = self._names[self._estimator.classes_]
-        if hasattr(self._estimator, "support_"):
-            self.support_ = self._estimator.support_
+        if hasattr(self._estimator, "support_"):  # None, if it was fitted in pieces
+            support = self._estimator.support_
+            self.support_ = np.empty(0, int) if support is None else support
 
     def predict(self, X: Any) -> Array:
         predicted = self._estimator.predict(self._encode(X))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def predict(
+    context: typer.Context,
     model: Annotated[Path, typer.Argument(help="From dualfit fit, or from dualfit.save.")],
     data: Annotated[Path, typer.Argument(help="A table with the model's columns, in any order.")],
     output: Annotated[
@@ -28,29 +29,29 @@ def predict(
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8",
     no_header: options.NoHeader = False,
+    no_quotes: options.NoQuotes = False,
     missing: options.Missing = None,
     day_first: options.DayFirst = None,
     json: options.Json = False,
 ) -> None:
     """Predict for each row of a table, and score if it has the target."""
     from dualfit.files.atomic import check_outputs, replacing
+    from dualfit.files.sources import matching
 
-    check_outputs([output], [model, data])
+    check_outputs([output], [model, *matching(data)])
 
     from dualfit.cli import report
     from dualfit.files import predictions
     from dualfit.files.model_file import load
-    from dualfit.files.tables import open_table
+    from dualfit.files.tables import TableFiles
     from dualfit.runtime.threads import stream_map, thread_count
     from dualfit.tabular.prediction import Predictor, Tally, expected
 
     loaded = load(model)
-    names, markers = expected(loaded)
-    dialect = options.dialect(
-        separator, decimal, encoding, no_header, [*markers, *(missing or ())], day_first
-    )
+    schema = expected(loaded)
+    names = [feature.name for feature in schema.features]
     sink = contextlib.nullcontext(sys.stdout.buffer) if output is None else replacing(output)
-    with open_table(data, dialect, names) as table, sink as file:
+    with TableFiles(data, options.dialect(context, schema), names) as table, sink as file:
         predictor, total = Predictor(loaded, table.head(), keep or ()), Tally()
         header = predictions.header_text(predictor.names)
 

@@ -42,7 +42,7 @@ def describe(model: Any) -> dict[str, Any]:
         found["classes"] = (
             [model.target.classes.names[k] for k in labels] if is_table else labels.tolist()
         )
-    if hasattr(estimator, "support_"):
+    if getattr(estimator, "support_", None) is not None:
         found["support_vectors"] = len(estimator.support_)
     if hasattr(estimator, "coef_") and found["encoded_columns"]:
         found["coefficients"] = _coefficients(model, estimator, found.get("classes"))
@@ -144,9 +144,11 @@ def _table_lines(found: dict[str, Any]) -> Iterator[str]:
     left_out = [f"  Left out {c['name']}: {c['reason']}" for c in found.get("left_out", ())]
     yield from _shortened(left_out, "left out")
     if found.get("rows_without_target"):
-        yield f"  Left out {_count(found['rows_without_target'], 'row')} with no target"
+        markers = found.get("target_markers")
+        marked = f", or only {listed(markers)}; see --not-missing" if markers else ""
+        yield f"  Left out {_count(found['rows_without_target'], 'row')} with no target{marked}"
     if found.get("blank_rows"):
-        yield f"  Skipped {_count(found['blank_rows'], 'blank row')}"
+        yield f"  Skipped {_count(found['blank_rows'], 'blank or header row')}"
     yield ""
 
 
@@ -196,7 +198,8 @@ def _model_lines(found: dict[str, Any]) -> list[str]:
     if tuning:
         points = _count(len(tuning["results"]["mean_test_score"]), "point")
         score = f"{tuning['scoring']} {tuning['score']:.4f} over {tuning['folds']} folds"
-        rows.append(["Tuned", f"{_settings(tuning['best'])}: {score}, of {points}"])
+        score += f" of {tuning['rows']:,} rows" if "rows" in tuning else ""
+        rows.append(["Tuned", f"{_settings(tuning['best'])}: {score}, from {points}"])
     if found.get("target"):
         rows.append(
             ["Held out", score_text(found["held_out"]) if "held_out" in found else "no rows"]
@@ -230,7 +233,7 @@ def _coefficient_lines(found: dict[str, Any]) -> Iterator[str]:
 def prediction_lines(summary: dict[str, Any]) -> Iterator[str]:
     yield f"Predicted {_count(summary['rows'], 'row')}"
     if summary["blank_rows"]:
-        yield f"  Skipped {_count(summary['blank_rows'], 'blank row')}"
+        yield f"  Skipped {_count(summary['blank_rows'], 'blank or header row')}"
     filled = [
         f"  {name}: {count:,} missing, filled with the mean"
         for name, count in summary["filled"].items()

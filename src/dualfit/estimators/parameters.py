@@ -124,6 +124,7 @@ def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
                 vars(self).update(before)
                 raise
 
+        vars(guarded)["rules"] = rules
         return cast(Method, guarded)
 
     return decorate

@@ -3,8 +3,10 @@
 import csv
 import io
 import itertools
+import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from dualfit.tabular.numbers import decimal_mark
-from dualfit.tabular.table import Header, Spelling, Table, as_numpy, name_key, quoted
+from dualfit.tabular.numbers import marks_shown
+from dualfit.tabular.table import MISSING, Header, Spelling, Table, as_numpy, name_key, quoted
 
 SEPARATORS = ",;\t|"
 HEAD_LINES, HEAD_CHARACTERS, TITLE_ROWS = 1000, 2**20, 30
@@ -31,8 +33,19 @@ class Dialect(NamedTuple):
     decimal: str | None = None
     encoding: str = "utf-8"
     has_header: bool = True
-    missing: tuple[str, ...] = ()
+    has_quotes: bool = True
+    missing: tuple[str, ...] = MISSING
     day_first: bool | None = None
+    usual_decimal: str | None = None  # that of the table that the model was fitted on
+
+    def spelling(self) -> Spelling:
+        """Before anything has been seen of the cells."""
+        spelling = Spelling.after(self.usual_decimal, self.missing)
+        return replace(spelling, decimal=self.decimal or spelling.decimal, day_first=self.day_first)
+
+    def rows(self, lines: Iterable[str], separator: str) -> Any:
+        quoting: Any = csv.QUOTE_MINIMAL if self.has_quotes else csv.QUOTE_NONE
+        return csv.reader(lines, delimiter=separator, quoting=quoting)
 
 
 class _Layout(NamedTuple):
@@ -48,9 +61,9 @@ def _is_filler(cells: list[str]) -> bool:
     return not "".join(cells).strip() or (len(cells) == 1 and cells[0].startswith("#"))
 
 
-def _layout(lines: list[str], separator: str, wanted: set[str], has_header: bool) -> _Layout:
+def _layout(lines: list[str], separator: str, wanted: set[str], dialect: Dialect) -> _Layout:
     """The header is the row with most of the `wanted` names, or else the first that is full."""
-    reader = csv.reader(lines, delimiter=separator)
+    reader, has_header = dialect.rows(lines, separator), dialect.has_header
     ends, rows = zip(*[(reader.line_num, row) for row in reader], strict=True)
     widths = Counter(len(row) for row in rows if not _is_filler(row))
     width = max(widths, key=lambda size: (widths[size], size), default=1)
@@ -72,28 +85,48 @@ def _layout(lines: list[str], separator: str, wanted: set[str], has_header: bool
     return _Layout(rank, separator, names, ends[top] if top >= 0 else 0, below)
 
 
+def _are_data(names: list[str]) -> bool:
+    """pandas may have named its columns 0, 1, 2 and so on."""
+    given = list(filter(None, names))
+    counts_up = len(given) > 1 and given == list(map(str, range(len(given))))
+    return bool(given) and not counts_up and all(re.fullmatch(r"[-+\d.,eE]*\d", n) for n in given)
+
+
+def _spelling(layout: _Layout, dialect: Dialect) -> Spelling:
+    """One decimal mark for the file, if its number columns agree on one."""
+    separator = layout.separator if len(layout.names) > 1 else ""
+    marks = set().union(*map(marks_shown, itertools.zip_longest(*layout.rows, fillvalue="")))
+    doubts_points = separator == ";" or "," in marks or dialect.usual_decimal == ","
+    if "." in marks or (separator == "," and "," not in marks):
+        decimal: str | None = "."
+    elif "," in marks:  # between commas, a point that is not quoted is likely to be a decimal one
+        decimal = None if separator == "," and "?" in marks else ","
+    else:
+        decimal = "," if separator == ";" and dialect.usual_decimal == "," else None
+    return Spelling(dialect.decimal or decimal, dialect.missing, dialect.day_first, doubts_points)
+
+
 class DelimitedFile:
     def __init__(self, plain: Path, name: str, dialect: Dialect, wanted: Collection[str]) -> None:
         """`wanted` are names that the header is expected to have."""
-        self._path, self._name, self._encoding, self.blank_rows = plain, name, dialect.encoding, 0
+        self._path, self._name, self._encoding, self._dialect = (
+            plain,
+            name,
+            dialect.encoding,
+            dialect,
+        )
         lines = self._first_lines()
         if not "".join(lines).strip():
             raise ValueError(f"{name}: the file is empty.")
         keys = set(map(name_key, wanted))
-        layouts = (
-            _layout(lines, s, keys, dialect.has_header) for s in dialect.separator or SEPARATORS
-        )
+        layouts = (_layout(lines, s, keys, dialect) for s in dialect.separator or SEPARATORS)
         self._layout = layout = max(layouts, key=lambda found: found.rank)
         self._block_bytes = max(
             BLOCK_BYTES, min(BLOCK_LINES * max(map(len, lines)), 4 * LONGEST_LINE)
         )
-        try:
-            cells = itertools.chain.from_iterable(layout.rows)
-            decimal = dialect.decimal or decimal_mark(cells, layout.separator)
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
-        spelling = Spelling(decimal, dialect.missing, dialect.day_first)
-        self.header = Header(name, layout.names, spelling, self._locate)
+        if dialect.has_header and not layout.rank[0] and _are_data(layout.names):
+            raise ValueError(f"{name}: its first row holds numbers, not names. Pass --no-header.")
+        self.header = Header(name, layout.names, _spelling(layout, dialect), self._locate)
         if not dialect.has_header:
             self.header.unnamed.clear()
 
@@ -130,9 +163,7 @@ class DelimitedFile:
         """Each row below the header, with its line. This is slow, and serves only messages."""
         with self._text("replace") as text:
             line = self._layout.lines
-            reader = csv.reader(
-                itertools.islice(text, line, None), delimiter=self._layout.separator
-            )
+            reader = self._dialect.rows(itertools.islice(text, line, None), self._layout.separator)
             try:
                 for row in reader:
                     yield line + 1, row
@@ -141,13 +172,17 @@ class DelimitedFile:
                 raise self._unclosed(f"line {line + 1}") from None
 
     def _locate(self, row: int) -> str:
-        lines = (line for line, cells in self._records() if len(cells) == len(self.header.names))
+        width = len(self.header.names)
+        lines = (
+            line for line, cells in self._records() if len(cells or [""] * (width == 1)) == width
+        )
         line = next(itertools.islice(lines, row, None), None)
         return f"row {row + 1}" if line is None else f"line {line}"
 
     def _unclosed(self, place: str) -> ValueError:
         return ValueError(
-            f"{self._name}, {place}: a quotation mark opens a cell and is not closed."
+            f"{self._name}, {place}: a quotation mark opens a cell and is not closed. If such "
+            "marks are ordinary text in this file, pass --no-quotes."
         )
 
     def _damage(self, error: Exception) -> ValueError:
@@ -181,30 +216,40 @@ class DelimitedFile:
                 encoding=self._encoding,
             ),
             arrow_csv.ParseOptions(
-                delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=judge
+                delimiter=layout.separator,
+                quote_char=self._dialect.has_quotes and '"',
+                newlines_in_values=True,
+                ignore_empty_lines=len(names) > 1,
+                invalid_row_handler=judge,
             ),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
+                quoted_strings_can_be_null=len(names) > 1,
             ),
         )
 
-    def batches(self) -> Iterator[Table]:
-        first = self.blank_rows = 0
+    def batches(self) -> Generator[Table, None, int]:
+        """Returns the number of rows that were blank, or repeated the header."""
+        first = blank_rows = 0
         if not self._layout.rows and all(_is_filler(cells) for _, cells in self._records()):
-            return
+            return 0
         try:
             with self._reader() as reader:
                 for batch in reader:
                     table = Table(self.header, batch.columns, first + np.arange(len(batch)))
                     self._check_quotes(table)
-                    first, table = first + len(batch), table.filter(~_blank(table))
-                    self.blank_rows += len(batch) - len(table.rows)
+                    first, table = (
+                        first + len(batch),
+                        table.filter(~(_blank(table) | _repeats_header(table))),
+                    )
+                    blank_rows += len(batch) - len(table.rows)
                     if len(table.rows):
                         yield table
         except (pa.ArrowInvalid, UnicodeError) as error:
             raise self._damage(error) from None
+        return blank_rows
 
     def _check_quotes(self, table: Table) -> None:
         """An open quote may swallow whole rows, and still leave the right number of cells."""
@@ -224,14 +269,27 @@ def _holds_rows(cell: str, separator: str, width: int) -> bool:
         return bool(middle) and all(count == width - 1 for count in middle)
     is_regular = first + last == width - 1 and all(count == width - 1 for count in middle)
     # Text with commas of its own has a space after them, which a machine's rows seldom have.
-    return is_regular and (bool(middle) or (width > 3 and f"{separator} " not in cell))
+    return is_regular and (bool(middle) or (width > 2 and f"{separator} " not in cell))
 
 
 def _blank(table: Table) -> Any:
-    """Rows of empty cells. With one column, such a row is a missing value."""
-    is_blank = np.full(len(table.rows), len(table.columns) > 1)
-    for cells in table.columns:
-        if not is_blank.any():
+    """Rows of empty cells. In a single column, an empty cell in quotes is a missing value."""
+    if len(table.columns) == 1:
+        return as_numpy(table.columns[0].is_null())
+    return _rows_of(table, [""] * len(table.columns))
+
+
+def _repeats_header(table: Table) -> Any:
+    """As where files have been joined. A single name might just as well be a value."""
+    header = table.header
+    names = ["" if name in header.unnamed else name for name in header.names]
+    return _rows_of(table, names) & (len(names) > 1)
+
+
+def _rows_of(table: Table, texts: list[str]) -> Any:
+    is_equal = np.ones(len(table.rows), bool)
+    for cells, text in zip(table.columns, texts, strict=True):
+        if not is_equal.any():
             break
-        is_blank &= as_numpy(pc.equal(pc.utf8_trim_whitespace(cells), "").fill_null(True))
-    return is_blank
+        is_equal &= as_numpy(pc.equal(pc.utf8_trim(cells, " \t\ufeff"), text).fill_null(not text))
+    return is_equal

@@ -19,11 +19,10 @@ from dualfit.runtime.threads import thread_count
 from dualfit.runtime.watch import Watch
 from dualfit.svm import decisions
 from dualfit.svm.calibration import FOLDS
-from dualfit.svm.one_vs_one import by_pair, pair_number
+from dualfit.svm.one_vs_one import MOST_CLASSES, by_pair, pair_number
 from dualfit.svm.problem import Settings
 from dualfit.svm.training import Trained, Trainer
 
-MOST_CLASSES = 1000
 OUTLYING_ERROR = 5 * 2**0.5  # mean errors: five standard deviations of a Laplace distribution
 OUTERMOST_PROBABILITY = 0.001
 

@@ -126,7 +126,12 @@ def _check_table_model(model: TableModel) -> None:
     for categories in [*(c for _, c in schema.categorical), *filter(None, [classes])]:
         _require(_are_texts(categories.keys) and _are_texts(categories.names), "categories")
         _require(len(categories.keys) == len(categories.names) > 0, "categories")
-    _require(_are_texts(schema.missing) and isinstance(model.report, dict), "schema")
+    _require(
+        _are_texts(schema.markers)
+        and schema.decimal in (None, ".", ",")
+        and isinstance(model.report, dict),
+        "schema",
+    )
     _require(target is None or isinstance(target.name, str), "target")
     numbers = len(schema.numeric)
     if schema.indices is not None:

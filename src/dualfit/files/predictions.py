@@ -17,7 +17,12 @@ _NUMBER = r"^[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
 def as_field(cells: Cells) -> Cells:
     """Any column as text that is ready to stand between commas."""
     is_number = pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
-    text = cells.cast(pa.string()).fill_null("")
+    try:
+        text = cells.cast(pa.string()).fill_null("")
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # such as lists, or UUIDs
+        text = pa.array(
+            ["" if cell is None else str(cell) for cell in cells.to_pylist()], pa.string()
+        )
     if is_number:
         return text
     is_formula = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _NUMBER)))

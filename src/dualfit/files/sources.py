@@ -2,6 +2,7 @@
 
 import bz2
 import contextlib
+import glob
 import gzip
 import lzma
 import os
@@ -67,6 +68,21 @@ def as_plain_file(path: PathLike) -> Iterator[Path]:
                 with plain.open("wb") as copy:
                     shutil.copyfileobj(stream, copy, 2**20)
         yield plain
+
+
+def matching(pattern: Path) -> list[Path]:
+    """The file of that name, or else those that match it, with numbers in their natural order."""
+    if pattern.exists() or not glob.has_magic(str(pattern)):
+        return [pattern]
+    names = [name for name in glob.glob(str(pattern), recursive=True) if os.path.isfile(name)]
+    if not names:
+        raise FileNotFoundError(f"{pattern}: no file matches.")
+    return list(
+        map(
+            Path,
+            sorted(names, key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(20), name), name)),
+        )
+    )
 
 
 def kind_of(plain: Path) -> str:

@@ -219,6 +219,9 @@ class ShardedKernel(FormulaKernel):
         blocks = [FormulaKernel.block(self, rows, columns[part], threads) for part in parts]
         return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
+    def write_block(self, rows: Array, columns: Array, out: Array) -> None:
+        self.matvec(columns, rows, np.zeros(len(rows)), 1, Store(out, np.arange(len(rows))))
+
     def symmetric_matvec(self, rows: Array, v: Array, threads: int = 1) -> Array:
         """Each batch of columns meets the rows after it once, for both halves of K."""
         product = np.zeros(len(rows))

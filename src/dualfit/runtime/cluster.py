@@ -4,6 +4,7 @@ Every task is a pure function of its inputs, and no data are scattered. So whate
 held, the scheduler can compute again.
 """
 
+import contextlib
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ from dualfit.runtime.threads import split, thread_count
 Task: TypeAlias = Any  # a `dask.delayed.Delayed`
 
 FAN_IN = 8
+CONNECT_SECONDS = 10
 HELD_SHARE = 0.4  # of the workers' memory; they start to spill to disk at 0.6
 
 
@@ -39,6 +41,17 @@ def client() -> Any:
         return distributed.Client.current()
     except ValueError:
         return None
+
+
+def connected(address: str | None) -> Any:
+    """A context in which the scheduler at `address`, if there is one, runs the tasks."""
+    if address is None:
+        return contextlib.nullcontext()
+    made = extra("distributed", "dask").Client(address, timeout=CONNECT_SECONDS)
+    if not made.nthreads():
+        made.close()
+        raise ValueError(f"{address}: the cluster has no workers. Start one: dask worker {address}")
+    return made
 
 
 def _workers() -> dict[str, Any]:

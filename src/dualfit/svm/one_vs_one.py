@@ -23,6 +23,8 @@ from dualfit.svm.problem import Problem, Settings, Solutions
 from dualfit.svm.reductions import warm_started
 from dualfit.svm.solver import Batch
 
+MOST_CLASSES = 1000  # on the command line, where more are a sign of a mistake
+
 
 def pair_count(n_classes: int) -> int:
     return n_classes * (n_classes - 1) // 2

@@ -8,11 +8,13 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 import dualfit
+from dualfit.estimators.parameters import check_value
 from dualfit.estimators.svm_trials import EPSILON_SHARE
 from dualfit.runtime.arrays import Array
 from dualfit.svm.machines import centre_and_spread
 from dualfit.tabular.categories import UNSEEN
-from dualfit.tabular.table import listed
+from dualfit.tabular.schema import Schema
+from dualfit.tabular.table import listed, name_key
 from dualfit.tabular.target import Target
 
 MODELS = {
@@ -71,7 +73,12 @@ class Choice:
             )
         if settings.get("kernel") == "precomputed":
             raise ValueError("A table cannot be a precomputed kernel. Use dualfit svm-train -t 4.")
-        return cls(estimator.set_params(**settings), set(settings), tunes, grids, search)
+        rules = type(estimator).fit.rules
+        for key in (settings.keys() & rules.keys()) - {"penalty_factor"}:
+            check_value(type(estimator).__name__, key, settings[key], rules[key])
+        choice = cls(estimator.set_params(**settings), set(settings), tunes, grids, search)
+        choice.default(kernel="rbf", fit_intercept=True)
+        return choice
 
     @property
     def wants_labels(self) -> bool | None:
@@ -84,8 +91,14 @@ class Choice:
         free = self.estimator.get_params().keys() - self.given
         self.estimator.set_params(**{name: values[name] for name in values.keys() & free})
 
-    def adapt(self, target: Target, y: Array) -> None:
-        """Give what depends on the target's unit, or on its labels, in those terms."""
+    def adapt(self, target: Target, y: Array, schema: Schema, report: dict[str, Any]) -> None:
+        """Translate what depends on the target's unit or labels, or on the table's columns."""
+        if (
+            factors := getattr(self.estimator, "penalty_factor", None)
+        ) is not None and schema.indices is None:
+            self.estimator.penalty_factor = _by_encoded_column(
+                factors, schema, [c["name"] for c in report["columns"]]
+            )
         if target.classes is None and hasattr(self.estimator, "C"):
             spread = float(f"{centre_and_spread(y, np.ones(len(y)))[1]:.3g}")
             is_squared = getattr(self.estimator, "loss", "").startswith("squared")
@@ -98,3 +111,20 @@ class Choice:
             if UNSEEN in codes:
                 raise ValueError(f"class_weight may name only {listed(target.classes.names)}.")
             self.estimator.class_weight = codes
+
+
+def _by_encoded_column(factors: Any, schema: Schema, names: list[str]) -> list[float]:
+    """`factors` is a dict by name, or has one for each of the `names`, in the file's order."""
+    keys = list(map(name_key, names))
+    if isinstance(factors, list) and len(factors) == len(names):
+        factors = dict(zip(names, factors, strict=True))
+    if not isinstance(factors, dict) or not {name_key(str(name)) for name in factors} <= set(keys):
+        raise ValueError(
+            f"penalty_factor must be a list for, or a dict of, the columns {listed(names)}."
+        )
+    given = {name_key(str(name)): factor for name, factor in factors.items()}
+    widths = [
+        *((f.name, 1) for f in schema.numeric),
+        *((name, len(c.keys)) for name, c in schema.categorical),
+    ]
+    return [given.get(name_key(name), 1.0) for name, width in widths for _ in range(width)]

@@ -25,11 +25,17 @@ def _tidied(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def _loosely(key: str) -> str:
+    if _NUMBER.fullmatch(key):
+        return f"{Context(prec=len(key) + 1).normalize(Decimal(key)) or Decimal(0):f}"
+    return key.removesuffix(".").casefold()
+
+
 def key(text: str) -> str:
     """Saved models hold these keys: a change here needs a migration of the model file."""
     text = " ".join(unicodedata.normalize("NFKC", _tidied(text)).split())
     if _NUMBER.fullmatch(text):
-        return f"{Context(prec=len(text) + 1).normalize(Decimal(text)) or 0:f}"
+        return text if "." in (shortest := _loosely(text)) else shortest  # 3.1 may not be 3.10
     word = text.removesuffix(".").casefold()
     return word if len(word) >= SHORTEST_WORD or word == "no" else text
 
@@ -64,18 +70,24 @@ class Categories:
 
     @property
     def are_numbers(self) -> bool:
-        return all(map(_NUMBER.fullmatch, self.keys))
+        """Not codes, such as 007 or 3.10, that only look like numbers."""
+        is_coded = any(re.match(r"[-+]?0\d", name) for name in self.names)
+        return (
+            all(map(_NUMBER.fullmatch, self.keys))
+            and not is_coded
+            and len(self._codes[1]) == len(self.keys)
+        )
 
     @cached_property
     def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
-        """By key, and by key in any case where only one category has it."""
-        folded = Counter(k.casefold() for k in self.keys)
+        """By key, and by loose key where only one category has it."""
+        folded = Counter(_loosely(k) for k in self.keys)
         exact = {k: code for code, k in enumerate(self.keys)}
-        return exact, {k.casefold(): code for k, code in exact.items() if folded[k.casefold()] == 1}
+        return exact, {_loosely(k): code for k, code in exact.items() if folded[_loosely(k)] == 1}
 
     def code(self, text: str) -> int:
         exact, loose = self._codes
-        return exact.get(found := key(text), loose.get(found.removesuffix(".").casefold(), UNSEEN))
+        return exact.get(found := key(text), loose.get(_loosely(found), UNSEEN))
 
     def codes(self, coded: Coded) -> Array:
         return np.array(list(map(self.code, coded.texts)), np.int32)[coded.which]
@@ -87,6 +99,6 @@ class Categories:
         alike = [
             n
             for k, n in zip(self.keys, self.names, strict=True)
-            if k.casefold() not in self._codes[1]
+            if _loosely(k) not in self._codes[1]
         ]
         return merged + [f"{', '.join(map(repr, alike))} kept apart"] * bool(alike)

@@ -21,6 +21,7 @@ _FORMS = [
     for form in (
         r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?",
         r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
+        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
         r"(?P<first>\d\d?)(/|-(?=\d\d?-\d{4}))(?P<other>\d\d?)[-/]" + _YEAR,
         rf"(?P<day>\d\d?)[- ]{_NAME}[- ]{_YEAR}",
         rf"{_NAME} (?P<day>\d\d?),? (?P<year>\d{{4}})",

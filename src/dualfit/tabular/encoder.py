@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,11 @@ from dualfit.tabular.schema import Records
 
 BLOCK_VALUES = 2**17
 DENSE_WIDTH = 4  # times the values in a row: up to here, an array is as good as a sparse matrix
+
+
+class Scaling(NamedTuple):
+    scales: bool
+    centres: bool
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,9 @@ class Moments:
         moved -= drift
         moved[is_missing] = 0
         return cls(count, origin + drift, column_dots(moved, moved), least, most)
+
+    def take(self, columns: list[bool]) -> "Moments":
+        return Moments(*(values[columns] for values in vars(self).values()))
 
     def __add__(self, other: "Moments") -> "Moments":
         count, step = self.count + other.count, other.mean - self.mean
@@ -64,26 +73,34 @@ class Encoder:
     seen: Array  # for each category of each column
 
     @classmethod
-    def of_moments(cls, moments: Moments, sizes: Array, seen: Array, scales: bool) -> "Encoder":
+    def of_moments(cls, moments: Moments, sizes: Array, seen: Array, scaling: Scaling) -> "Encoder":
         spread = np.sqrt(moments.squares / np.maximum(moments.count, 1))
-        scale = np.where((moments.least < moments.most) & (spread > 0) & scales, spread, 1.0)
-        return cls(moments.mean, moments.mean * scales, scale, sizes, seen)
+        scale = np.where(
+            (moments.least < moments.most) & (spread > 0) & scaling.scales, spread, 1.0
+        )
+        return cls(moments.mean, moments.mean * scaling.centres, scale, sizes, seen)
 
     @classmethod
-    def learn(cls, records: Records, rows: Array, sizes: Array, scales: bool) -> "Encoder":
+    def learn(cls, records: Records, rows: Array, sizes: Array, scaling: Scaling) -> "Encoder":
         """Sparse numbers stay sparse: they are divided by their largest size, and not centred."""
         X, seen = records.numbers, np.zeros(sizes.sum(), bool)
         seen[records.codes[rows] + (sizes.cumsum() - sizes)] = True
         if sparse.issparse(X):
             largest, zeros = abs(X[rows]).max(axis=0).toarray().ravel(), np.zeros(X.shape[1])
-            return cls(zeros, zeros, np.where((largest > 0) & scales, largest, 1.0), sizes, seen)
+            return cls(
+                zeros, zeros, np.where((largest > 0) & scaling.scales, largest, 1.0), sizes, seen
+            )
         blocks = _blocks(rows, X.shape[1])
         parts = parallel_map(lambda part: Moments.of(X[rows[part]]), blocks, thread_count())
-        return cls.of_moments(reduce(add, parts), sizes, seen, scales)
+        return cls.of_moments(reduce(add, parts), sizes, seen, scaling)
 
     @property
     def width(self) -> int:
         return len(self.scale) + len(self.seen)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.width <= DENSE_WIDTH * (len(self.scale) + len(self.sizes))
 
     def encode(self, records: Records, rows: Array | None = None) -> Matrix:
         X, k = records.numbers, len(self.scale)
@@ -92,7 +109,7 @@ class Encoder:
             X = X[rows]
             return sparse.csr_array((X.data / self.scale[X.indices], X.indices, X.indptr), X.shape)
         stored = k + len(self.sizes)
-        is_dense = self.width <= DENSE_WIDTH * stored
+        is_dense = self.is_dense
         size = len(rows) * (8.0 * self.width if is_dense else 32.0 * stored)
         memory.require(size, "The encoded table", "Use fewer rows or columns.")
         encoded = np.zeros((len(rows), self.width if is_dense else stored))

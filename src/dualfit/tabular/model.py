@@ -52,12 +52,17 @@ class TableModel:
             raise AttributeError("Only a classifier has classes_.")
         if not classes.are_numbers:
             return np.array(classes.names, object)
-        return np.array([float(key) if "." in key else int(key) for key in classes.keys])
+        return np.array(
+            [int(key) if key.lstrip("-").isdigit() else float(key) for key in classes.keys]
+        )
 
     def transform(self, frame: Any) -> Matrix:
         """The estimator's input."""
         if self.schema.indices is None:
-            table = Table.of_frame(frame, Spelling(missing=self.schema.missing))
+            spelling = Spelling.after(self.schema.decimal, self.schema.markers)
+            table = Table.of_frame(
+                frame, spelling, [feature.name for feature in self.schema.features]
+            )
         else:
             table = Table.of_matrix(frame)
         schema = self.schema.for_source(table)

@@ -15,7 +15,9 @@ from dualfit.kernels.any_width import resized
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.threads import split
 from dualfit.tabular import numbers
+from dualfit.tabular.kinds import NUMBER
 from dualfit.tabular.model import TableModel
+from dualfit.tabular.schema import Feature, Schema
 from dualfit.tabular.table import Cells, Table
 
 EXAMPLES = 5  # unseen values that are named, for each column
@@ -56,11 +58,11 @@ class Tally:
         }
 
 
-def expected(model: Any) -> tuple[list[str], Sequence[str]]:
-    """The names of the model's columns, and its own markers of missing values."""
-    if not isinstance(model, TableModel):
-        return list(getattr(model, "feature_names_in_", ())), ()
-    return [feature.name for feature in model.schema.features], model.schema.missing
+def expected(model: Any) -> Schema:
+    """The columns that the model needs, and how its own table was written."""
+    if isinstance(model, TableModel):
+        return model.schema
+    return Schema([Feature(name, NUMBER) for name in getattr(model, "feature_names_in_", ())])
 
 
 class Predictor:
@@ -74,8 +76,9 @@ class Predictor:
             self._schema, self._target = model.schema.for_source(head), model.target
             if model.target is not None and model.target.classes is not None:
                 self._labels = [model.target.classes.names[k] for k in estimator.classes_]
-            if self._target is not None and not head.header.positions(self._target.name):
-                self._target = None
+            taken = {head.header.position(feature.name) for feature in model.schema.features}
+            found = head.header.positions(self._target.name) if self._target else []
+            self._target = self._target if len(found) == 1 and found[0] not in taken else None
         else:
             self._columns = self._bare_columns(head)
             # Names were matched above, so scikit-learn need not miss them.
@@ -89,7 +92,10 @@ class Predictor:
         self.names += [f"probability_{label}" for label in self._labels] * (len(self._outputs) - 1)
 
     def _bare_columns(self, head: Table) -> list[str]:
-        names, count = expected(self._model)[0], getattr(self._model, "n_features_in_", None)
+        names, count = (
+            [f.name for f in expected(self._model).features],
+            getattr(self._model, "n_features_in_", None),
+        )
         if head.matrix is None and not names and count not in (None, len(head.header.names)):
             raise ValueError(
                 f"{head.header.source}: the model was fitted on {count} columns without names, so "

@@ -11,7 +11,7 @@ from dualfit.runtime.arrays import Array, Matrix
 from dualfit.tabular import dates, numbers
 from dualfit.tabular.categories import UNSEEN, Categories, Coded
 from dualfit.tabular.kinds import CATEGORY, DATE
-from dualfit.tabular.table import Table, listed
+from dualfit.tabular.table import MISSING, Table, listed
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,15 @@ class Schema:
     """For a table, the `features` by name. For LIBSVM's text, the `indices` that are used."""
 
     features: list[Feature]
-    missing: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()  # markers besides the usual ones
     indices: Array | None = None
     is_sparse: bool = False
+    decimal: str | None = None
+    not_missing: tuple[str, ...] = ()
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        return tuple(m for m in (*MISSING, *self.missing) if m not in self.not_missing)
 
     @property
     def numeric(self) -> list[Feature]:
@@ -52,6 +58,10 @@ class Schema:
     @property
     def categorical(self) -> list[tuple[str, Categories]]:
         return [(f.name, f.categories) for f in self.features if f.categories is not None]
+
+    @property
+    def sizes(self) -> Array:
+        return np.array([len(categories.keys) for _, categories in self.categorical], int)
 
     def encoded_names(self) -> list[str]:
         if self.indices is not None:

@@ -1,10 +1,11 @@
 """Some rows of a user's table, with their cells as they were written."""
 
+import copy
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,8 +27,14 @@ class Spelling:
     """How a file writes its cells. None is for what nothing has shown."""
 
     decimal: str | None = "."
-    missing: tuple[str, ...] = ()  # besides the usual markers
+    missing: tuple[str, ...] = MISSING
     day_first: bool | None = None
+    doubts_points: bool = False  # whether, with no known decimal mark, 1.250 might be thousands
+
+    @classmethod
+    def after(cls, usual_decimal: str | None, missing: tuple[str, ...]) -> "Spelling":
+        """For a source that does not say, given the mark that a model was fitted with."""
+        return cls(None, missing, doubts_points=True) if usual_decimal == "," else cls(".", missing)
 
 
 def name_key(name: str) -> str:
@@ -50,7 +57,8 @@ class Header:
     def __init__(
         self, source: str, names: Sequence[str], spelling: Spelling, locate: Callable[[int], str]
     ) -> None:
-        self.source, self.spelling, self.locate = source, spelling, locate
+        self.source, self.spelling = source, spelling
+        self.place: Callable[[int], str] = lambda row: f"{source}, {locate(int(row))}"
         self.names = [name.strip() or f"column{k}" for k, name in enumerate(names, 1)]
         self.unnamed = {self.names[k] for k, name in enumerate(names) if not name.strip()}
         self._exact, self._loose = defaultdict(list), defaultdict(list)
@@ -84,14 +92,41 @@ class Table:
     matrix: Matrix = None  # the features of LIBSVM's text, whose one column is the label
 
     @classmethod
-    def of_frame(cls, frame: Any, spelling: Spelling) -> "Table":
-        """From a pandas or Polars frame, or a dict of columns."""
+    def of_frame(cls, frame: Any, spelling: Spelling, wanted: Sequence[str]) -> "Table":
+        """From a pandas or Polars frame, or a dict. Columns that are not `wanted` stay unread."""
+        keys = set(map(name_key, wanted))
         try:
-            table = pa.table(frame)
-        except (TypeError, ValueError) as error:
+            names = list(frame) if isinstance(frame, Mapping) else list(frame.columns)
+            used = [name for name in names if name_key(str(name)) in keys]
+            table = pa.table(
+                {n: frame[n] for n in used} if isinstance(frame, Mapping) else frame[used]
+            )
+        except (AttributeError, TypeError, ValueError) as error:
             raise ValueError(f"Expected a data frame or a dict of columns: {error}") from None
-        header = Header("the table", table.column_names, spelling, "row {}".format)
-        return cls(header, list(map(plain, table.columns)), np.arange(len(table)))
+        order = list(map(str, [*used, *(name for name in names if name not in used)]))
+        header = Header("the table", order, spelling, "row {}".format)
+        return cls(header, list(map(plain, table.columns[: len(used)])), np.arange(len(table)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Table"]) -> "Table":
+        """The parts are alike, but may come from several sources."""
+        header, rows = parts[0].header, np.concatenate([part.rows for part in parts])
+        columns = [pa.concat_arrays(c) for c in zip(*(p.columns for p in parts), strict=True)]
+        if any(part.header is not header for part in parts):
+            ends, headers, own = (
+                np.cumsum([len(part.rows) for part in parts]),
+                [part.header for part in parts],
+                rows,
+            )
+            header, rows = copy.copy(header), np.arange(len(own))
+            header.place = lambda row: headers[np.searchsorted(ends, row, "right")].place(own[row])
+        return cls(header, columns, rows)
+
+    def is_like(self, other: "Table") -> bool:
+        first, second = (
+            (t.header.names, t.header.spelling, [c.type for c in t.columns]) for t in (self, other)
+        )
+        return first == second
 
     @classmethod
     def of_matrix(cls, X: Matrix) -> "Table":
@@ -124,15 +159,19 @@ class Column:
 
     @classmethod
     def joined(cls, parts: Sequence["Column"]) -> "Column":
-        cells, rows = pa.concat_arrays([p.cells for p in parts]), [p.rows for p in parts]
-        return replace(parts[0], cells=cells, rows=np.concatenate(rows))
+        is_mixed = len({part.cells.type for part in parts}) > 1
+        cells = [part.cells.cast(pa.large_string()) if is_mixed else part.cells for part in parts]
+        whole = Table.joined(
+            [Table(p.header, [c], p.rows) for p, c in zip(parts, cells, strict=True)]
+        )
+        return cls(whole.header, parts[0].name, whole.columns[0], whole.rows)
 
     @property
     def is_numeric(self) -> bool:
         kind = self.cells.type
         return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
-    def text(self, missing: Sequence[str] = MISSING) -> Cells:
+    def text(self, missing: Sequence[str] = ()) -> Cells:
         """Without the spaces around each cell, and null where it is missing."""
         try:
             text = pc.utf8_trim_whitespace(self.cells.cast(pa.large_string()))
@@ -145,8 +184,8 @@ class Column:
         return pc.if_else(is_missing, None, text) if is_missing.true_count else text
 
     def error(self, cause: str, row: int | None = None) -> ValueError:
-        place = "" if row is None else f"{self.header.locate(int(self.rows[row]))}, "
-        return ValueError(f"{self.header.source}, {place}column {quoted(self.name)}: {cause}")
+        place = self.header.source if row is None else self.header.place(self.rows[row])
+        return ValueError(f"{place}, column {quoted(self.name)}: {cause}")
 
     def cell_error(self, is_bad: Array, cause: str, fix: str) -> ValueError:
         row, count = int(is_bad.argmax()), np.count_nonzero(is_bad)
@@ -157,7 +196,12 @@ class Column:
 def plain(cells: Cells) -> Cells:
     """In one piece, and not as a dictionary."""
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    if pa.types.is_dictionary(cells.type):
+        return plain(cells.dictionary).take(cells.indices)
+    if pa.types.is_string_view(cells.type) or pa.types.is_binary_view(cells.type):
+        return cells.cast(
+            pa.large_string() if pa.types.is_string_view(cells.type) else pa.large_binary()
+        )
     return cells.cast(pa.float64()) if pa.types.is_decimal(cells.type) else cells
 
 

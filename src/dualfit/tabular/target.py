@@ -1,5 +1,6 @@
 """The column to predict: labels or numbers."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,20 +8,34 @@ import numpy as np
 import pyarrow as pa
 
 from dualfit.runtime.arrays import Array
+from dualfit.svm.one_vs_one import MOST_CLASSES
 from dualfit.tabular import kinds, numbers
 from dualfit.tabular.categories import UNSEEN, Categories, Coded
 from dualfit.tabular.scores import Errors, Hits
 from dualfit.tabular.table import Column, as_numpy, listed
 
-MOST_CLASSES = 1000
+MOST_SPELLINGS = 10 * MOST_CLASSES
 FEW_CLASSES, EVEN_CLASSES = 10, 30  # whole numbers are labels if so few, or so many and even
 EVEN_SHARE = 0.5  # of the mean class, in the smallest
 
 
-def is_present(column: Column) -> Array:
-    if column.is_numeric:
-        return ~np.isnan(numbers.parse(column)[0])
-    return as_numpy(column.text().is_valid())
+def is_numeric(column: Column) -> bool:
+    values, is_word = numbers.parse(column)
+    return is_word is None and not np.isnan(values).all()
+
+
+def is_present(column: Column, among_numbers: bool = False) -> Array:
+    if not (column.is_numeric or among_numbers):
+        return as_numpy(column.text().is_valid())
+    values, is_word = numbers.parse(column)
+    return ~np.isnan(values) if is_word is None else ~np.isnan(values) | is_word
+
+
+def as_numbers(column: Column) -> Array:
+    y = numbers.read(column, "; for labels, name a classifier with --model")
+    if np.isnan(y).any():
+        raise column.cell_error(np.isnan(y), "is not a number", "Correct it, or pass --missing.")
+    return y
 
 
 def holds_labels(column: Column) -> tuple[bool, str]:
@@ -30,7 +45,7 @@ def holds_labels(column: Column) -> tuple[bool, str]:
         return True, "the target is true or false"
     if is_word is not None or np.isnan(values).all():
         if is_word is not None and kinds.read_as(column, True).kind == kinds.NUMBER:
-            numbers.read(column, "; for labels, name a classifier with --model")
+            as_numbers(column)
         return True, "the target is text"
     distinct, counts = np.unique(values[:: len(values) // 2**20 + 1], return_counts=True)
     if len(distinct) <= 2:
@@ -53,25 +68,25 @@ class Target:
     def learn(cls, column: Column, as_labels: bool) -> tuple["Target", Array, list[str]]:
         """The target, its values (or its classes' codes), and remarks on its spellings."""
         if not as_labels:
-            y = numbers.read(column, "; for labels, name a classifier with --model")
-            if np.isnan(y).any():
-                raise column.cell_error(
-                    np.isnan(y), "is not a number", "Correct it, or pass --missing."
-                )
-            return cls(column.name), y, []
-        coded = Coded.of(column)
-        classes = Categories.of(coded.counts()) if len(coded.texts) <= 10 * MOST_CLASSES else None
+            return cls(column.name), as_numbers(column), []
+        target, remarks = cls.of_labels(column, Coded.of(column).counts())
+        return target, target.truth(column)[0], remarks
+
+    @classmethod
+    def of_labels(cls, column: Column, counts: Counter[str]) -> tuple["Target", list[str]]:
+        """`counts` may be of more rows than the `column` has."""
+        classes = Categories.of(counts) if len(counts) <= MOST_SPELLINGS else None
         if classes is not None and len(classes.keys) < 2:
             raise column.error(
                 f"every row is {listed(classes.names)}, so there is nothing to learn."
             )
-        count = len(coded.texts if classes is None else classes.keys)
-        if classes is None or count > min(MOST_CLASSES, max(len(coded.which) / 2, FEW_CLASSES)):
+        count = len(counts if classes is None else classes.keys)
+        if classes is None or count > min(MOST_CLASSES, max(counts.total() / 2, FEW_CLASSES)):
             raise column.error(
-                f"{count:,} labels in {len(coded.which):,} rows are too many to classify; the "
-                f"limit is {MOST_CLASSES:,}, with two rows each. For numbers, use regression."
+                f"{count:,} labels in {counts.total():,} rows are too many to classify; the limit "
+                f"is {MOST_CLASSES:,}, with two rows each. For numbers, use regression."
             )
-        return cls(column.name, classes), classes.codes(coded), classes.remarks(coded.counts())
+        return cls(column.name, classes), classes.remarks(counts)
 
     def score(self, truth: Array, predicted: Array) -> Any:
         if self.classes is None:

@@ -1,48 +1,85 @@
 """Tune and score on part of the rows, then fit on all of them."""
 
+import importlib.util
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from dualfit.estimators.linear_model import LinearModel
+from dualfit.runtime import cluster
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import warn
+from dualfit.runtime.extras import extra
 from dualfit.tabular import dataset
 from dualfit.tabular.catalogue import Choice
-from dualfit.tabular.dataset import SHOWN_REMARKS, Dataset, Roles, Source
+from dualfit.tabular.dataset import Dataset
 from dualfit.tabular.encoder import Encoder
 from dualfit.tabular.model import TableModel
-from dualfit.tabular.table import listed
-from dualfit.tabular.target import Target, holds_labels
+from dualfit.tabular.reader import SHOWN_REMARKS, Reader, Roles, Source
+from dualfit.tabular.request import Outcome, Request, fitted
+from dualfit.tabular.streaming import fit_pieces
+from dualfit.tabular.table import Table, listed
+from dualfit.tabular.target import Target, holds_labels, is_present
 from dualfit.tabular.tuning import tune
 
 FEWEST_HELD_OUT = 2
+STREAMED_BYTES = 2**26  # of files: fewer are read just once, into memory
 
 
-class Request(NamedTuple):
-    """Without a `model`, the target decides."""
+def fit_table(source: Source, roles: Roles, request: Request) -> Outcome:
+    choice = None if request.model is None else request.choice(request.model)
+    head, is_supervised = source.head(), choice is None or choice.wants_labels is not None
+    if roles.target is None and head.matrix is None and is_supervised:
+        raise ValueError(
+            f"{source.name}: name the column to predict with --target. "
+            f"The columns are {listed(head.header.names)}."
+        )
+    if not is_supervised and roles.target is not None and head.matrix is None:
+        roles = roles._replace(target=None, ignored=[*roles.ignored, roles.target])
+    outcome = _streamed(source, head, roles, choice, request) or _in_memory(
+        source, head, roles, choice, request
+    )
+    model = outcome.model.estimator
+    if hasattr(model, "l1_ratio") and not model.coef_.any():
+        warn(f"Every coefficient is zero at alpha={model.alpha:g}. Try a lower one.")
+    outcome.model.report["file"] = Path(source.name).name
+    return outcome
 
-    model: str | None
-    parameters: dict[str, Any]
-    tunes: bool = False
-    holdout: float = 0.2
-    seed: int = 0
-    scales: bool = True
-    verbose: bool = False
 
-    def choice(self, model: str) -> Choice:
-        choice = Choice.of(model, self.parameters, self.tunes)
-        choice.search.setdefault("random_state", self.seed)
-        return choice
+def _streamed(
+    source: Source, head: Table, roles: Roles, choice: Choice | None, request: Request
+) -> Outcome | None:
+    """None unless the model is linear, and the table is worth reading in pieces."""
+    is_large = source.byte_size >= STREAMED_BYTES and importlib.util.find_spec("dask")
+    if roles.target is None or head.matrix is not None or not source.byte_size:
+        return None
+    if not (cluster.client() or (is_large and len(source.pieces()) > 1)):
+        return None
+    targets, reason = head.filter(is_present(head.column(roles.target))).column(roles.target), ""
+    if choice is None:
+        as_labels, reason = holds_labels(targets)
+        choice = None if as_labels else request.choice("ridge")
+    if choice is None or not isinstance(choice.estimator, LinearModel):
+        return None
+    outcome = fit_pieces(source.pieces(), Reader(head, roles), targets, choice, request)
+    outcome.model.report["chosen_because"] = reason
+    return outcome
 
 
-class Outcome(NamedTuple):
-    """The model, with what its pictures need."""
-
-    model: TableModel
-    X: Matrix
-    y: Array | None
+def _in_memory(
+    source: Source, head: Table, roles: Roles, choice: Choice | None, request: Request
+) -> Outcome:
+    data, target, y = dataset.read(source, head, roles), None, None
+    if choice is None or choice.wants_labels is not None:
+        assert data.target is not None
+        if choice is None:
+            as_labels, data.report["chosen_because"] = holds_labels(data.target)
+            choice = request.choice("svc" if as_labels else "ridge")
+        target, y, remarks = Target.learn(data.target, bool(choice.wants_labels))
+        data.report.update(target=target.name, target_remarks=remarks[:SHOWN_REMARKS])
+    return _train(data._replace(target=None), target, y, choice, request)
 
 
 def held_out(y: Array, has_classes: bool, request: Request) -> Array:
@@ -56,77 +93,50 @@ def held_out(y: Array, has_classes: bool, request: Request) -> Array:
     return is_held & (is_held.sum() >= FEWEST_HELD_OUT)
 
 
-def fitted(estimator: Any, X: Any, y: Any, verbose: bool, **changes: Any) -> Any:
-    model = clone(estimator).set_params(verbose=verbose, **changes).fit(X, y)
-    if hasattr(model, "_shed"):
-        model._shed()
-    return model.set_params(verbose=False)
-
-
-def fit_table(source: Source, roles: Roles, request: Request) -> Outcome:
-    choice = None if request.model is None else request.choice(request.model)
-    head, is_supervised = source.head(), choice is None or choice.wants_labels is not None
-    if roles.target is None and head.matrix is None and is_supervised:
-        raise ValueError(
-            f"{head.header.source}: name the column to predict with --target. "
-            f"The columns are {listed(head.header.names)}."
-        )
-    if not is_supervised and roles.target is not None and head.matrix is None:
-        roles = roles._replace(target=None, ignored=[*roles.ignored, roles.target])
-    data, target, y = dataset.read(source, head, roles), None, None
-    data.report["file"] = Path(head.header.source).name
-    del head
-    if is_supervised:
-        assert data.target is not None
-        if choice is None:
-            as_labels, data.report["chosen_because"] = holds_labels(data.target)
-            choice = request.choice("svc" if as_labels else "ridge")
-        target, y, remarks = Target.learn(data.target, bool(choice.wants_labels))
-        data.report.update(target=target.name, target_remarks=remarks[:SHOWN_REMARKS])
-    assert choice is not None
-    return _train(data._replace(target=None), target, y, choice, request)
+def _spread(X: Matrix) -> Any:
+    """Over the cluster, if there is one."""
+    if not cluster.client():
+        return X
+    height = -(-X.shape[0] // len(cluster.places()))
+    return extra("dask.array", "dask").from_array(X, (height, -1), name=False, asarray=False)
 
 
 def _train(
     data: Dataset, target: Target | None, y: Array | None, choice: Choice, request: Request
 ) -> Outcome:
-    records, report, estimator = data.records, dict(data.report), choice.estimator
-    every = np.arange(len(records.codes))
+    schema, records, _, report = data
+    every, estimator, scaling = (
+        np.arange(len(records.codes)),
+        choice.estimator,
+        request.scaling(choice),
+    )
     if len(every) < 2:
         raise ValueError("A model needs at least two rows.")
 
     def learn(rows: Array) -> Encoder:
-        return Encoder.learn(records, rows, data.sizes, request.scales)
+        return Encoder.learn(records, rows, schema.sizes, scaling)
 
-    choice.default(kernel="rbf", fit_intercept=True)
+    def encoded_as(part: Array) -> Matrix:
+        return learn(rest[part]).encode(records, rest)
+
     if target is None or y is None:
         if choice.tunes:
             raise ValueError("A one-class model has no target, so it cannot be tuned.")
     else:
         is_held = held_out(y, target.classes is not None, request)
         rest, test = every[~is_held], every[is_held]
-        choice.adapt(target, y[rest])
+        choice.adapt(target, y[rest], schema, report)
         if choice.tunes:
-            report["tuning"] = tune(
-                choice,
-                lambda part: learn(rest[part]).encode(records, rest),
-                y[rest],
-                request.verbose,
-            )
+            report["tuning"] = tune(choice, encoded_as, y[rest], request.verbose)
         if len(test):
-            encoder, plain = (
-                learn(rest),
-                {"probability": False} if hasattr(estimator, "probability") else {},
-            )
-            trial = fitted(
-                estimator, encoder.encode(records, rest), y[rest], request.verbose, **plain
-            )
-            predicted = trial.predict(encoder.encode(records, test))
-            report["held_out"] = target.score(y[test], predicted).summary()
-            del trial
+            encoder, trial = learn(rest), clone(estimator)
+            if hasattr(trial, "probability"):
+                trial.probability = False
+            trial = fitted(trial, _spread(encoder.encode(records, rest)), y[rest], request.verbose)
+            report["held_out"] = target.score(
+                y[test], trial.predict(encoder.encode(records, test))
+            ).summary()
     encoder = learn(every)
     X = encoder.encode(records)
-    model = fitted(estimator, X, y, request.verbose)
-    if hasattr(model, "l1_ratio") and not model.coef_.any():
-        warn(f"Every coefficient is zero at alpha={model.alpha:g}. Try a lower one.")
-    return Outcome(TableModel(data.schema, encoder, model, target, report), X, y)
+    model = fitted(estimator, _spread(X), y, request.verbose)
+    return Outcome(TableModel(schema, encoder, model, target, report), X, y)

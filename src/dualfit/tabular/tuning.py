@@ -4,6 +4,7 @@ The estimators that tune themselves share one matrix among all the folds, so a h
 have a say in its own scaling. Here they see one fold at a time.
 """
 
+import re
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +20,7 @@ from dualfit.estimators.grid_search import Axis, GridSearch
 from dualfit.estimators.parameters import NON_NEGATIVES, check_value, integer, one_of
 from dualfit.estimators.scoring import shuffled_splits
 from dualfit.least_squares import selection
-from dualfit.runtime import memory
+from dualfit.runtime import cluster, memory
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.threads import parallel_map, thread_count
 from dualfit.runtime.watch import Watch
@@ -141,6 +142,15 @@ class _Fold:
         return check_scoring(model, self._scoring)(model, self._X[test], self._y[test]), ""
 
 
+def _map_folds(score: Callable[[Split], Any], splits: list[Split], workers: int) -> list[Any]:
+    if not cluster.client():
+        return parallel_map(score, splits, workers)
+    shared = cluster.constant(score)
+    return cluster.compute(
+        [cluster.task(lambda f, split=split: f(split), shared) for split in splits]
+    )
+
+
 def tune(
     choice: Choice, encode: Callable[[Array], Matrix], y: Array, verbose: bool
 ) -> dict[str, Any]:
@@ -160,25 +170,28 @@ def tune(
     )
     workers = min(threads, len(splits)) if memory.fits(32.0 * len(splits) * X.size) else 1
     quiet = {"n_jobs": threads // workers, "verbose": False, "time_limit": None}
-    quiet |= (
-        {"probability": scoring is not None and model.probability}
-        if hasattr(model, "probability")
-        else {}
-    )
+    if hasattr(model, "probability"):
+        quiet["probability"] = bool(scoring and re.search("log_loss|brier|_ov[or]", str(scoring)))
     del X
 
     def score(values: Array, others: dict[str, float], split: Split) -> tuple[Any, Any]:
         trial = clone(model).set_params(**quiet, **others)
-        fold = _Fold(trial, encode(split[0]), y, split, scoring, watch.silent())
-        return fold.scores(next(iter(axes)), values)
+        fold = _Fold(trial, encode(split[0]), y, split, scoring, clock)
+        try:
+            return fold.scores(next(iter(axes)), values)
+        except AttributeError as error:
+            if scoring is None:
+                raise
+            raise ValueError(f"The scoring {scoring!r} does not suit this model: {error}") from None
 
     def evaluate(values: Array, others: dict[str, float]) -> tuple[Array, Array]:
         scores, notes = zip(
-            *parallel_map(partial(score, values, others), splits, workers), strict=True
+            *_map_folds(partial(score, values, others), splits, workers), strict=True
         )
         return np.array(scores, float).T, np.array(notes, object).T
 
     with Watch(model.time_limit, verbose) as watch, warnings.catch_warnings(action="ignore"):
+        clock = watch.silent()
         search = GridSearch(axes, evaluate, len(splits), watch)  # its notes replace the warnings
         search.run()
     search.report()
@@ -189,6 +202,7 @@ def tune(
         best = tuple(results["params"][index].values())
     model.set_params(**dict(zip(search.names, best, strict=True)))
     return {
+        "rows": len(y),
         "folds": len(splits),
         "scoring": scoring or ("accuracy" if is_classifier(model) else "r2"),
         "best": dict(zip(search.names, best, strict=True)),

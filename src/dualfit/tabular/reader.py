@@ -1,0 +1,220 @@
+"""Read the batches of a training table: choose its features, and say what was found."""
+
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from dualfit.runtime.arrays import Array
+from dualfit.tabular import dates, kinds
+from dualfit.tabular.categories import Categories
+from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, Reading
+from dualfit.tabular.schema import Feature, Parsed, Schema
+from dualfit.tabular.table import MISSING, Column, Table, name_key, quoted
+from dualfit.tabular.target import is_numeric, is_present
+
+MOST_COLUMNS = 200_000  # of a table, before and after its categories are encoded
+SHOWN_REMARKS = 5
+FOOTER_ROWS = 5
+TOTALS = {"total", "totals", "grandtotal", "sum", "summe", "gesamt", "合计", "总计", "合計"}
+ADVICE = "; for a column of codes, pass --categorical or --ignore"
+
+
+#: Yields some batches, and returns the number of blank rows.
+Piece = Callable[[], Generator[Table, None, int]]
+
+
+class Source(Protocol):
+    name: str
+    blank_rows: int
+
+    @property
+    def byte_size(self) -> int: ...
+
+    def pieces(self) -> list[Piece]: ...
+
+    def head(self) -> Table:
+        """The first rows: enough to tell the columns' kinds."""
+
+    def batches(self) -> Iterator[Table]: ...
+
+
+class Roles(NamedTuple):
+    """The columns that the user has named."""
+
+    target: str | None = None
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    ignored: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [*filter(None, [self.target]), *self.categorical, *self.numeric, *self.ignored]
+
+
+@dataclass
+class Survey:
+    """What one pass over the rows has found. Those of several batches add up."""
+
+    rows: int
+    without_target: Counter[str]  # the rows, by what stands in its place
+    missing: Array  # for each numeric feature, as are the next two
+    least: Array
+    most: Array
+    counts: list[Counter[str]]  # for each categorical feature
+
+    @classmethod
+    def of(cls, parsed: Parsed, without_target: Counter[str]) -> "Survey":
+        X = parsed.numbers
+        least, most = np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
+        counts = [coded.counts() for coded in parsed.texts]
+        return cls(len(X), without_target, np.isnan(X).sum(axis=0), least, most, counts)
+
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(
+            self.rows + other.rows,
+            self.without_target + other.without_target,
+            self.missing + other.missing,
+            np.minimum(self.least, other.least),
+            np.maximum(self.most, other.most),
+            [own + more for own, more in zip(self.counts, other.counts, strict=True)],
+        )
+
+
+class Reader:
+    """Reads the batches of a table by the schema that its `head` suggests."""
+
+    def __init__(self, head: Table, roles: Roles) -> None:
+        header = self._header = head.header
+        if len(header.names) > MOST_COLUMNS:
+            raise ValueError(
+                f"{header.source}: it has more than {MOST_COLUMNS:,} columns, the limit."
+            )
+        self.target = None if roles.target is None else head.column(roles.target).name
+        chosen = {
+            header.names[header.position(name)]: reading
+            for names, reading in [
+                (roles.categorical, Reading(CATEGORY)),
+                (roles.numeric, Reading(NUMBER)),
+                (roles.ignored, Reading(None, "--ignore names it")),
+            ]
+            for name in names
+        }
+        names = [name for name in header.names if name != self.target]
+        self._readings = {
+            name: chosen.get(name) or kinds.read_as(head.column(name), len(names) == 1)
+            for name in names
+        }
+        features = [
+            Feature(name, kind, dates.order_shown(head.column(name)) if kind == DATE else None)
+            for name, (kind, _) in self._readings.items()
+            if kind is not None
+        ]
+        # Sorted, so that the order of the columns does not change the model.
+        features.sort(key=lambda feature: (name_key(feature.name), feature.name))
+        markers = set(header.spelling.missing)
+        added, dropped = (
+            tuple(sorted(m)) for m in (markers - set(MISSING), set(MISSING) - markers)
+        )
+        self.schema = Schema(features, added, decimal=header.spelling.decimal, not_missing=dropped)
+        self._is_number = self.target is not None and is_numeric(head.column(self.target))
+
+    def parse(self, table: Table) -> tuple[Parsed, Column | None, Survey]:
+        """The rows that have a target."""
+        _refuse_totals(table)
+        markers: Counter[str] = Counter()
+        if self.target is not None:
+            is_kept = is_present(column := table.column(self.target), self._is_number)
+            absent, table = column.cells.filter(pa.array(~is_kept)), table.filter(is_kept)
+            markers.update(str("" if cell is None else cell).strip() for cell in absent.to_pylist())
+        parsed = self.schema.parse(table, ADVICE)
+        target = None if self.target is None else table.column(self.target)
+        return parsed, target, Survey.of(parsed, markers)
+
+    def check_width(self, survey: Survey) -> None:
+        if len(survey.missing) + sum(map(len, survey.counts)) > MOST_COLUMNS:
+            names = (f.name for f in self.schema.features if f.kind == CATEGORY)
+            size, name = max(zip(map(len, survey.counts), names, strict=True))
+            raise ValueError(
+                f"{self._header.source}: encoding would pass the limit of {MOST_COLUMNS:,} "
+                f"columns. {quoted(name)} has {size:,} categories or more; pass --ignore for it."
+            )
+
+    def conclude(self, survey: Survey, blank_rows: int) -> tuple[Schema, dict[str, Any]]:
+        """The schema without the columns that never vary, and the report."""
+        source = self._header.source
+        if not survey.rows:
+            raise ValueError(f"{source}: no row has a value for {quoted(self.target or '')}.")
+        numeric = zip(
+            survey.missing.tolist(), survey.least.tolist(), survey.most.tolist(), strict=True
+        )
+        tallies, features, found = iter(survey.counts), [], {}
+        for feature in self.schema.features:
+            remarks = list(filter(None, [self._readings[feature.name].remark]))
+            if feature.kind == CATEGORY:
+                counts = next(tallies)
+                categories, missing = Categories.of(counts), counts[""]
+                feature, varies = replace(feature, categories=categories), len(categories.keys) > 1
+                remarks += categories.remarks(counts)[:SHOWN_REMARKS]
+                facts = {"categories": len(categories.keys) - bool(missing)}
+            else:
+                missing, least, most = next(numeric)
+                varies, facts = least < most, {"least": least, "most": most}
+            if varies:
+                features.append(feature)
+                found[feature.name] = {
+                    "kind": feature.kind,
+                    "missing": missing,
+                    **facts,
+                    "remarks": remarks,
+                }
+            else:
+                why = "it is empty" if missing == survey.rows else "it has only one value"
+                self._readings[feature.name] = Reading(None, why)
+        left_out = [
+            {"name": name, "reason": reading.remark}
+            for name, reading in self._readings.items()
+            if name not in found
+            and not (name in self._header.unnamed and reading.remark == "it is empty")
+        ]
+        if not features:
+            reasons = "".join(
+                f" {quoted(c['name'])} is left out: {c['reason']}." for c in left_out[:3]
+            )
+            raise ValueError(f"{source}: no column can serve as a feature.{reasons}")
+        return replace(self.schema, features=features), {
+            "rows": survey.rows,
+            "rows_without_target": survey.without_target.total(),
+            "target_markers": sorted(survey.without_target.keys() - {""}),
+            "blank_rows": blank_rows,
+            "columns": [{"name": name, **found[name]} for name in self._readings if name in found],
+            "left_out": left_out,
+        }
+
+    def kept_numbers(self, schema: Schema) -> list[bool]:
+        kept = {feature.name for feature in schema.features}
+        return [feature.name in kept for feature in self.schema.numeric]
+
+    def narrowed(self, parsed: Parsed, schema: Schema) -> Parsed:
+        """Only the features that `conclude` has kept."""
+        if len(schema.features) == len(self.schema.features):
+            return parsed
+        kept = {feature.name for feature in schema.features}
+        texts = (f.name in kept for f in self.schema.features if f.kind == CATEGORY)
+        return Parsed(
+            parsed.numbers[:, self.kept_numbers(schema)],
+            [coded for coded, is_kept in zip(parsed.texts, texts, strict=True) if is_kept],
+        )
+
+
+def _refuse_totals(table: Table) -> None:
+    """A row of totals near the end would pass for an observation."""
+    for name, cells in zip(table.header.names, table.columns[:2], strict=False):
+        for row in range(len(cells))[-FOOTER_ROWS:] if cells.type == pa.string() else ():
+            text = cells[row].as_py() or ""
+            if name_key(text).rstrip(":") in TOTALS and cells.to_pylist().count(text) == 1:
+                column = Column(table.header, name, cells, table.rows)
+                raise column.error("this looks like a row of totals. Remove it.", row)

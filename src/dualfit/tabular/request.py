@@ -1,0 +1,48 @@
+"""What the user asks of `dualfit fit`, and what comes of it."""
+
+from typing import Any, NamedTuple
+
+from sklearn.base import clone
+
+from dualfit.runtime.arrays import Array, Matrix
+from dualfit.tabular.catalogue import Choice
+from dualfit.tabular.encoder import Scaling
+from dualfit.tabular.model import TableModel
+
+
+class Request(NamedTuple):
+    """Without a `model`, the target decides."""
+
+    model: str | None
+    parameters: dict[str, Any]
+    tunes: bool = False
+    holdout: float = 0.2
+    seed: int = 0
+    scales: bool = True
+    verbose: bool = False
+
+    def choice(self, model: str) -> Choice:
+        choice = Choice.of(model, self.parameters, self.tunes)
+        choice.search.setdefault("random_state", self.seed)
+        return choice
+
+    def scaling(self, choice: Choice) -> Scaling:
+        """A model through the origin must keep the user's origin."""
+        return Scaling(
+            self.scales, self.scales and getattr(choice.estimator, "fit_intercept", True)
+        )
+
+
+class Outcome(NamedTuple):
+    """The model, with the rows that its pictures show."""
+
+    model: TableModel
+    X: Matrix
+    y: Array | None
+
+
+def fitted(estimator: Any, X: Any, y: Any, verbose: bool) -> Any:
+    model = clone(estimator).set_params(verbose=verbose).fit(X, y)
+    if hasattr(model, "_shed"):
+        model._shed()
+    return model.set_params(verbose=False)
