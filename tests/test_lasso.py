@@ -1,4 +1,5 @@
 import warnings
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -191,3 +192,34 @@ def test_columns_or_rows_give_the_same_model(rng, estimator):
     y = X @ rng.standard_normal(400)
     by_column = estimator.fit(X, y).predict(X)
     assert_allclose(by_column, estimator.fit(X.tocsr(), y).predict(X.tocsr()), atol=1e-7)
+
+
+@pytest.mark.parametrize("size", [1e5, 1e6, 1e7])
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.5}, {"positive": True}])
+def test_an_outlier_that_drowns_the_gram_matrix(rng, size, options):
+    """Solved exactly on the model's support, no other column is pulled in."""
+    X, y = few_true(rng, 60, 6)
+    X[0] = size
+    model = ElasticNet(0.05, fit_intercept=False, **({"l1_ratio": 1} | options)).fit(X, y)
+    l1, l2 = (Fraction(60 * 0.05 * share) for share in (model.l1_ratio, 1 - model.l1_ratio))
+    A, b = (np.frompyfunc(Fraction, 1, 1)(values) for values in (X, y))
+    S, h = model.coef_.nonzero()[0], np.zeros(6, object)
+    signs = np.sign(model.coef_[S]).astype(int)
+    M = np.column_stack(
+        [A[:, S].T @ A[:, S] + l2 * np.eye(len(S), dtype=int), A[:, S].T @ b - l1 * signs]
+    )
+    for k in range(len(S)):
+        M[k] /= M[k, k]
+        M[np.arange(len(S)) != k] -= np.outer(np.delete(M[:, k], k), M[k])
+    h[S] = M[:, -1]
+    pull = np.delete(A.T @ (b - A @ h), S)
+    assert ((pull if model.positive else abs(pull)) <= l1).all()
+    assert_allclose(model.coef_, h.astype(float), rtol=1e-4)
+
+
+def test_the_static_path_is_scikit_learns(rng):
+    X, y = few_true(rng, 40, 12)
+    for ours, ratio in [(Lasso.path(X, y, alphas=7), 1), (ElasticNetCV.path(X, y, alphas=7), 0.5)]:
+        theirs = linear_model.enet_path(X, y, alphas=7, l1_ratio=ratio, tol=1e-12)
+        for found, expected in zip(ours, theirs, strict=True):
+            assert_allclose(found, expected, atol=1e-7)

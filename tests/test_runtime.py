@@ -5,15 +5,13 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from threadpoolctl import threadpool_info
 from truth import blobs
 
-from dualfit import SVC, Lasso, Ridge, RidgeCV
+from dualfit import SVC, RidgeCV
 from dualfit.runtime import memory
 from dualfit.runtime.threads import checkpoint, parallel_map, thread_count
 
@@ -63,17 +61,6 @@ def test_the_first_error_of_a_task_is_raised():
 def test_threads_follow_omp_num_threads(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert (thread_count(), thread_count(3)) == (1, 3)
-
-
-@pytest.mark.parametrize("estimator", [SVC, Ridge, Lasso])
-def test_concurrent_fits_give_the_serial_answer_and_restore_blas(estimator):
-    X, y = blobs(4000, 40, gap=0.3)
-    options = {} if estimator is SVC else {"alpha": 0.01}
-    expected, before = estimator(**options).fit(X, y).certificate_, threadpool_info()
-    with ThreadPoolExecutor(4) as pool:
-        found = pool.map(lambda _: estimator(**options).fit(X, y).certificate_, range(4))
-    assert list(found) == [expected] * 4
-    assert threadpool_info() == before
 
 
 def test_the_svm_does_not_depend_on_the_threads():

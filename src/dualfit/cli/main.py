@@ -77,4 +77,6 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
-    sys.exit(run(sys.argv[1:]))
+    if (status := run(sys.argv[1:])) == INTERRUPTED:
+        os._exit(status)  # an orderly exit would wait for a factorisation that nobody wants
+    sys.exit(status)

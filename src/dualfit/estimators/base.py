@@ -4,6 +4,7 @@ from typing import Any
 
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from dualfit.design.rows import MOST_FEATURES
 from dualfit.estimators import inputs, lazy
@@ -19,6 +20,13 @@ class Estimator(BaseEstimator):
         for name, value in arguments.items():
             if name not in ("self", "__class__"):
                 setattr(self, name, value)
+
+    def get_metadata_routing(self) -> Any:
+        """Ask for `groups` if the splitter `cv` does."""
+        request, cv = super().get_metadata_routing(), getattr(self, "cv", None)
+        if hasattr(cv, "split") and get_routing_for_object(cv).consumes("split", ["groups"]):
+            request.fit.add_request(param="groups", alias=True)
+        return request
 
 
 class Classifier(ClassifierMixin):

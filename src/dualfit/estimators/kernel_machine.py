@@ -1,5 +1,6 @@
 """What every kernel support vector machine does between the user's arrays and its solver."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ from dualfit.svm.problem import Settings
 from dualfit.svm.training import Trained, Trainer
 
 RULES = COMMON | {
-    "C": POSITIVE,
+    "C": number(0, math.inf, "(]"),
     "nu": number(0, 1, "(]"),
     "epsilon": NON_NEGATIVE,
     "kernel": one_of(*KERNEL_NAMES, "precomputed") | CALLABLE,

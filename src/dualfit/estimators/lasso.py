@@ -14,6 +14,7 @@ from dualfit.estimators.parameters import (
     NON_NEGATIVES,
     POSITIVE,
     Rule,
+    check_value,
     fitting,
     integer,
     number,
@@ -26,6 +27,7 @@ from dualfit.least_squares.problem import Fit, Regression
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import combine, warn_unless_converged
+from dualfit.runtime.threads import interruptibly
 from dualfit.runtime.watch import Watch
 
 SHARE = number(0, 1, "[]")
@@ -52,6 +54,40 @@ class _SparseModel(LinearRegressor):
         steps, gaps = np.maximum(fit.iterations, 1).tolist(), fit.gap / weight
         self.n_iter_, self.dual_gap_ = (steps[0], gaps[0]) if len(steps) == 1 else (steps, gaps)
         self._store(fit, y, 1 / weight)
+
+    @classmethod
+    def path(
+        cls,
+        X: Any,
+        y: Any,
+        *,
+        l1_ratio: float | None = None,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        positive: bool = False,
+        return_n_iter: bool = False,
+        **options: Any,
+    ) -> tuple[Any, ...]:
+        """As `sklearn.linear_model.enet_path`: alphas, coefficients and gaps, with no intercept."""
+        used = {name: options[name] for name in options.keys() & {"tol", "max_iter", "n_jobs"}}
+        ratio = getattr(cls, "l1_ratio", 0.5) if l1_ratio is None else l1_ratio
+        model = ElasticNetCV(
+            l1_ratio=ratio, eps=eps, alphas=alphas, positive=positive, fit_intercept=False, **used
+        )
+        for name, value in vars(model).items():
+            check_value("path", name, value, CV_RULES.get(name, Rule("anything", lambda _: True)))
+        X, y, weights = model._data(X, y, options.get("sample_weight"))
+        problem = model._problem(X, y, weights)
+        (grid,) = model._grids(problem, np.array([ratio], float))
+        fit = interruptibly(
+            lambda: model._solve(problem, grid, ratio, Limits(model.tol, model.max_iter)),
+            max(X.shape),
+        )
+        warn_unless_converged(fit.certificate())
+        coef = fit.coef.reshape(X.shape[1], len(grid), -1).transpose(2, 0, 1)
+        gaps = fit.gap.reshape(len(grid), -1).sum(axis=1) / problem.design.total_weight
+        found = grid, coef[0] if y.ndim == 1 else coef, gaps
+        return (*found, fit.iterations[:: len(coef)].tolist()) if return_n_iter else found
 
     @property
     def sparse_coef_(self) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import MultiOutputMixin, is_classifier
 
+from dualfit.design.rows import with_layout
 from dualfit.design.shards import Shards
 from dualfit.estimators import inputs, lazy
 from dualfit.estimators.base import Classifier, Estimator, Regressor
@@ -57,10 +58,8 @@ class LinearModel(Estimator):
         return hasattr(self, "coef_")
 
     def _linear_function(self, X: Any) -> Array:
-        X, coef = (
-            inputs.features(self, X, fitting=False, finite=False, by_column=True),
-            self.coef_.T,
-        )
+        X = inputs.features(self, X, fitting=False, finite=False, by_column=True)
+        coef = with_layout(self.coef_, False).T
         with np.errstate(invalid="ignore"):
             if isinstance(X, np.ndarray) and X.dtype != np.float64 and X.size > CAST_VALUES:
                 values = np.concatenate([X[i] @ coef for i in split(len(X), X.size // CAST_VALUES)])

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
-from dualfit.design.rows import fastest_layout, typical_row
+from dualfit.design.rows import fastest_layout, typical_row, with_layout
 from dualfit.design.samples import Samples
 from dualfit.design.shards import Shards
 from dualfit.estimators import inputs, lazy
@@ -249,19 +250,32 @@ class LinearSVC(LinearClassifier, _LinearMachine):
     def _sparse_plane(
         self, X: Matrix, sign: Array, C: Array, line: int, threads: int, watch: Watch
     ) -> _Plane:
-        is_warm = self.warm_start and line < len(getattr(self, "coef_", ()))
+        last = with_layout(getattr(self, "coef_", np.empty(0)), False)
+        is_warm = self.warm_start and line < len(last)
         most_steps = None if self.max_iter == -1 else max(self.max_iter, 1)
-        limits = Limits(self.tol, most_steps, self.coef_[line] if is_warm else None, watch.silent())
+        limits = Limits(self.tol, most_steps, last[line] if is_warm else None, watch.silent())
         found = hinge.fit(design_of(X, None, bool(self.fit_intercept), threads), sign, C, limits)
         watch.report([line], "gap", found.certificate.gap, np.inf)
         return _Plane(*found)
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix."""
+        inputs.require_fitted(self)
+        self.coef_ = sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        inputs.require_fitted(self)
+        self.coef_ = with_layout(self.coef_, False)
+        return self
 
     @property
     def margin_(self) -> float:
         inputs.require_fitted(self)
         if len(self.classes_) != 2:
             raise AttributeError("margin_ is only available for two classes")
-        return 2 / float(np.linalg.norm(self.coef_)) if self.coef_.any() else math.inf
+        norm = float(np.linalg.norm(with_layout(self.coef_, False)))
+        return 2 / norm if norm else math.inf
 
 
 class LinearSVR(Regressor, _LinearMachine):

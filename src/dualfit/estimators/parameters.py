@@ -3,10 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+from sklearn import config_context, get_config
+
+from dualfit.runtime.threads import interruptibly
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -106,6 +110,11 @@ def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:
         )
 
 
+def _longer_side(X: Any) -> int:
+    sides = getattr(X, "shape", (len(X),) if isinstance(X, list) else ())
+    return max((side for side in sides if isinstance(side, int)), default=0)
+
+
 def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
     """Decorate `fit`: check those of `rules` that the estimator has, and if the fit then fails or
     is interrupted, leave the estimator as it was."""
@@ -113,16 +122,20 @@ def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
     def decorate(fit: Method) -> Method:
         @functools.wraps(fit)
         def guarded(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            before, owner = vars(self).copy(), type(self).__name__
-            for name, value in before.items():
+            for name, value in vars(self).items():
                 if name in rules:
-                    check_value(owner, name, value, rules[name])
-            try:
-                return fit(self, *arguments, **keywords)
-            except BaseException:
-                vars(self).clear()
-                vars(self).update(before)
-                raise
+                    check_value(type(self).__name__, name, value, rules[name])
+            draft, settings = object.__new__(type(self)), get_config()
+            vars(draft).update(vars(self))
+
+            def work() -> None:
+                with config_context(**settings) if get_config() != settings else nullcontext():
+                    fit(draft, *arguments, **keywords)
+
+            X = arguments[0] if arguments else keywords.get("X")
+            interruptibly(work, _longer_side(X))
+            self.__dict__ = vars(draft)
+            return self
 
         vars(guarded)["rules"] = rules
         return cast(Method, guarded)

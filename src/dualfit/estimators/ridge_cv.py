@@ -49,11 +49,7 @@ class _RidgeCV(LeastSquaresModel):
             raise ValueError("positive and groups need k-fold cross-validation: set cv.")
         if self.cv is not None and self.store_cv_results:
             raise ValueError("cv!=None and store_cv_results=True are incompatible")
-        is_automatic = isinstance(self.alphas, Integral)
-        if is_automatic and self.alphas == 1:
-            raise ValueError(
-                "An integer alphas is the size of the grid. For one penalty, give [1]."
-            )
+        is_automatic = self._grid_size is not None
         lam = None if is_automatic else np.array(self.alphas, np.float64, ndmin=1)
         is_weighted = sample_weight is not None and self._has_scorer
         score_weights = inputs.row_weights(sample_weight, X.shape[0]) if is_weighted else None
@@ -106,8 +102,13 @@ class _RidgeCV(LeastSquaresModel):
         )
         return np.asarray(path[:, :, 0] if self.coef_.ndim == 1 else path.transpose(0, 2, 1))
 
+    @property
+    def _grid_size(self) -> int | None:
+        """A grid of one would be no search, so 1 is a penalty."""
+        return int(self.alphas) if isinstance(self.alphas, Integral) and self.alphas != 1 else None
+
     def _is_iterative(self, problem: Regression) -> bool:
-        count = self.alphas if isinstance(self.alphas, Integral) else np.size(self.alphas)
+        count = self._grid_size or np.size(self.alphas)
         steps = ridge.steps_worth_a_factor(problem.design) * ridge.FACTORS_PER_PATH
         return bool(steps >= ridge.FEWEST_STEPS * int(count) * problem.n_targets)
 

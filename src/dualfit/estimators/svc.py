@@ -9,17 +9,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from dualfit.design.rows import row_count
-from dualfit.estimators import inputs, kernel_machine
+from dualfit.estimators import inputs
 from dualfit.estimators.base import Classifier
-from dualfit.estimators.kernel_machine import KernelMachine
+from dualfit.estimators.kernel_machine import RULES, KernelMachine
 from dualfit.estimators.lazy import lazily
-from dualfit.estimators.parameters import fitting, number
+from dualfit.estimators.parameters import fitting
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.watch import Watch
 from dualfit.svm.decisions import probabilities, scores, winners
 from dualfit.svm.one_vs_one import pair_count
-
-RULES = kernel_machine.RULES | {"C": number(0, math.inf, "(]")}
 
 
 def _has_probabilities(model: Any) -> bool:

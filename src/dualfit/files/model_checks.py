@@ -78,7 +78,8 @@ def _shape(function: Any) -> tuple[int | None, int]:
             return function.support.shape[1], outputs
         _require(function.support.dtype.kind == "i" and function.support.ndim == 1, "support")
         return None, outputs
-    w = function.w if isinstance(function, LinearExpansion) else np.atleast_2d(function.coef_)
+    w = function.w if isinstance(function, LinearExpansion) else function.coef_
+    w = w if sparse.issparse(w) else np.atleast_2d(w)
     _require(_is_table(w), "coefficients")
     return w.shape[1], w.shape[0]
 

@@ -4,10 +4,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.lapack import cholesky
 
 _ROUTINES = {
-    np.dtype(np.float32): (lapack.spotrf, lapack.spocon, lapack.spotrs, lapack.slange),
-    np.dtype(np.float64): (lapack.dpotrf, lapack.dpocon, lapack.dpotrs, lapack.dlange),
+    np.dtype(np.float32): (lapack.spocon, lapack.spotrs, lapack.slange),
+    np.dtype(np.float64): (lapack.dpocon, lapack.dpotrs, lapack.dlange),
 }
 
 
@@ -15,7 +16,7 @@ class Cholesky:
     """`condition` estimates that of the scaled matrix; it is infinite if the factor failed."""
 
     def __init__(self, G: Array, diagonal: Array | float, *, scaled: bool = True) -> None:
-        factorise, estimate, self._solve, norm = _ROUTINES[G.dtype]
+        estimate, self._solve, norm = _ROUTINES[G.dtype]
         total = G.diagonal() + np.asarray(diagonal, np.float64)
         sizes = np.sqrt(abs(total) if scaled else np.full(len(G), abs(total).max()))
         self._scale = np.divide(1, sizes, out=np.zeros(len(G)), where=sizes > 0)[:, None]
@@ -27,7 +28,7 @@ class Cholesky:
         M.flat[:: len(G) + 1] = np.where(sizes > 0, total * self._scale[:, 0] ** 2, 1)
         size = norm("1", M.T)
         if np.isfinite(size):
-            self._factor, failed = factorise(M.T, lower=True, overwrite_a=True, clean=False)
+            self._factor, failed = cholesky(M)
             if not failed:
                 self.condition = 1 / max(estimate(self._factor, size, uplo="L")[0], 1e-300)
 
@@ -36,11 +37,3 @@ class Cholesky:
         size = np.maximum(abs(right).max(axis=0), 1e-300)  # keeps float32 in range
         solution, _ = self._solve(self._factor, right / size, lower=True)
         return np.asarray(solution * self._scale * size)
-
-
-def pivoted_cholesky(S: Array, threshold: float) -> tuple[Array, Array]:
-    """S[order][:, order] ≈ lower @ lower.T, up to the last pivot above `threshold`."""
-    if not len(S) or S.diagonal().max() <= threshold:
-        return np.arange(len(S)), np.empty((len(S), 0))
-    factor, order, rank, _ = lapack.dpstrf(S.T, threshold, lower=True, overwrite_a=True)
-    return order - 1, np.tril(factor[:, :rank])

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualfit.least_squares.cholesky import pivoted_cholesky
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.lapack import pivoted_cholesky
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,12 @@ rows is a QR factorisation, so that nothing is squared, and no row is needed aga
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
 
 from dualfit.design.dense import DenseDesign
 from dualfit.least_squares.curvature import Curvature
 from dualfit.least_squares.problem import Fit, Mean, Regression
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import Array, column_dots
+from dualfit.runtime.arrays import EPS, Array, column_dots
 from dualfit.runtime.threads import split
 
 BLOCK_VALUES = 2**18
@@ -75,7 +74,7 @@ class Digest:
             assert self.z is not None
             return np.hstack([R, self.z]), self.squares
         (H, pull), norms = self.solution, np.sqrt(column_dots(R, R))[:, None] + 1e-300
-        inside = linalg.lstsq(R.T / norms, pull / norms)[0] if len(R) else pull[:0]
+        inside = np.linalg.lstsq(R.T / norms, pull / norms, EPS)[0] if len(R) else pull[:0]
         return np.hstack([R, R @ H + inside]), np.maximum(
             self.squares - column_dots(inside, inside), 0
         )

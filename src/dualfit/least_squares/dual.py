@@ -61,7 +61,7 @@ def decompose(problem: Regression, least: float | None) -> RowSpectrum | None:
     if not problem.penalty.all():
         return None
     design, K = problem.design, _row_gram(problem, np.float64)
-    values, U = linalg.eigh(_fill_mean(design, K, 2 * K.trace()), driver="evd", check_finite=False)
+    values, U = np.linalg.eigh(_fill_mean(design, K, 2 * K.trace()))
     if design.centred:
         values, U = values[:-1], U[:, :-1]
     if not len(values):
@@ -164,6 +164,6 @@ class Rotation:
         fit.intercept = self._whole.intercept(fit.coef)
         root = fit.curvature.dense_root()
         fit.curvature = Curvature(
-            eigenvalues=linalg.svdvals(root) ** 2 if root.size else root[:, 0]
+            eigenvalues=np.linalg.svdvals(root) ** 2 if root.size else root[:, 0]
         )
         return fit

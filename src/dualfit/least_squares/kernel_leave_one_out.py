@@ -1,11 +1,10 @@
 """Exact leave-one-out errors of kernel ridge, for every λ from one eigendecomposition."""
 
 import numpy as np
-from scipy import linalg
 
-from dualfit.least_squares.cholesky import pivoted_cholesky
 from dualfit.least_squares.kernel_ridge import Operator
 from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.lapack import pivoted_cholesky
 
 NEGLIGIBLE = 1e-9  # of λ: a pivot below it changes no error's leading digits
 LOW_RANK = 0.85
@@ -27,7 +26,7 @@ def leave_one_out(A: Operator, lam: Array) -> Array:
     else:  # I − H = λ (M + λ)⁻¹, off the direction u
         if u.any():
             M += (2 * np.linalg.norm(M) + 1) * u * u.T
-        values, U = linalg.eigh(M, driver="evd", overwrite_a=True, check_finite=False)
+        values, U = np.linalg.eigh(M)
         values, U = (values[:-1], U[:, :-1]) if u.any() else (values, U)
         lost = lam / (values[:, None] + lam)
         freedom = (U * U) @ lost

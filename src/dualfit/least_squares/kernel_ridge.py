@@ -8,17 +8,17 @@ the same solution by conjugate gradients, preconditioned by a partial Cholesky f
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from dualfit.design.dense import DenseDesign
 from dualfit.kernels.matrix import KernelMatrix
-from dualfit.least_squares.cholesky import Cholesky, pivoted_cholesky
+from dualfit.least_squares.cholesky import Cholesky
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.problem import Fit, Regression
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, column_dots, project_off
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import NOT_CONVEX, TIME
+from dualfit.runtime.lapack import pivoted_cholesky
 
 DIRECT_COPIES = 4
 FEWEST_PRODUCTS = 40  # iterating is not tried if a factor costs fewer products with K
@@ -160,7 +160,7 @@ def _factor_and_solve(A: Operator, B: Array, lam: Array) -> Array:
         U[:, chosen] = first + factor.solve(B[:, chosen] - M @ first - penalty * first)
         if penalty == penalties[-1]:
             return U
-    values, V = linalg.eigh(M, driver="evd", overwrite_a=True, check_finite=False)
+    values, V = np.linalg.eigh(M)
     shifted = values[:, None] + lam
     is_clear = abs(shifted) > 10 * EPS * abs(values).max()
     return np.asarray(V @ np.divide(V.T @ B, shifted, out=np.zeros(B.shape), where=is_clear))

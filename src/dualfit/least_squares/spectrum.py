@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from dualfit.design.matrix import Design
 from dualfit.least_squares.problem import Regression
 from dualfit.least_squares.whitening import Whitening
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.lapack import jacobi_svd
 
 # The spread of s that each method resolves to ten digits. Beyond, Jacobi's method resolves any.
 EIGH_SPREAD, SVD_SPREAD = 1e6, 1e12
@@ -39,9 +39,9 @@ class Spectrum:
         spread = s[-1] / max(s[unpenalised], 1 / largest, 1e-300 * s[-1])
         if spread > EIGH_SPREAD or unpenalised:
             if spread > SVD_SPREAD or len(s) <= JACOBI_SIZE or unpenalised:
-                values, V = _jacobi_svd(M)
+                values, V = jacobi_svd(M)
             else:
-                _, values, Vt = linalg.svd(M, full_matrices=False, check_finite=False)
+                _, values, Vt = np.linalg.svd(M, full_matrices=False)
                 V = Vt.T
             s = values**2
             s[np.count_nonzero(M.any(axis=1)) :] = 0
@@ -65,12 +65,3 @@ class Spectrum:
     def map_basis(self, design: Design, use: Callable[[slice, Array], Any], width: int) -> Any:
         """Sum `use(rows, U[rows])` over blocks of rows."""
         return design.map_products(self.directions, use, width)
-
-
-def _jacobi_svd(M: Array) -> tuple[Array, Array]:
-    """Singular values, each to full relative accuracy whatever the scaling of M's rows, and V."""
-    full_pivoting, no_vectors = 2, 3
-    values, _, V, scaling, _, failed = linalg.lapack.dgejsv(M, joba=full_pivoting, jobu=no_vectors)
-    if failed:
-        raise np.linalg.LinAlgError("The singular value decomposition did not converge.")
-    return values * (scaling[0] / scaling[1]), V

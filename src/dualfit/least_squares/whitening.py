@@ -15,8 +15,8 @@ from scipy import linalg
 
 from dualfit.design.exact import exact_residual
 from dualfit.design.matrix import Design
-from dualfit.least_squares.cholesky import pivoted_cholesky
 from dualfit.runtime.arrays import EPS, Array, column_dots
+from dualfit.runtime.lapack import pivoted_cholesky, solve_lower
 
 # A pivot is accepted above this share of its squared norm. Small problems can afford more passes.
 CLEAR_PIVOT, CHEAP_PIVOT = 1e-3, 1e-7
@@ -53,9 +53,7 @@ def whiten(design: Design, G: Array, penalty: Array, magnitudes: Array | None = 
         order, lower = pivoted_cholesky(F / sizes / sizes[:, None], threshold)
         rank = lower.shape[1]
         lower, pending, V = lower * sizes[order, None], pending[order], V[:, order]
-        accepted = linalg.solve_triangular(
-            lower[:rank], V[:, :rank].T, lower=True, check_finite=False
-        ).T
+        accepted = solve_lower(lower[:rank], V[:, :rank].T).T
         J, R = np.hstack([J, accepted]), np.vstack([R, np.zeros((rank, k))])
         R[len(R) - rank :, pending] = lower.T
         pending, V = pending[rank:], V[:, rank:] - accepted @ lower[rank:].T

@@ -4,13 +4,17 @@ import inspect
 import math
 import warnings
 from collections.abc import Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 # Notes that several solvers give.
 NOT_CONVEX = "The kernel is not positive semi-definite, so this is a stationary point, with no gap."
 TIME = "It stopped at time_limit; raise time_limit."
 STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
+
+deferred_warnings: ContextVar[list[Any] | None] = ContextVar("deferred_warnings", default=None)
 
 
 def relative_gap(dual: float, gap: float) -> float:
@@ -77,7 +81,10 @@ def combine(parts: Iterable[Certificate]) -> Certificate:
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Point the warning at the user's line."""
+    """Point the warning at the user's line, which only the user's own thread can see."""
+    if (deferred := deferred_warnings.get()) is not None:
+        deferred.append((message, category))
+        return
     package, frame, level = str(Path(__file__).parents[1]), inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1

@@ -3,14 +3,18 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
+
+from dualfit.runtime.certificate import deferred_warnings, warn
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+LEAST_AWAITED = 1000
+WAKE_SECONDS, GRACE_SECONDS = 0.1, 0.2
 MOST_THREADS = 256  # the pool starts threads only as they are needed
 
 _abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
@@ -99,6 +103,37 @@ def parallel_map(
     if errors:
         raise errors[0]
     return results
+
+
+def interruptibly(work: Callable[[], Result], size: int) -> Result:
+    """Python answers Ctrl-C only between calls, and one LAPACK call can take minutes.
+
+    So for a problem of that `size`, its longer side, the main thread only waits. Work that is
+    abandoned ends at its next `checkpoint`, and must have no effects but its result.
+    """
+    if size < LEAST_AWAITED or threading.current_thread() is not threading.main_thread():
+        return work()
+    abandoned, context, outcome = threading.Event(), copy_context(), Future[Result]()
+    context.run(_abandoned.set, (abandoned,))
+    context.run(deferred_warnings.set, warnings := list[Any]())
+
+    def run() -> None:
+        try:
+            outcome.set_result(context.run(work))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        _pool().submit(run)
+        while not wait([outcome], WAKE_SECONDS).done:  # on some systems, a signal wakes no wait
+            pass
+    except BaseException:
+        abandoned.set()
+        wait([outcome], GRACE_SECONDS)
+        raise
+    for warning in warnings:
+        warn(*warning)
+    return outcome.result()
 
 
 def stream_map(

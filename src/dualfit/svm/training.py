@@ -12,9 +12,11 @@ from dualfit.kernels.training import Function, KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.watch import Watch
 from dualfit.svm.hard_margin import NotSeparableError
-from dualfit.svm.machines import Machine, fit_one_class, fit_regression
+from dualfit.svm.machines import Machine, centre_and_spread, fit_one_class, fit_regression
 from dualfit.svm.one_vs_one import by_pair, fit_pairs, largest_nu
 from dualfit.svm.problem import Settings
+
+HARD_TUBE_PRICE = 1e8
 
 
 class Trained(NamedTuple):
@@ -67,7 +69,15 @@ class Trainer:
 
     def regressor(self, X: Any, y: Array, weights: Array, epsilon: float | None) -> Trained:
         data = self._data(X, np.unique(y, return_inverse=True)[1], weights)
-        capacities, tube = self.C * weights, {"nu": self.nu, "epsilon": epsilon}
+        C, tube = self.C, {"nu": self.nu, "epsilon": epsilon}
+        if math.inf == C:  # any price that no multiplier reaches gives the same solution
+            C = (
+                HARD_TUBE_PRICE
+                * centre_and_spread(y, weights)[1]
+                / (data.matrix.diagonal.mean() or 1)
+            )
+            C /= weights[weights > 0].min()
+        capacities = C * weights
         machine = fit_regression(
             data,
             y[data.distinct.first],
@@ -77,6 +87,12 @@ class Trainer:
             self.settings,
             self.watch,
         )
+        is_bound = abs(machine.coefficients[:, 0]) >= data.distinct.total(capacities)
+        if math.inf == self.C and is_bound.any():
+            raise ValueError(
+                "With C=inf every row must lie within epsilon, but no function "
+                "that float64 can find does that. Set a finite C."
+            )
         return _trained(X, data, machine, capacities, 0 * data.labels)
 
     def one_class(self, X: Any, weights: Array) -> Trained:

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.linalg import lapack
 
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso.active_set import (
@@ -20,6 +19,7 @@ from dualfit.least_squares.lasso.active_set import (
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within, minimiser
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.jit import jit
+from dualfit.runtime.lapack import cholesky
 from dualfit.runtime.vectors import subtract
 
 SMALL_SUPPORT = 100  # up to here, building a factor costs less than trying to do without
@@ -134,12 +134,12 @@ class GramSolver:
         held = held[np.argsort(-abs(self.h[held]) * self._norms[held])]  # late drops are cheap
         M = self._G[held][:, held]
         M.flat[:: len(M) + 1] += penalty.l2 * penalty.factors[held]
-        lower, failed_at = lapack.dpotrf(M.T, lower=True)
+        lower, failed_at = cholesky(M.copy())
         is_clear = lower.diagonal() ** 2 > 1e3 * DEPENDENT * M.diagonal()
         size = int(np.argmin(np.append(is_clear[: failed_at - 1 if failed_at else None], False)))
         if len(self._support.order) <= len(held):
             self._grow(2 * len(held))
         support, held = self._support, held[:size]
-        support.R[:size, :size], support.order[:size] = lower.T[:size, :size], held
+        support.R[:size, :size], support.order[:size] = np.triu(lower.T[:size, :size]), held
         has_kink = (penalty.l1 * penalty.factors[held] > 0) | penalty.positive
         support.signs[:size], support.size[0] = np.sign(self.h[held]) * has_kink, size

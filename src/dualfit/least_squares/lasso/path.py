@@ -12,6 +12,7 @@ import numpy as np
 from dualfit.design.dense import DenseDesign
 from dualfit.design.matrix import PARALLEL_VALUES
 from dualfit.least_squares.iterative import Limits
+from dualfit.least_squares.lasso import stable
 from dualfit.least_squares.lasso.active_set import Support, settle_each
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within
 from dualfit.least_squares.lasso.gram import GramSolver
@@ -87,6 +88,8 @@ def solve(problem: Regression, penalties: Penalties, limits: Limits) -> Fit:
         def finish(target: int) -> None:
             one = local if targets == 1 else local.targets([target])
             _on_working_set(one, penalties, limits, H[:, target], report[:, target])
+            if k <= stable.MOST_COLUMNS:
+                _on_factor(one, penalties, limits, H[:, target], report[:, target])
 
         parallel_map(finish, left.tolist(), design.threads)
 
@@ -190,6 +193,21 @@ def _on_working_set(
         elif accepted < len(steps) - 1:
             working.restart(solutions[:, accepted])
         steps = range(steps.start + accepted, length)
+
+
+def _on_factor(
+    problem: Regression, penalties: Penalties, limits: Limits, H: Array, report: Array
+) -> None:
+    """Finish the solutions at which the Gram matrix's precision was the limit."""
+    _, primal, gap, violation, _ = report.T
+    is_short = ~is_within(limits.tol, primal, gap, violation, problem.total_squares[0])
+    steps = (is_short & (report[:, TAKEN] < (limits.max_iter or UNLIMITED))).nonzero()[0]
+    if len(steps) and not limits.watch.expired():
+        solver, start = stable.StableSolver(problem), H[steps[0]]
+        for step in steps:
+            if found := solver.solve(penalties.at(step, problem.penalty), start, limits.watch):
+                start = H[step] = found[0]
+                report[step, :TAKEN] = *found[1:], 0.0
 
 
 def _likely_columns(working: WorkingSet, pulls: Array, penalty: Penalty, norms: Array) -> Array:

@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 from dualfit.design.samples import Samples
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.lapack import cholesky
 from dualfit.svm.problem import Problem
 
 MATRIX_COPIES = 5
@@ -25,9 +26,9 @@ def _solve(M: Array, right: Array) -> Array:
     diagonal, ridge = M.diagonal().copy(), 4 * EPS * len(M)
     for _ in range(8):
         M.flat[:: len(M) + 1] = diagonal * (1 + ridge)
-        _, solution, failed = lapack.dposv(M.T, right, lower=True)
+        factor, failed = cholesky(M.copy())
         if not failed:
-            return np.asarray(solution)
+            return np.asarray(lapack.dpotrs(factor, right, lower=True)[0])
         ridge *= 100
     raise np.linalg.LinAlgError("The Newton system is not positive definite.")
 

@@ -1,0 +1,47 @@
+"""A pytest plugin that runs scikit-learn's installed tests on dualfit's classes.
+
+    python tests/peer_suite.py [pytest's options]
+
+Tests that docs/differences.md names are expected to fail, and at least one case of each must.
+"""
+
+import importlib
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import dualfit
+
+SUITES = ["sklearn.svm.tests.test_svm", "sklearn.linear_model.tests.test_ridge"]
+PAGE = Path(__file__).parents[1] / "docs" / "differences.md"
+
+
+class Swap:
+    def __init__(self):
+        self.excused = set(re.findall(r"`(test_\w+)`", PAGE.read_text(encoding="utf-8")))
+        self.failed = set()
+
+    def pytest_configure(self):
+        for module in map(importlib.import_module, ["sklearn.svm", "sklearn.linear_model"]):
+            for name in set(module.__all__) & set(dualfit.__all__):
+                setattr(module, name, getattr(dualfit, name))
+
+    def pytest_collection_modifyitems(self, items):
+        for item in items:
+            if item.originalname in self.excused:
+                item.add_marker(pytest.mark.xfail(reason="a listed difference", strict=False))
+
+    def pytest_runtest_logreport(self, report):
+        if report.skipped and hasattr(report, "wasxfail"):
+            self.failed.add(re.search(r"::(\w+)", report.nodeid)[1])
+
+
+if __name__ == "__main__":
+    plugin = Swap()
+    options = ["-q", "-c", "/dev/null", "-p", "no:cacheprovider", "-W", "ignore", *sys.argv[1:]]
+    status = pytest.main([*options, "--pyargs", *SUITES], [plugin])
+    if not sys.argv[1:] and (needless := plugin.excused - plugin.failed):
+        sys.exit(f"These are listed as differences, but pass: {sorted(needless)}")
+    sys.exit(status)
