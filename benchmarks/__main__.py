@@ -7,7 +7,17 @@ import sys
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold BLAS back
     os.environ.pop(variable, None)
 
-from benchmarks import cluster, commands, harness, least_squares, linear_svm, resources, svm, tuning, width  # noqa: E402
+from benchmarks import (  # noqa: E402
+    cluster,
+    commands,
+    harness,
+    least_squares,
+    linear_svm,
+    resources,
+    svm,
+    tuning,
+    width,
+)
 
 
 def duration(seconds):
@@ -42,7 +52,9 @@ def main(words):
     ).items():
         if chosen := {name: case for name, case in cases.items() if wanted(f"{group}: {name}")}:
             run_group(group, chosen)
-    for name, measure in (resources.MEASURES | commands.MEASURES | cluster.MEASURES | width.MEASURES).items():
+    for name, measure in (
+        resources.MEASURES | commands.MEASURES | cluster.MEASURES | width.MEASURES
+    ).items():
         if wanted(f"resources: {name}"):
             print(f"\n{name}: {measure()}", flush=True)
 

@@ -48,7 +48,13 @@ BUDGET = 0.05  # seconds of repeats
 def problem(n, layout, labels):
     rng = np.random.default_rng(n)
     if layout == "sparse":
-        X = sparse.random_array((n, 10 * FEATURES), density=0.03, format="csr", rng=rng, data_sampler=rng.standard_normal)
+        X = sparse.random_array(
+            (n, 10 * FEATURES),
+            density=0.03,
+            format="csr",
+            rng=rng,
+            data_sampler=rng.standard_normal,
+        )
     else:
         X = rng.standard_normal((n, FEATURES)) + rng.standard_normal((n, 1)) / 2
     y = X @ (rng.standard_normal(X.shape[1]) * (np.arange(X.shape[1]) % 3 == 0))
@@ -86,13 +92,20 @@ def timings(sizes=SIZES, names=OPTIONS):
         rows = X[:PREDICTED] if hasattr(pair[0], "kernel") else X
         for method, arguments in [("fit", (X, y, weights)), ("predict", (rows,))]:
             calls = [lambda f=getattr(model, method), given=arguments: f(*given) for model in pair]
-            yield method, f"{name}, {n:,} rows, {layout}", best_seconds(calls[0], 2), best_seconds(calls[1], 1)
+            yield (
+                method,
+                f"{name}, {n:,} rows, {layout}",
+                best_seconds(calls[0], 2),
+                best_seconds(calls[1], 1),
+            )
 
 
 def ranked(sizes=SIZES):
     found, lines = list(timings(sizes)), []
     for method, n in itertools.product(("fit", "predict"), sizes):
-        own = sorted((b / a, case, a, b) for m, case, a, b in found if m == method and f" {n:,} " in case)
+        own = sorted(
+            (b / a, case, a, b) for m, case, a, b in found if m == method and f" {n:,} " in case
+        )
         mean = statistics.geometric_mean(row[0] for row in own)
         lines.append(f"\n  {method}, {n:,} rows: {len(own)} cases, mean {mean:.1f}")
         lines += [

@@ -71,7 +71,7 @@ def test_weights_and_groups_are_routed(kind):
         model = (
             kind(cv=GroupKFold(2))
             .set_fit_request(sample_weight=True)
-            .set_score_request(sample_weight=False)
+            .set_score_request(sample_weight=True)
         )
         metadata = {"sample_weight": weights, "groups": groups}
         found = cross_validate(

@@ -303,3 +303,14 @@ def test_positive_on_tiny_wide_problems_with_perfect_fits(rows):
         model = LinearRegression(positive=True).fit(X, y)
         best = optimize.nnls(X - X.mean(axis=0), y - y.mean())[1]
         assert np.linalg.norm(y - model.predict(X)) <= best + 1e-7
+
+
+@pytest.mark.parametrize("store", [np.asarray, np.float32, np.asfortranarray, sparse.csr_array])
+def test_large_predictions_are_float64_and_notice_nan_at_a_zero_coefficient(rng, store):
+    X = rng.integers(1, 9, (40_000, 8)) * 1.0
+    model = LinearRegression().fit(X[:50], rng.standard_normal(50))
+    model.coef_[3] = 0
+    assert_allclose(model.predict(store(X)), X @ model.coef_ + model.intercept_, atol=1e-13)
+    X[-1, 3] = np.nan
+    with pytest.raises(ValueError, match="X contains NaN"):
+        model.predict(store(X))

@@ -137,5 +137,4 @@ def test_a_choice_on_the_edge_is_reported(rng, alphas, edge):
 def test_folds_of_one_row_choose_as_leave_one_out_does(rng):
     X, y = noisy(rng, 30, 10)
     assert RidgeCV(cv=KFold(30)).fit(X, y).alpha_ == RidgeCV().fit(X, y).alpha_
-    with pytest.raises(ValueError, match="size of the grid"):
-        RidgeCV(1).fit(X, y)
+    assert RidgeCV(1).fit(X, y).alphas_.tolist() == [1]

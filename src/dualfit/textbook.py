@@ -14,7 +14,7 @@ from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.problem import Fit, Regression, design_of
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import Certificate, warn_unless_converged
-from dualfit.runtime.threads import interruptibly, thread_count
+from dualfit.runtime.threads import interruptibly, is_large, thread_count
 from dualfit.runtime.watch import Watch
 
 
@@ -87,7 +87,7 @@ def _solve(
     order = np.argsort(-path, kind="stable")
     with Watch(time_limit, verbose, len(path) * problem.n_targets) as watch:
         limits = Limits(tol, max_iter, None, watch)
-        fit = interruptibly(lambda: solver(problem, path[order], positive, limits), max(m, k))
+        fit = interruptibly(lambda: solver(problem, path[order], positive, limits), is_large(m, k))
     coef = fit.coef.T.reshape(len(path), -1, k).transpose(0, 2, 1)
     coef = coef[np.argsort(order)] if np.ndim(lam) else coef[0]
     warn_unless_converged(certificate := fit.certificate())

@@ -125,8 +125,10 @@ class Design(Statistics):
         """√w, the direction that centring removes."""
         return np.ones(self.n_rows) if self.weights is None else np.sqrt(self.weights)
 
-    def _reduce(self, summands: Summands, width: int, most_threads: int = 256) -> list[Array]:
-        height = self._height(width)
+    def _reduce(
+        self, summands: Summands, width: int, most_threads: int = 256, height: int = 0
+    ) -> list[Array]:
+        height = height or self._height(width)
 
         def total(part: slice) -> list[Array]:
             totals: list[Array] = []
@@ -238,7 +240,9 @@ class Design(Statistics):
 
         while True:
             origin = self.origin
-            G, sums, *pull = self._reduce(summands, max(k, B.shape[1]), gram_copies(k))
+            G, sums, *pull = self._reduce(
+                summands, max(k, B.shape[1]), gram_copies(k), self.n_rows * self.is_sparse
+            )
             squares = G.diagonal().astype(np.float64)
             in_range = is_double or (squares.min() > 1e-25 and squares.max() < 1e30)
             if self._statistics is None and in_range:

@@ -1,12 +1,12 @@
 """Products with chosen rows of X − origin, light enough to be taken hundreds of times in a fit."""
 
-from functools import reduce
+from functools import cached_property, reduce
 from operator import iadd
 from typing import Any
 
 import numpy as np
 
-from dualfit.design.rows import Rows, centred, span, sparse_add, sparse_dot
+from dualfit.design.rows import Rows, centred, span, sparse_add, sparse_dot, with_layout
 from dualfit.design.sparse import sparse_gram
 from dualfit.runtime.arrays import Array, Matrix, multiply, require_finite
 from dualfit.runtime.jit import jit, leaf
@@ -15,6 +15,7 @@ from dualfit.runtime.threads import checkpoint, parallel_map, split
 PARALLEL_VALUES = 200_000  # for each thread
 TASK_VALUES = 2**25
 BLOCK_VALUES = 2**16
+SMALL_WORK = 2**22
 LARGEST_SQUARES = 1e150
 
 
@@ -33,8 +34,19 @@ class Samples:
             require_finite(X, "X")
             raise ValueError("X holds values so large that their squares overflow. Scale them.")
 
+        is_small = (
+            X.shape[0] * X.shape[1] * min(X.shape) <= SMALL_WORK
+            and X.shape[0] * X.shape[1] <= BLOCK_VALUES
+        )
+        self.small = with_layout(X, False) - origin if is_small else None  # A itself
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, rows=state["rows"].frozen())
+
+    @cached_property
+    def _small_gram(self) -> Array:
+        assert self.small is not None
+        return multiply(self.small, self.small.T)
 
     def _parts(self, count: int, threads: int) -> list[slice]:
         values = int(count * self.row_length)
@@ -43,6 +55,9 @@ class Samples:
     def times(self, index: Array, w: Array, threads: int) -> Array:
         """A[index] @ w."""
         rows, out = self.rows, np.empty(len(index))
+        if self.small is not None:
+            _times(rows, self.origin, index, w, out)
+            return out
         parts = self._parts(len(index), threads)
         parallel_map(lambda i: _times(rows, self.origin, index[i], w, out[i]), parts, threads)
         return out
@@ -55,6 +70,8 @@ class Samples:
             _combine(self.rows, self.origin, index[part], weights[part], out)
             return out
 
+        if self.small is not None:
+            return total(slice(None))
         parts = self._parts(len(index), threads) or [slice(0)]
         return np.asarray(reduce(iadd, parallel_map(total, parts, threads)))
 
@@ -80,11 +97,23 @@ class Samples:
 
     def row_gram(self, index: Array) -> Array:
         """A[index] A[index]ᵀ."""
+        if self.small is not None:
+            return np.asarray(self._small_gram[index][:, index])
         A = self.X[index]
         if self.rows.is_sparse:
             return sparse_gram(Rows.of(A.T.tocsr()))
         A = A - self.origin
         return multiply(A, A.T)
+
+
+def row_products(X: Matrix, w: Array, threads: int) -> Array:
+    """X @ w in float64, for a C-ordered or CSR X, with no copy. NaN shows even where w is zero."""
+    rows, out, origin = Rows.of(X), np.empty(X.shape[0]), np.zeros(len(w))
+    parts = split(len(out), max(min(threads, X.size // PARALLEL_VALUES), X.size // TASK_VALUES))
+    parallel_map(
+        lambda i: _times(rows, origin, np.arange(i.start, i.stop), w, out[i]), parts, threads
+    )
+    return out
 
 
 @leaf

@@ -7,14 +7,13 @@ from operator import iadd
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.matrix import PARALLEL_VALUES, Design
+from dualfit.design.matrix import BLOCK_VALUES, PARALLEL_VALUES, Design
 from dualfit.design.rows import Rows, span, sparse_add, sparse_dot
 from dualfit.runtime.arrays import Array, Matrix, read_only
 from dualfit.runtime.jit import jit
 from dualfit.runtime.threads import checkpoint, parallel_map, split
 from dualfit.runtime.vectors import dot
 
-LARGEST_PRODUCT_VALUES = 2**21
 MOST_GRAM_WORK = 5e7  # pairs of stored values in one compiled call
 
 
@@ -48,7 +47,9 @@ class SparseDesign(Design):
         vars(self).pop("Z", None)
 
     def _height(self, width: int) -> int:
-        return max(LARGEST_PRODUCT_VALUES // width, 4 * min(width, self.n_columns) ** 2 // width, 1)
+        return (
+            max(BLOCK_VALUES // width, min(width, self.n_columns), 1) if width > 1 else self.n_rows
+        )
 
     def _blocks(self, rows: slice, height: int) -> Iterator[tuple[slice, Matrix]]:
         Z = self.Z

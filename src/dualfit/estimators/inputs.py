@@ -26,7 +26,10 @@ def features(
     """
     if not fitting:
         require_fitted(estimator)
-    if (
+    if (values := _frame_values(X)) is not None:
+        validate_data(estimator, X, reset=fitting, skip_check_array=True)
+        X = values
+    elif (
         _is_plain(X, by_column)
         and not hasattr(estimator, "feature_names_in_")
         and (fitting or X.shape[1] == getattr(estimator, "n_features_in_", None))
@@ -41,6 +44,13 @@ def features(
     if finite:
         require_finite(X, "X")
     return X
+
+
+def _frame_values(X: Any) -> Array | None:
+    """Those of a pandas frame of plain floats, for which scikit-learn's checks are slow."""
+    if type(X).__name__ != "DataFrame" or not hasattr(X, "iloc") or 0 in X.shape:
+        return None
+    return X.to_numpy() if set(X.dtypes.tolist()) <= set(_FLOATS) else None
 
 
 def matrix(X: Any, name: str) -> Matrix:

@@ -27,7 +27,7 @@ from dualfit.least_squares.problem import Fit, Regression
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import combine, warn_unless_converged
-from dualfit.runtime.threads import interruptibly
+from dualfit.runtime.threads import interruptibly, is_large
 from dualfit.runtime.watch import Watch
 
 SHARE = number(0, 1, "[]")
@@ -81,7 +81,7 @@ class _SparseModel(LinearRegressor):
         (grid,) = model._grids(problem, np.array([ratio], float))
         fit = interruptibly(
             lambda: model._solve(problem, grid, ratio, Limits(model.tol, model.max_iter)),
-            max(X.shape),
+            is_large(*X.shape),
         )
         warn_unless_converged(fit.certificate())
         coef = fit.coef.reshape(X.shape[1], len(grid), -1).transpose(2, 0, 1)

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, is_classifier
 
 from dualfit.design.rows import with_layout
+from dualfit.design.samples import row_products
 from dualfit.design.shards import Shards
 from dualfit.estimators import inputs, lazy
 from dualfit.estimators.base import Classifier, Estimator, Regressor
@@ -31,7 +32,7 @@ from dualfit.runtime.certificate import Certificate, warn_unless_converged
 from dualfit.runtime.cluster import collected, is_lazy
 from dualfit.runtime.threads import split, thread_count
 
-CAST_VALUES = 2**16
+CAST_VALUES, COMPILED_VALUES = 2**16, 2**18
 Data = tuple[Any, Array, Array | None]
 
 RULES = COMMON | {
@@ -60,13 +61,21 @@ class LinearModel(Estimator):
     def _linear_function(self, X: Any) -> Array:
         X = inputs.features(self, X, fitting=False, finite=False, by_column=True)
         coef = with_layout(self.coef_, False).T
+        is_dense = isinstance(X, np.ndarray)
+        is_by_row = X.flags.c_contiguous if is_dense else X.format == "csr"
+        is_compiled = is_by_row and coef.size == len(coef) and X.size > COMPILED_VALUES
         with np.errstate(invalid="ignore"):
-            if isinstance(X, np.ndarray) and X.dtype != np.float64 and X.size > CAST_VALUES:
+            if is_compiled:
+                values = row_products(
+                    X, np.array(coef, np.float64).ravel(), thread_count(self.n_jobs)
+                )
+                values = values.reshape(-1, *coef.shape[1:])
+            elif is_dense and X.dtype != np.float64 and X.size > CAST_VALUES:
                 values = np.concatenate([X[i] @ coef for i in split(len(X), X.size // CAST_VALUES)])
             else:
                 values = X @ coef
         # NaN and infinity in X show in the values, unless BLAS skips the zero coefficients.
-        if not (coef.all() and np.isfinite(values).all()):
+        if not ((is_compiled or not is_dense or coef.all()) and np.isfinite(values).all()):
             require_finite(X, "X")
         values += self.intercept_
         return np.asarray(values)

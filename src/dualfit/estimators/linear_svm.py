@@ -153,7 +153,7 @@ class _LinearMachine(LinearModel):
         threads = thread_count(self.n_jobs)
         is_large = not isinstance(X, Shards) and X.size >= PARALLEL_VALUES
         workers = min(threads, count) if is_large else 1
-        with Watch(self.time_limit, self.verbose, count) as watch, serial_blas(is_large):
+        with Watch(self.time_limit, self.verbose, count) as watch, serial_blas():
             planes = parallel_map(
                 lambda line: fit(line, threads // workers, watch), range(count), workers
             )

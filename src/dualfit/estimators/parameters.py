@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from sklearn import config_context, get_config
 
-from dualfit.runtime.threads import interruptibly
+from dualfit.runtime.threads import interruptibly, is_large
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -110,9 +110,10 @@ def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:
         )
 
 
-def _longer_side(X: Any) -> int:
-    sides = getattr(X, "shape", (len(X),) if isinstance(X, list) else ())
-    return max((side for side in sides if isinstance(side, int)), default=0)
+def _may_be_long(estimator: Any, X: Any) -> bool:
+    """Whether one call within the fit might be. A kernel's matrix has a side for each row."""
+    sides = [side for side in getattr(X, "shape", ()) if isinstance(side, int)] or [0]
+    return is_large(sides[0], sides[0] if hasattr(estimator, "kernel") else sides[-1])
 
 
 def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
@@ -133,7 +134,7 @@ def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
                     fit(draft, *arguments, **keywords)
 
             X = arguments[0] if arguments else keywords.get("X")
-            interruptibly(work, _longer_side(X))
+            interruptibly(work, _may_be_long(self, X))
             self.__dict__ = vars(draft)
             return self
 

@@ -105,13 +105,17 @@ def parallel_map(
     return results
 
 
-def interruptibly(work: Callable[[], Result], size: int) -> Result:
+def is_large(rows: int, columns: int) -> bool:
+    return min(rows, columns) >= LEAST_AWAITED or max(rows, columns) >= 100 * LEAST_AWAITED
+
+
+def interruptibly(work: Callable[[], Result], may_be_long: bool) -> Result:
     """Python answers Ctrl-C only between calls, and one LAPACK call can take minutes.
 
-    So for a problem of that `size`, its longer side, the main thread only waits. Work that is
+    So for work whose calls `may_be_long`, the main thread only waits. Work that is
     abandoned ends at its next `checkpoint`, and must have no effects but its result.
     """
-    if size < LEAST_AWAITED or threading.current_thread() is not threading.main_thread():
+    if not may_be_long or threading.current_thread() is not threading.main_thread():
         return work()
     abandoned, context, outcome = threading.Event(), copy_context(), Future[Result]()
     context.run(_abandoned.set, (abandoned,))

@@ -49,6 +49,7 @@ class NewtonSystem:
         self.samples: Any = samples
         self._problem, self._threads = problem, threads
         self._counted: Array | None = None
+        self._bordered: Array | None = None
         self._M: Array
         self._peak: Array  # the largest that M's diagonal has been
 
@@ -65,6 +66,12 @@ class NewtonSystem:
         return M
 
     def updated_moments(self, free: Array, slopes: Array) -> Array:
+        if (A := self.samples.small) is not None:  # a few calls of NumPy are all that it costs
+            if self._bordered is None:
+                edges, every = self._problem.groups, np.arange(len(free))[:, None]
+                E = (edges[:-1] <= every) & (every < edges[1:])
+                self._bordered = np.hstack([A[self._problem.rows], E])
+            return np.dot(self._bordered.T * (slopes * free), self._bordered)
         if self._counted is not None:
             changed = (free != self._counted).nonzero()[0]
             if 2 * len(changed) < np.count_nonzero(free):
