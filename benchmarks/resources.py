@@ -1,6 +1,7 @@
 """What has no peer to compare with: start-up, memory and the answer to Ctrl-C."""
 
 import _thread
+import contextlib
 import os
 import signal
 import subprocess
@@ -8,12 +9,13 @@ import sys
 import tempfile
 import threading
 import time
+from functools import partial
 
 import numpy as np
 
 import dualfit
 from benchmarks import data, linear_svm
-from benchmarks.harness import measure
+from benchmarks.harness import Timed, measure
 
 FIRST_FIT = """
 import time, numba, scipy.linalg, scipy.sparse, sklearn.base, numpy as np
@@ -69,21 +71,38 @@ def large_kernel_ridge():
 
 
 def interrupt_delay():
-    """The longest wait, over interrupts spread through several fits."""
+    """The longest wait for each solver, over interrupts spread through its fit."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    waits = []
-    for n, d, C in [(200_000, 20, 1), (20_000, 500, 100), (6000, 10, 1e5)]:
-        (X, y), model = data.generated(n, d), dualfit.SVC(C=C)
-        model.fit(X[:2100], y[:2100])
-        for delay in (0.05, 0.4, 0.9, 1.5):
-            timer, started = threading.Timer(delay, _thread.interrupt_main), time.perf_counter()
-            try:
-                timer.start()
-                model.fit(X, y)
-                timer.cancel()
-            except KeyboardInterrupt:
-                waits.append(time.perf_counter() - started - delay)
-    return f"{max(waits):.2f} s, the longest of {len(waits)}"
+    lines = []
+    for model, n, d in [
+        (dualfit.SVC(), 200_000, 20),
+        (dualfit.SVC(C=100), 20_000, 500),
+        (dualfit.NuSVR(C=1e5), 6000, 10),
+        (dualfit.SVCCV(), 6000, 300),
+        (dualfit.LinearSVC(loss="hinge", C=100), 10_000, 3000),
+        (dualfit.LinearRegression(), 7000, 6000),
+        (dualfit.RidgeCV(), 4000, 5000),
+        (dualfit.LassoCV(eps=1e-4), 2000, 4000),
+        (dualfit.KernelRidge(1e-6, kernel="rbf"), 30_000, 20),
+        (dualfit.KernelRidgeCV(), 4000, 20),
+    ]:
+        X, waits = np.random.default_rng(0).standard_normal((n, d)), []
+        y = 1.0 * (X[:, 0] * X[:, 1] + X[:, 2] > 0)
+        for delay in (0.1, 0.7, 1.6):
+            run = measure(partial(interrupted, model, X, y, delay), lambda _: 0, fewest=1)
+            waits.append(run.seconds - 1)
+        lines.append(f"\n  {model}, {n:,} × {d:,}: {max(waits):.2f} s")
+    return "".join(lines)
+
+
+def interrupted(model, X, y, delay):
+    """One more second than the wait, so that the harness does not repeat it."""
+    threading.Timer(delay, _thread.interrupt_main).start()
+    started = time.perf_counter()
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            model.fit(X, y)
+    return Timed(1 + time.perf_counter() - started - delay, None)
 
 
 MEASURES = {

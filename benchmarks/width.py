@@ -4,16 +4,19 @@ import itertools
 import statistics
 import time
 import warnings
+from functools import lru_cache, partial
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn import kernel_ridge, linear_model, svm
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 
 import dualfit
+from benchmarks.harness import measure
 
-SIZES, FEATURES, PREDICTED = (100, 10_000, 1_000_000), 30, 10_000
+SIZES, FEATURES = (100, 10_000, 1_000_000), 30
+PATIENCE = 8.0  # seconds, after which a slow peer counts as having taken that long
 OPTIONS = {
     "LinearRegression": {},
     "Ridge": {},
@@ -45,6 +48,7 @@ LAYOUTS = {
 BUDGET = 0.05  # seconds of repeats
 
 
+@lru_cache(maxsize=2)
 def problem(n, layout, labels):
     rng = np.random.default_rng(n)
     if layout == "sparse":
@@ -88,16 +92,16 @@ def timings(sizes=SIZES, names=OPTIONS):
     warnings.simplefilter("ignore")
     for n, layout, name, pair in cases(sizes, names):
         X, y, weights = problem(n, layout, is_classifier(pair[0]))
-        clone(pair[0]).fit(X[:3000], y[:3000])
-        rows = X[:PREDICTED] if hasattr(pair[0], "kernel") else X
-        for method, arguments in [("fit", (X, y, weights)), ("predict", (rows,))]:
-            calls = [lambda f=getattr(model, method), given=arguments: f(*given) for model in pair]
-            yield (
-                method,
-                f"{name}, {n:,} rows, {layout}",
-                best_seconds(calls[0], 2),
-                best_seconds(calls[1], 1),
-            )
+        for model in pair:  # this warms ours, and lets theirs predict if its long fit is cut off
+            model.fit(X[:3000], y[:3000])
+        for method, arguments in [("fit", (X, y, weights)), ("predict", (X,))]:
+            ours, theirs = (partial(getattr(model, method), *arguments) for model in pair)
+            case, seconds = f"{name}, {n:,} rows, {layout}", best_seconds(ours, 2)
+            if n == SIZES[-1] and method == "fit" and name.startswith(("LinearSV", "ElasticNetCV")):
+                run = measure(theirs, lambda _: 0, PATIENCE, fewest=1)
+                yield method, case, seconds, PATIENCE if run is None else run.seconds
+            else:
+                yield method, case, seconds, best_seconds(theirs, 1)
 
 
 def ranked(sizes=SIZES):

@@ -76,6 +76,9 @@ def fit(
         typer.Option(metavar="TEXT", help="A marker, such as NA, that is a value here."),
     ] = None,
     day_first: options.DayFirst = None,
+    device: Annotated[
+        str, typer.Option(metavar="cpu|cuda", help="cuda has yet to be tried on a GPU.")
+    ] = "cpu",
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Fit on this Dask cluster.")
     ] = None,
@@ -101,6 +104,7 @@ def fit(
         picture.check(plot)
     roles = Roles(target, categorical or (), numeric or (), ignore or ())
     parameters |= {"probability": True} if probability else {}
+    parameters |= {} if device == "cpu" else {"device": device}
     request = Request(model, parameters, tune, holdout, seed, not no_scale, sys.stderr.isatty())
     with TableFiles(data, dialect, roles.names) as table, connected(scheduler):
         outcome = fit_table(table, roles, request)

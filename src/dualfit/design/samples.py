@@ -106,8 +106,8 @@ class Samples:
         return multiply(A, A.T)
 
 
-def row_products(X: Matrix, w: Array, threads: int) -> Array:
-    """X @ w in float64, for a C-ordered or CSR X, with no copy. NaN shows even where w is zero."""
+def row_products(X: Array, w: Array, threads: int) -> Array:
+    """X @ w in float64, for a C-ordered X, with no copy. NaN shows even where w is zero."""
     rows, out, origin = Rows.of(X), np.empty(X.shape[0]), np.zeros(len(w))
     parts = split(len(out), max(min(threads, X.size // PARALLEL_VALUES), X.size // TASK_VALUES))
     parallel_map(

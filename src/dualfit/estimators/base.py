@@ -10,6 +10,7 @@ from dualfit.design.rows import MOST_FEATURES
 from dualfit.estimators import inputs, lazy
 from dualfit.kernels.sharded import ShardedRows
 from dualfit.runtime.cluster import collected, is_lazy
+from dualfit.runtime.device import on_host
 
 SHARDED_KERNELS = ("rbf", "laplacian", "poly", "polynomial", "sigmoid")
 
@@ -47,7 +48,7 @@ class Regressor(RegressorMixin):
 
 def _score(metric: Any, *columns: Any) -> float:
     """scikit-learn's metrics cannot take a Dask collection of unknown length."""
-    y, predicted, weights = map(collected, columns)
+    y, predicted, weights = map(on_host, map(collected, columns))
     return float(metric(y, predicted, sample_weight=weights))
 
 

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from dualfit.runtime.arrays import Array, Matrix, require_finite
 from dualfit.runtime.cluster import collected
+from dualfit.runtime.device import on_host
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -26,6 +27,7 @@ def features(
     """
     if not fitting:
         require_fitted(estimator)
+    X = on_host(X)
     if (values := _frame_values(X)) is not None:
         validate_data(estimator, X, reset=fitting, skip_check_array=True)
         X = values
@@ -98,7 +100,7 @@ def require_length(length: int, name: str, n_rows: int) -> None:
 
 def numbers(values: Any, name: str) -> Array:
     """A finite float64 array of one or two dimensions."""
-    if sparse.issparse(values := collected(values)):
+    if sparse.issparse(values := on_host(collected(values))):
         values = values.toarray()
     if not (type(values) is np.ndarray and values.dtype.kind in "fiub" and 0 < values.ndim < 3):
         values = check_array(
@@ -158,7 +160,7 @@ class Classes:
 
     def __init__(self, estimator: Any, y: Any, sample_weight: Any, n_rows: int) -> None:
         require_target(estimator, y)
-        y = class_labels(collected(y))
+        y = class_labels(on_host(collected(y)))
         require_length(len(y), "y", n_rows)
         weights = row_weights(sample_weight, n_rows)
         names = np.unique(y)

@@ -25,7 +25,7 @@ from dualfit.kernels.any_width import AnyWidth
 from dualfit.kernels.expansion import Finish
 from dualfit.kernels.functions import KERNEL_NAMES
 from dualfit.kernels.linear import LinearExpansion
-from dualfit.kernels.training import KernelChoice, TrainingSet
+from dualfit.kernels.training import KernelChoice, TrainingSet, placed
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.cluster import is_lazy
@@ -73,7 +73,7 @@ class KernelMachine(KernelEstimator):
         )
 
     def _choice(self) -> KernelChoice:
-        return KernelChoice(self.kernel, self.gamma, self.degree, self.coef0)
+        return KernelChoice(self.kernel, self.gamma, self.degree, self.coef0, self.device)
 
     def _training_set(self, X: Any, labels: Array, weights: Array) -> TrainingSet:
         return TrainingSet(X, labels, weights, self._choice(), self.cache_size * 2**20)
@@ -111,7 +111,9 @@ class KernelMachine(KernelEstimator):
 
     def _evaluate(self, X: Any, finish: Finish, *, only_sign: bool = False) -> Array:
         X, threads = self._checked(X, fitting=False), thread_count(self.n_jobs)
-        return evaluate(self._function, self.intercept_, X, finish, threads, only_sign)
+        return evaluate(
+            placed(self._function, self.device), self.intercept_, X, finish, threads, only_sign
+        )
 
     @property
     def coef_(self) -> Matrix:

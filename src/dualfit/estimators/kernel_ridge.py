@@ -24,7 +24,7 @@ from dualfit.estimators.scoring import SCORING
 from dualfit.kernels.functions import KERNEL_NAMES
 from dualfit.kernels.given import PairwiseKernel
 from dualfit.kernels.sharded import ShardedRows
-from dualfit.kernels.training import KernelChoice, TrainingSet
+from dualfit.kernels.training import KernelChoice, TrainingSet, placed
 from dualfit.least_squares import kernel_ridge
 from dualfit.least_squares.iterative import Limits
 from dualfit.runtime.arrays import Array, Matrix
@@ -68,7 +68,7 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
             options = {"gamma": gamma, "degree": self.degree, "coef0": self.coef0}
             kernel = PairwiseKernel(kernel, options | {"filter_params": True})
         choice = KernelChoice(
-            kernel, "auto" if gamma is None else gamma, int(self.degree), self.coef0
+            kernel, "auto" if gamma is None else gamma, int(self.degree), self.coef0, self.device
         )
         return TrainingSet(X, np.arange(len(weights)), weights, choice, self.cache_size * 2**20)
 
@@ -87,7 +87,11 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
         lam = penalties(alpha, Y.shape[1])
         self.X_fit_ = X[np.arange(len(y))] if isinstance(X, ShardedRows) else X
         if self.kernel == "linear":  # the same problem, with no n × n matrix
-            options = {"fit_intercept": self.fit_intercept, "n_jobs": self.n_jobs}
+            options = {
+                "fit_intercept": self.fit_intercept,
+                "n_jobs": self.n_jobs,
+                "device": self.device,
+            }
             model = Ridge(
                 lam, tol=self.tol, max_iter=self.max_iter, time_limit=self.time_limit, **options
             ).fit(X, Y, weights)
@@ -119,7 +123,7 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
         X = self._features(X, fitting=False)
         if isinstance(self._function, Ridge):
             return self._function.predict(X).reshape(-1, *np.shape(self.intercept_))
-        values = self._function(X, np.transpose, thread_count(self.n_jobs))
+        values = placed(self._function, self.device)(X, np.transpose, thread_count(self.n_jobs))
         return np.asarray(values.reshape(-1, *np.shape(self.intercept_)) + self.intercept_)
 
 

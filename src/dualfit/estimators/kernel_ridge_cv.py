@@ -87,7 +87,7 @@ class KernelRidgeCV(KernelRidgeBase):
         kept, sound = weights.nonzero()[0], [""] * len(lam)
         if self.kernel == "linear":
             problem = Regression(
-                design_of(X, weights, self.fit_intercept, thread_count(self.n_jobs)), Y
+                design_of(X, weights, self.fit_intercept, thread_count(self.n_jobs), self.device), Y
             )
             if splits is None:
                 path = ridge.Path(problem, lam.min(), lam.max())

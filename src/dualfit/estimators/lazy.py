@@ -105,6 +105,8 @@ def shards(
     estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, fitting: bool = True
 ) -> Shards:
     """Empty chunks are left out. Whoever uses the values looks for NaN and infinity."""
+    if getattr(estimator, "device", "cpu") == "cuda":
+        raise ValueError("device='cuda' does not take a Dask collection.")
     _check_columns(estimator, X, fitting=fitting)
     blocks, sizes = _blocks(X)[0], _lengths(X)
     if not sum(sizes):

@@ -62,7 +62,7 @@ class LinearModel(Estimator):
         X = inputs.features(self, X, fitting=False, finite=False, by_column=True)
         coef = with_layout(self.coef_, False).T
         is_dense = isinstance(X, np.ndarray)
-        is_by_row = X.flags.c_contiguous if is_dense else X.format == "csr"
+        is_by_row = is_dense and X.flags.c_contiguous
         is_compiled = is_by_row and coef.size == len(coef) and X.size > COMPILED_VALUES
         with np.errstate(invalid="ignore"):
             if is_compiled:
@@ -138,7 +138,13 @@ class LeastSquaresModel(LinearModel):
             return ShardedRegression(X, bool(self.fit_intercept), factors)
         if weights is not None and (weights == 1).all():
             weights = None
-        design = design_of(X, weights, bool(self.fit_intercept), thread_count(self.n_jobs))
+        design = design_of(
+            X,
+            weights,
+            bool(self.fit_intercept),
+            thread_count(self.n_jobs),
+            getattr(self, "device", "cpu"),
+        )
         return Regression(design, y.reshape(len(y), -1), factors)
 
     def _store(self, fit: Fit, y: Array, scale: float = 1.0) -> None:

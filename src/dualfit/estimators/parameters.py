@@ -99,7 +99,7 @@ COMMON = {
     "fit_intercept": BOOLEAN,
     "copy_X": BOOLEAN,
     "positive": BOOLEAN,
-    "device": one_of("cpu"),
+    "device": one_of("cpu", "cuda"),
 }
 
 

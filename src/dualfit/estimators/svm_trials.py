@@ -12,7 +12,7 @@ from dualfit.estimators.grid_search import Axis
 from dualfit.estimators.scoring import HELD_OUT_VALUES, Precomputed
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.stored import KernelStore
-from dualfit.kernels.training import TrainingSet
+from dualfit.kernels.training import TrainingSet, placed
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.threads import split
 from dualfit.runtime.watch import Watch
@@ -153,7 +153,7 @@ class Trials:
         function = data.function(
             first[chosen], vectors, sparse.hstack(columns, "csr"), w if len(w) else None
         )
-        values = function(X, np.transpose, self._settings.threads).T
+        values = placed(function, self._model.device)(X, np.transpose, self._settings.threads).T
         if isinstance(function, LinearExpansion):
             values -= function.shift[:, None]
         return np.asarray(

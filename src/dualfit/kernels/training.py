@@ -17,6 +17,7 @@ from dualfit.design.rows import (
     with_layout,
     without_empty_columns,
 )
+from dualfit.kernels.device import DeviceExpansion, DeviceKernel
 from dualfit.kernels.expansion import Expansion, Finish
 from dualfit.kernels.functions import Kernel, resolve_gamma
 from dualfit.kernels.given import GivenExpansion, GivenKernel
@@ -24,12 +25,21 @@ from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.matrix import FeatureKernel, KernelMatrix
 from dualfit.kernels.sharded import ShardedKernel, ShardedRows
 from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.device import cuda, cuda_if_present
 
 
 class Function(Protocol):
     def __call__(
         self, X: Any, finish: Finish, threads: int, threshold: float | None = None
     ) -> Array: ...
+
+
+def placed(function: Function, device: str) -> Function:
+    """On the GPU, if that is asked for and this machine has one."""
+    if device == "cuda" and isinstance(function, Expansion) and function.vectors.shape[0]:
+        present = cuda_if_present()
+        return function if present is None else DeviceExpansion(present, function)
+    return function
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,7 @@ class KernelChoice:
     gamma: float | str = "scale"
     degree: int = 3
     coef0: float = 0.0
+    device: str = "cpu"
 
     @property
     def is_given(self) -> bool:
@@ -63,7 +74,9 @@ class TrainingSet:
         self.is_given = choice.is_given
         self._row_weights, kept = weights, weights.nonzero()[0]
         self.matrix: KernelMatrix
-        is_sharded = isinstance(X, ShardedRows)
+        is_sharded, device = isinstance(X, ShardedRows), cuda() if choice.device == "cuda" else None
+        if device and choice.is_given:
+            raise ValueError("device='cuda' does not take a precomputed or callable kernel.")
         if not (choice.is_given or is_sharded):
             used, (X,) = without_empty_columns(X)
             X = fastest_layout(X).astype(np.float64, copy=False)
@@ -87,7 +100,10 @@ class TrainingSet:
                 origin = typical_row(X) * may_shift
                 X = centred(X, origin)
                 self._origin, self._used, self._is_sparse = origin, used, sparse.issparse(X)
-            self.matrix = FeatureKernel(self._kernel, self._kernel.centre(X)[1])
+            if device:
+                self.matrix = DeviceKernel(device, self._kernel, X)
+            else:
+                self.matrix = FeatureKernel(self._kernel, self._kernel.centre(X)[1])
 
     def _resolve(self, moments: Callable[[float], Array]) -> None:
         choice = self._choice

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualfit.design.dense import DenseDesign, offsets
+from dualfit.design.device import DeviceDesign
 from dualfit.design.exact import Exact, exact_residual
 from dualfit.design.matrix import LARGEST_SQUARES, Design
 from dualfit.design.sparse import SparseDesign
@@ -28,13 +29,17 @@ Maker = Callable[[slice, Array], tuple[Array, Array]]
 PRECISION = "The precision of float64 was the limit; the columns are too nearly dependent."
 
 
-def design_of(X: Matrix, weights: Array | None, centred: bool, threads: int) -> Design:
+def design_of(
+    X: Matrix, weights: Array | None, centred: bool, threads: int, device: str = "cpu"
+) -> Design:
     size = X.shape[0] * X.shape[1]
     if not isinstance(X, np.ndarray):
         if size > SMALL_VALUES and X.nnz < DENSE_ENOUGH * size:
+            if device == "cuda":
+                raise ValueError("device='cuda' does not take a large sparse X for ridge.")
             return SparseDesign(X, weights, centred, threads)
         X = X.toarray()
-    return DenseDesign(X, weights, centred, threads)
+    return (DeviceDesign if device == "cuda" else DenseDesign)(X, weights, centred, threads)
 
 
 class Mean(NamedTuple):
