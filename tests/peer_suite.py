@@ -2,7 +2,8 @@
 
     python tests/peer_suite.py [pytest's options]
 
-Tests that docs/differences.md names are expected to fail, and at least one case of each must.
+Tests that docs/differences.md names are expected to fail, and in the version of scikit-learn that
+dualfit follows, at least one case of each must.
 """
 
 import importlib
@@ -11,6 +12,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import sklearn
 
 import dualfit
 
@@ -21,7 +23,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "differences.md"
 class Swap:
     def __init__(self):
         self.excused = set(re.findall(r"`(test_\w+)`", PAGE.read_text(encoding="utf-8")))
-        self.failed = set()
+        self.marked, self.failed = set(), set()
 
     def pytest_configure(self):
         for module in map(importlib.import_module, ["sklearn.svm", "sklearn.linear_model"]):
@@ -31,6 +33,7 @@ class Swap:
     def pytest_collection_modifyitems(self, items):
         for item in items:
             if item.originalname in self.excused:
+                self.marked.add(item.originalname)
                 item.add_marker(pytest.mark.xfail(reason="a listed difference", strict=False))
 
     def pytest_runtest_logreport(self, report):
@@ -42,6 +45,7 @@ if __name__ == "__main__":
     plugin = Swap()
     options = ["-q", "-c", "/dev/null", "-p", "no:cacheprovider", "-W", "ignore", *sys.argv[1:]]
     status = pytest.main([*options, "--pyargs", *SUITES], [plugin])
-    if not sys.argv[1:] and (needless := plugin.excused - plugin.failed):
+    is_followed = sklearn.__version__.startswith("1.9.")
+    if is_followed and not sys.argv[1:] and (needless := plugin.marked - plugin.failed):
         sys.exit(f"These are listed as differences, but pass: {sorted(needless)}")
     sys.exit(status)

@@ -272,6 +272,60 @@ def test_frames_other_chunks_groups_and_more_rows():
     )
 
 
+@pytest.fixture
+def table():
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(key=np.arange(400) % 9, y=VALUES)
+    return dd.from_pandas(frame, npartitions=8)
+
+
+def _through_parquet(table, folder):
+    table.assign(**{f"unused{k}": 0.0 for k in range(9)}).to_parquet(folder)
+    return dd.read_parquet(folder)
+
+
+REARRANGED = {
+    "set_index": lambda table, _: table.set_index("key"),
+    "shuffle": lambda table, _: table.shuffle("key"),
+    "merge": lambda table, _: table.merge(
+        dd.from_pandas(pd.DataFrame({"key": range(9), "z": 1}), 4), on="key"
+    ),
+    "parquet": _through_parquet,
+    "sorted parquet": lambda *given: _through_parquet(*given).sort_values("key"),
+}
+
+
+@pytest.mark.parametrize("how", REARRANGED)
+def test_rows_keep_their_targets_however_the_frame_was_made(table, how, tmp_path):
+    table = REARRANGED[how](table, tmp_path)
+    data = table[list("abcde")], table.y
+    plain = pd.DataFrame(X, columns=list("abcde")), VALUES
+    for model in (dualfit.Ridge(), dualfit.KernelRidge(kernel="rbf")):
+        ours, truth = assert_same_fit(model, data, plain, 1e-6)
+        assert ours.score(*data) == pytest.approx(truth.score(*plain))
+
+
+def test_rows_with_no_fixed_order_are_refused(table):
+    table = table.shuffle("key", shuffle_method="disk")
+    for data in [(table[["a"]], table.y), (table[["a"]].to_dask_array(), table.y.to_dask_array())]:
+        with pytest.raises(ValueError, match=r"change order.*persist"):
+            dualfit.Ridge().fit(*data)
+    table = table.persist()
+    model = dualfit.Ridge().fit(table[list("abcde")], table.y)
+    assert_allclose(model.coef_, dualfit.Ridge().fit(X, VALUES).coef_)
+
+
+def test_as_many_chunks_need_not_have_the_same_lengths():
+    y = dd.from_pandas(pd.Series(VALUES), 4)
+    assert_same_fit(dualfit.Ridge(), (chunked(X, (130, 130, 130, 10)), y), (X, VALUES), 1e-9)
+    with pytest.raises(ValueError, match="X has 300 rows, but y has 400"):
+        dualfit.Ridge().fit(chunked(X[:300], (100, 0, 100, 100)), y)
+
+
+def test_a_scorer_of_ones_own_sees_the_rows():
+    model = dualfit.RidgeCV(5, cv=3, scoring=lambda m, A, y: m.score(A, y) + A[:, 1] @ A @ m.coef_)
+    assert_same_fit(model, (chunked(X), chunked(VALUES)), (X, VALUES), 1e-9)
+
+
 @pytest.mark.parametrize(
     "model", [dualfit.Ridge(), dualfit.Lasso(1e-3), dualfit.LinearSVR(tol=1e-8)], ids=repr
 )

@@ -117,7 +117,7 @@ def quadratic_programme(K, target, lower, upper, sums):
     options = clarabel.DefaultSettings()
     options.verbose = False
     solution = clarabel.DefaultSolver(
-        sparse.triu(K, format="csc"),
+        sparse.csc_matrix(np.triu(K)),
         -target,
         sparse.csc_matrix(np.vstack([rows, bounds[finite]])),
         np.concatenate([[total for _, total in sums], limits[finite]]),

@@ -9,8 +9,9 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from dualfit.design.rows import MOST_FEATURES
 from dualfit.estimators import inputs, lazy
 from dualfit.kernels.sharded import ShardedRows
-from dualfit.runtime.cluster import collected, is_lazy
+from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.device import on_host
+from dualfit.runtime.partitions import collected
 
 SHARDED_KERNELS = ("rbf", "laplacian", "poly", "polynomial", "sigmoid")
 

@@ -11,8 +11,8 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from dualfit.runtime.arrays import Array, Matrix, require_finite
-from dualfit.runtime.cluster import collected
 from dualfit.runtime.device import on_host
+from dualfit.runtime.partitions import collected
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from dualfit.design.shards import Chunk, Shards, stacked
 from dualfit.estimators import inputs
-from dualfit.runtime import cluster
+from dualfit.runtime import cluster, partitions
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.cluster import Task, is_lazy
 
@@ -25,33 +24,7 @@ SMALL_VALUES = 2**17  # fewer are solved in memory before a second pass over the
 NARROW = 100
 
 
-def _is_frame(values: Any) -> bool:
-    return hasattr(values, "map_partitions")
-
-
-def _blocks(values: Any) -> tuple[list[Task], list[Any]]:
-    """Blocks of whole rows, and their lengths, which are NaN if unknown."""
-    if _is_frame(values):
-        blocks = values.to_delayed()
-        return blocks, [math.nan] * len(blocks)
-    if values.ndim == 2 and values.numblocks[1] > 1:
-        values = values.rechunk({1: -1})
-    # Not optimised, since a y that is made from X would then make its own X.
-    return values.to_delayed(optimize_graph=False).ravel().tolist(), list(values.chunks[0])
-
-
-def _lengths(values: Any) -> list[int]:
-    if _is_frame(values):
-        return cast(list[int], values.map_partitions(len).compute().tolist())
-    blocks, lengths = _blocks(values)
-    if np.isnan(lengths).any():
-        return cluster.compute(
-            [cluster.task(lambda block: block.shape[0], block) for block in blocks]
-        )
-    return lengths
-
-
-def _aligned(values: Any, name: str, like: Shards) -> list[Task]:
+def _aligned(values: Any, measured: Any, name: str, like: Shards) -> list[Task]:
     """A block of `values` for each chunk."""
     if values is None or np.isscalar(values):
         return [values] * len(like.sizes)
@@ -59,13 +32,10 @@ def _aligned(values: Any, name: str, like: Shards) -> list[Task]:
         values = np.asarray(values)
         inputs.require_length(len(values), name, like.shape[0])
         return [cluster.constant(values[span]) for span in like.spans]
-    blocks, lengths = _blocks(values)
-    if np.isnan(lengths).any() and len(blocks) == len(like.sizes):
-        return blocks  # each chunk checks its own length
-    lengths = _lengths(values)
+    blocks, lengths = measured
     inputs.require_length(sum(lengths), name, like.shape[0])
     if lengths == like.sizes:
-        return blocks
+        return list(blocks)
     edges = np.cumsum([0, *lengths])
 
     def part(start: int, stop: int, *pieces: Any) -> Array:
@@ -85,7 +55,7 @@ def _aligned(values: Any, name: str, like: Shards) -> list[Task]:
 def _checked(chunk: Chunk) -> Chunk:
     X, y = inputs.matrix(chunk.X, "X"), None if chunk.y is None else np.asarray(chunk.y)
     if y is not None and len(y) != X.shape[0]:
-        raise ValueError(f"X has {X.shape[0]} rows, but y has {len(y)}. Give them the same chunks.")
+        raise ValueError(f"X has {X.shape[0]} rows, but y has {len(y)}. Check the declared chunks.")
     if chunk.weights is None:
         return Chunk(X, y)
     return Chunk(X, y, inputs.row_weights(chunk.weights, X.shape[0], may_be_zero=True))
@@ -96,7 +66,7 @@ def _check_columns(estimator: Any, X: Any, *, fitting: bool) -> Any:
     if X.ndim != 2 or not X.shape[1] >= 1:
         raise ValueError("Expected a 2D collection with a known number of columns, at least one.")
     row = np.zeros((1, X.shape[1]))
-    row = type(X._meta)(row, columns=X.columns) if _is_frame(X) else row
+    row = type(X._meta)(row, columns=X.columns) if partitions.is_frame(X) else row
     validate_data(estimator, row, reset=fitting, skip_check_array=True)
     return row
 
@@ -108,17 +78,15 @@ def shards(
     if getattr(estimator, "device", "cpu") == "cuda":
         raise ValueError("device='cuda' does not take a Dask collection.")
     _check_columns(estimator, X, fitting=fitting)
-    blocks, sizes = _blocks(X)[0], _lengths(X)
+    given = {"X": X, "y": y, "sample_weight": sample_weight}
+    lazy = {name: values for name, values in given.items() if is_lazy(values)}
+    measured = dict(zip(lazy, partitions.measured(list(lazy.values())), strict=True))
+    blocks, sizes = measured["X"]
     if not sum(sizes):
         raise ValueError("X has no rows.")
     whole = Shards(blocks, sizes, list(range(len(sizes))), X.shape[1], sparse.issparse(X._meta))
-    columns = zip(
-        blocks,
-        _aligned(y, "y", whole),
-        _aligned(sample_weight, "sample_weight", whole),
-        strict=True,
-    )
-    tasks = [cluster.task(Chunk, *parts) for parts in columns]
+    columns = [_aligned(values, measured.get(name), name, whole) for name, values in given.items()]
+    tasks = [cluster.task(Chunk, *parts) for parts in zip(*columns, strict=True)]
     kept = [k for k, size in enumerate(sizes) if size]
     return replace(
         whole, tasks=[tasks[k] for k in kept], sizes=[sizes[k] for k in kept], numbers=kept
@@ -192,7 +160,7 @@ def lazily(method: Method) -> Method:
         inputs.require_fitted(self)
         like = method(self, _check_columns(self, X, fitting=False))[:0]
         model = copy.copy(self)  # a later fit must not change the answer
-        model.n_jobs, shared, (blocks, lengths) = 1, cluster.constant(model), _blocks(X)
+        model.n_jobs, shared, (blocks, lengths) = 1, cluster.constant(model), partitions.blocks(X)
         parts = [
             array.from_delayed(
                 cluster.task(partial(_answer, method.__name__, like, number), shared, block),

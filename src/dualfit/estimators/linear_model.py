@@ -29,7 +29,8 @@ from dualfit.least_squares.sharded import ShardedRegression
 from dualfit.least_squares.sharded_folds import ShardedFolds
 from dualfit.runtime.arrays import Array, Matrix, require_finite
 from dualfit.runtime.certificate import Certificate, warn_unless_converged
-from dualfit.runtime.cluster import collected, is_lazy
+from dualfit.runtime.cluster import is_lazy
+from dualfit.runtime.partitions import collected
 from dualfit.runtime.threads import split, thread_count
 
 CAST_VALUES, COMPILED_VALUES = 2**16, 2**18
@@ -93,10 +94,18 @@ class LeastSquaresModel(LinearModel):
             )
             return X, *self._targets(collected(y), sample_weight, X.shape[0])
         shards = lazy.shards(self, X, y, sample_weight, fitting=first)
-        if lazy.is_small_or_wide(shards) or (is_classifier(self) and getattr(y, "ndim", 1) > 1):
+        is_multilabel = is_classifier(self) and getattr(y, "ndim", 1) > 1
+        if lazy.is_small_or_wide(shards) or is_multilabel or self._scorer_may_read_rows:
             X, y, sample_weight = shards.gathered("This fit")
             return X, *self._targets(y, sample_weight, X.shape[0])
         return *self._sharded_targets(shards, y), None
+
+    @property
+    def _scorer_may_read_rows(self) -> bool:
+        """Those that scikit-learn makes ask only for predictions."""
+        scoring = getattr(self, "scoring", None)
+        is_own = callable(scoring) and not type(scoring).__module__.startswith("sklearn.")
+        return is_own and self.cv is not None
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array | None]:
         raise NotImplementedError

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualfit.estimators.parameters import CALLABLE, NONE, Rule
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.cluster import collected
+from dualfit.runtime.partitions import collected
 
 HELD_OUT_VALUES = 2**24  # that are predicted at a time
 SCORING = NONE | CALLABLE | Rule("a scorer's name", lambda value: isinstance(value, str))

@@ -21,6 +21,7 @@ from dualfit.estimators.svr import SVR
 from dualfit.runtime import cluster
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.cluster import is_lazy
+from dualfit.runtime.partitions import collected
 from dualfit.runtime.threads import split
 from dualfit.runtime.watch import Watch
 
@@ -53,10 +54,8 @@ class _Search(Estimator):
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """`groups` goes to the splitter."""
-        limit, sample_weight = (
-            self.time_limit and SEARCH_SHARE * self.time_limit,
-            cluster.collected(sample_weight),
-        )
+        limit = self.time_limit and SEARCH_SHARE * self.time_limit
+        sample_weight = collected(sample_weight)
         with Watch(limit, self.verbose) as watch:
             trials = self._trials(self._unfitted, X, y, sample_weight, self.scoring, watch.silent())
             trials.use(

@@ -27,10 +27,6 @@ def is_lazy(value: Any) -> bool:
     return hasattr(type(value), "__dask_graph__")
 
 
-def collected(value: Any) -> Any:
-    return value.compute() if is_lazy(value) else value
-
-
 def client() -> Any:
     """None on a worker, whose own tasks must not wait for others."""
     if (distributed := sys.modules.get("distributed")) is None:
