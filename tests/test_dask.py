@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import tracemalloc
+from unittest import mock
 
 import dask.array as da
 import dask.dataframe as dd
@@ -43,6 +44,7 @@ def _never_gathered(monkeypatch):
 def two_workers():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
+        mock.patch.dict(os.environ),  # the cluster leaves thread limits in it
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
         Client(local, set_as_default=False) as client,
     ):

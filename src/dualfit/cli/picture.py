@@ -100,5 +100,6 @@ def draw(outcome: Outcome, path: Path) -> None:
         if "Glyph" in str(w.message)
         else str(w.message)
         for w in caught
+        if not issubclass(w.category, DeprecationWarning)
     }:
         warn(text)

@@ -17,3 +17,18 @@ def subtract(a: Array, factor: float, b: Array) -> None:
     """a ← a − factor · b."""
     for k in range(len(a)):
         a[k] -= factor * b[k]
+
+
+@leaf
+def forward(L: Array, x: Array, start: int, count: int) -> None:
+    """x ← L⁻¹x, for the first `count` rows of a lower triangle. x is zero before `start`."""
+    for k in range(start, count):
+        x[k] = (x[k] - dot(L[k][start:k], x[start:])) / L[k, k]
+
+
+@leaf
+def backward(L: Array, x: Array, count: int) -> None:
+    """x ← L⁻ᵀx."""
+    for k in range(count - 1, -1, -1):
+        x[k] /= L[k, k]
+        subtract(x[:k], x[k], L[k])

@@ -13,7 +13,7 @@ import numpy as np
 
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.jit import integer, jit, leaf
-from dualfit.runtime.vectors import dot, subtract
+from dualfit.runtime.vectors import backward, dot, forward, subtract
 from dualfit.svm.smo import SNAP, Block
 
 MOST_FREE = 1024  # one factorisation then takes about 50 ms
@@ -49,13 +49,6 @@ def _find_free(block: Block, free: Array, turn: int) -> int:
 
 
 @leaf
-def _forward(factor: Array, x: Array, start: int, count: int) -> None:
-    """x ← L⁻¹x, where x is zero before `start`."""
-    for k in range(start, count):
-        x[k] = (x[k] - dot(factor[k][start:k], x[start:])) / factor[k, k]
-
-
-@leaf
 def _factorise(block: Block, free: Array, factor: Array) -> int:
     """Cholesky, row by row. Variables that would make K indefinite are left out of `free`.
 
@@ -69,7 +62,7 @@ def _factorise(block: Block, free: Array, factor: Array) -> int:
         row, kernel_row = factor[count], block.gram[block.slots[i]]
         for k in range(count):
             row[k] = kernel_row[free[k]] + typical
-        _forward(factor, row, integer(0), count)
+        forward(factor, row, integer(0), count)
         ridge = RIDGE * len(free) * (abs(kernel_row[i]) + typical)
         pivot = kernel_row[i] + typical + ridge - dot(row[:count], row)
         if pivot > ridge / 4:
@@ -82,7 +75,7 @@ def _factorise(block: Block, free: Array, factor: Array) -> int:
 def _constrain(factor: Array, normals: Array, used: int, start: int, count: int, z: Array) -> int:
     """Turn the equality in `normals[used]` into one more orthonormal normal; project z off it."""
     normal = normals[used][:count]
-    _forward(factor, normal, start, count)
+    forward(factor, normal, start, count)
     before = dot(normal, normal)
     for _ in range(2):  # Gram-Schmidt is accurate the second time
         for k in range(used):
@@ -139,7 +132,7 @@ def newton_step(block: Block, room: Room, turn: int) -> int:
     for k in range(count):
         z[k], moved[k] = block.residual[free[k]], block.beta[free[k]]
     _centre(block, free, moved, z)
-    _forward(factor, z, zero, count)
+    forward(factor, z, zero, count)
     for group in range(len(problem.groups) - 1):
         for k in range(count):
             normals[used, k] = problem.groups[group] <= free[k] < problem.groups[group + 1]
@@ -150,9 +143,7 @@ def newton_step(block: Block, room: Room, turn: int) -> int:
             break
         for k in range(count):
             direction[k] = z[k]
-        for k in range(count - 1, -1, -1):
-            direction[k] /= factor[k, k]
-            subtract(direction[:k], direction[k], factor[k])
+        backward(factor, direction, count)
         _centre(block, free, moved, direction)
         length, blocking, bound = 1.0, -1, 0.0
         for k in range(count):

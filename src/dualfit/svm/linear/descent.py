@@ -4,7 +4,6 @@ A single β cannot move and keep Σβ fixed. So the bias acts as a multiplier: i
 excess within an epoch, like a constant feature, and keeps its value for the next.
 """
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -19,7 +18,8 @@ from dualfit.svm.problem import Problem
 
 PARKED = 0.03  # of the violation: a variable held at a bound by more is left out for a while
 INNER_EPOCHS, INNER_REDUCTION = 4, 0.05
-CALL_VISITS = 64  # what a call itself costs
+EPOCH_VISITS = 4  # what an epoch itself costs
+FEWEST_VISITS = 4000  # between two looks at all the variables, each of which costs Python's time
 STIFFNESS = 0.1  # of the bias, beside a typical row's
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1)
 _HALF = np.uint64(32)
@@ -45,7 +45,7 @@ def _shuffle(order: Array, seed: int) -> None:
         order[k], order[other] = order[other], order[k]
 
 
-@jit
+@leaf
 def _epoch(
     rows: Rows, origin: Array, problem: Problem, state: _State, count: int, reach: float, seed: int
 ) -> tuple[int, float]:
@@ -82,6 +82,29 @@ def _epoch(
     return count, largest
 
 
+@jit
+def _epochs(
+    rows: Rows,
+    origin: Array,
+    problem: Problem,
+    state: _State,
+    count: int,
+    reach: float,
+    goal: float,
+    visits: int,
+    most_visits: int,
+) -> tuple[int, float, int]:
+    """At least one. Return the active count, the violation and the visits so far."""
+    while True:
+        seed, visits = visits, visits + count + EPOCH_VISITS
+        count, largest = _epoch(rows, origin, problem, state, count, reach, seed)
+        for excess in state.excess:
+            imbalance = abs(excess) * state.stiffness / STIFFNESS
+            largest = imbalance if imbalance > largest else largest
+        if visits >= most_visits or 2 * largest <= goal:
+            return count, 2 * largest, visits
+
+
 class Descent:
     """Improves `beta` and `point`, which is (w, b), in place."""
 
@@ -94,24 +117,20 @@ class Descent:
         point[:d], excess = pull[:d], pull[d:] - plane.sums(plane.problem.start)
         curvatures, order = norms + D + stiffness, np.arange(n)
         self._state = _State(beta, point[:d], point[d:], excess, D, curvatures, stiffness, order)
-        self._seeds = itertools.count()
         self.visits, self.active, self.violation = 0, n, math.inf
 
-    def _sweep(self, count: int) -> tuple[int, float]:
-        samples, problem, state = self._plane.samples, self._plane.problem, self._state
-        self.visits += count
-        reach, seed = PARKED * self.violation, next(self._seeds)
-        count, largest = _epoch(samples.rows, samples.origin, problem, state, count, reach, seed)
-        imbalance = float(abs(state.excess).max(initial=0)) * state.stiffness / STIFFNESS
-        return count, 2 * max(largest, imbalance)
+    def _sweep(self, count: int, goal: float, visits: int) -> tuple[int, float]:
+        samples, reach = self._plane.samples, PARKED * self.violation
+        given = samples.rows, samples.origin, self._plane.problem, self._state
+        count, violation, self.visits = _epochs(
+            *given, count, reach, goal, self.visits, self.visits + visits
+        )
+        return count, violation
 
     def visit_all(self) -> None:
-        self.active, self.violation = self._sweep(len(self._state.beta))
+        self.active, self.violation = self._sweep(len(self._state.beta), 0.0, 0)
 
     def visit_active(self, tol: float) -> None:
         """Many epochs over the variables that are not held at a bound."""
-        budget = self.visits + INNER_EPOCHS * len(self._state.beta)
-        count, violation = self.active, self.violation
-        while self.visits < budget and violation > max(INNER_REDUCTION * self.violation, tol / 2):
-            count, violation = self._sweep(count)
-            budget -= CALL_VISITS
+        visits = max(INNER_EPOCHS * len(self._state.beta), FEWEST_VISITS)
+        self._sweep(self.active, max(INNER_REDUCTION * self.violation, tol / 2), visits)

@@ -18,6 +18,7 @@ from dualfit.runtime.lapack import cholesky
 from dualfit.svm.problem import Problem
 
 MATRIX_COPIES = 5
+FEW_FEATURES = 64
 STALE_DIAGONAL = 1e-4  # an updated Gram matrix that has shrunk this far has lost its digits
 
 
@@ -31,6 +32,11 @@ def _solve(M: Array, right: Array) -> Array:
             return np.asarray(lapack.dpotrs(factor, right, lower=True)[0])
         ridge *= 100
     raise np.linalg.LinAlgError("The Newton system is not positive definite.")
+
+
+def indicators(problem: Problem, variables: Array) -> Array:
+    """E: a column for each group."""
+    return (problem.groups[:-1] <= variables[:, None]) & (variables[:, None] < problem.groups[1:])
 
 
 def solve_in_features(moments: Array, d: int, pull: Array, lone: float) -> Array:
@@ -49,7 +55,6 @@ class NewtonSystem:
         self.samples: Any = samples
         self._problem, self._threads = problem, threads
         self._counted: Array | None = None
-        self._bordered: Array | None = None
         self._M: Array
         self._peak: Array  # the largest that M's diagonal has been
 
@@ -66,12 +71,6 @@ class NewtonSystem:
         return M
 
     def updated_moments(self, free: Array, slopes: Array) -> Array:
-        if (A := self.samples.small) is not None:  # a few calls of NumPy are all that it costs
-            if self._bordered is None:
-                edges, every = self._problem.groups, np.arange(len(free))[:, None]
-                E = (edges[:-1] <= every) & (every < edges[1:])
-                self._bordered = np.hstack([A[self._problem.rows], E])
-            return np.dot(self._bordered.T * (slopes * free), self._bordered)
         if self._counted is not None:
             changed = (free != self._counted).nonzero()[0]
             if 2 * len(changed) < np.count_nonzero(free):
@@ -95,14 +94,13 @@ class NewtonSystem:
         size = min(d, count)
         memory.require(8.0 * MATRIX_COPIES * size**2, "A Newton step", "Lower C, or scale X.")
         lone = slopes[0] or slopes.max() or 1.0
-        if 2 * count > d or d < 64:
+        if 2 * count > d or d < FEW_FEATURES:
             return solve_in_features(self.updated_moments(free, slopes), d, pull, lone)
         if not count:
             return np.concatenate([pull[:d], pull[d:] / lone])
         # With y = S(A dw + E db): dw = pull − Aᵀy, (S⁻¹ + AAᵀ) y = A·pull + E db, Eᵀy = pull on b.
-        variables, edges = free.nonzero()[0], self._problem.groups
-        rows = self._problem.rows[variables]
-        E = (edges[:-1] <= variables[:, None]) & (variables[:, None] < edges[1:])
+        variables = free.nonzero()[0]
+        rows, E = self._problem.rows[variables], indicators(self._problem, variables)
         M = samples.row_gram(rows)
         M.flat[:: count + 1] += 1 / slopes[variables]
         solved = _solve(M, np.column_stack([samples.times(rows, pull[:d], 1), E]))

@@ -162,14 +162,10 @@ def _sharpened(point: Array | None, factor: float, shard: Shard, stage: _Stage) 
 def _audit(point: Array, shares: Array, shard: Shard, stage: _Stage) -> tuple[Any, ...]:
     """The dual point is β with each side scaled by its share, so that it sums to zero."""
     plane, errors, beta, _, _ = _respond(point, shard, stage)
-    rise, fall = solver.extreme_pulls(stage.problem, beta, errors, stage.softness)
+    rise, fall = solver.row_terms(stage.problem, beta, errors, stage.softness)[2:]
     beta *= np.where(beta > 0, *shares)
-    return (
-        plane.pull(beta),
-        *solver.gap_terms(stage.problem, beta, errors, stage.softness),
-        [rise],
-        [fall],
-    )
+    linear, slack = solver.row_terms(stage.problem, beta, errors, stage.softness)[:2]
+    return plane.pull(beta), linear, slack, [rise], [fall]
 
 
 class ShardedSolver:

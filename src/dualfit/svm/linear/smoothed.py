@@ -14,11 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.vectors import dot, subtract
 
 MOST_TRIALS = 60
 SLOPE_REDUCTION = 0.05
+UNFINISHED, DONE, LEASHED = range(3)
 
 
 class Smoothed(NamedTuple):
@@ -28,6 +30,15 @@ class Smoothed(NamedTuple):
     slope: Array
     lower: Array
     upper: Array
+
+
+class Iterate(NamedTuple):
+    point: Array  # (w, b)
+    n_features: int
+    pull: Array  # the negated gradient
+    errors: Array
+    beta: Array
+    free: Array
 
 
 def distances(loss: Smoothed, errors: Array) -> Array:
@@ -88,8 +99,8 @@ def next_trial(
     return low, high, length
 
 
-@jit
-def line_search(
+@leaf
+def _line_search(
     loss: Smoothed, errors: Array, change: Array, decrement: float, curvature: float
 ) -> float:
     """Minimise along a direction whose slope starts at −decrement; `curvature` is its ‖dw‖²."""
@@ -101,3 +112,42 @@ def line_search(
             break
         low, high, length = next_trial(low, high, length, slope, second + curvature)
     return length
+
+
+@leaf
+def _largest(values: Array) -> float:
+    top = 0.0
+    for value in values:
+        top = abs(value) if abs(value) > top else top
+    return top
+
+
+@jit
+def advance(
+    loss: Smoothed, now: Iterate, step: Array, change: Array, accuracy: float, leash: float
+) -> int:
+    """Move along a Newton `step`, which makes this `change` in the values, and say if that ends it.
+
+    It is exact once a whole step leaves every β on the same piece. No error may move beyond the
+    `leash`. `change` becomes that of β, whose pull the caller adds.
+    """
+    errors, beta, on_w = now.errors, now.beta, step[: now.n_features]
+    decrement = dot(step, now.pull)
+    if not decrement > 0:
+        return DONE
+    length = _line_search(loss, errors, change, decrement, dot(on_w, on_w))
+    farthest = length * _largest(change) if leash < math.inf or length != 1 else 0.0
+    length *= leash / farthest if farthest > leash else 1.0
+    subtract(now.point, -length, step)
+    subtract(now.pull[: len(on_w)], length, on_w)
+    for i in range(len(beta)):
+        errors[i] -= length * change[i]
+        change[i] = -beta[i]
+    switched, anchor_move = respond(loss, errors, beta, now.free)
+    subtract(change, -1.0, beta)
+    if farthest > leash:
+        return LEASHED
+    if not switched and (length == 1 or farthest <= 4 * EPS * _largest(errors)):
+        return DONE
+    gain = decrement * length if length > 1 else decrement
+    return DONE if gain <= accuracy * anchor_move else UNFINISHED

@@ -13,12 +13,13 @@ from dualfit.design.samples import Samples
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, inner
 from dualfit.runtime.certificate import relative_gap
+from dualfit.runtime.jit import jit
 from dualfit.runtime.watch import Watch
 from dualfit.svm.gap import Optimality, optimality
 from dualfit.svm.linear.descent import Descent
 from dualfit.svm.linear.newton import MATRIX_COPIES
 from dualfit.svm.linear.smoothed import Smoothed
-from dualfit.svm.linear.stage import Plane, Stage
+from dualfit.svm.linear.stage import Allowance, Plane, Stage
 from dualfit.svm.problem import Problem, Settings, Stop
 from dualfit.svm.reductions import warm_started
 
@@ -44,23 +45,29 @@ def first_sharpness(margin: float, column_squares: Array, rows: int, span: float
     return float(min(1 / margin, FIRST_PULL / (np.median(squares) * len(squares) / rows * span)))
 
 
-def gap_terms(problem: Problem, beta: Array, errors: Array, D: Array | None) -> tuple[float, float]:
-    """The dual objective without its −½‖Aᵀβ‖², and the rows' part of the gap."""
-    if D is None:
-        best = np.where(errors > 0, problem.upper, problem.lower)
-        return inner(problem.target, beta), inner(best - beta, errors)
-    best = np.clip(errors / D, problem.lower, problem.upper)
-    linear = inner(problem.target - D * beta / 2, beta)
-    return linear, inner(best - beta, errors - D * (best + beta) / 2)
+@jit
+def _row_terms(problem: Problem, beta: Array, errors: Array, D: Array) -> tuple[float, ...]:
+    linear = slack = rise = fall = 0.0
+    for i in range(len(beta)):
+        low, high, error = problem.lower[i], problem.upper[i], errors[i]
+        softness, best = 0.0, high if error > 0 else low
+        if len(D):
+            softness, best = D[i], error / D[i]
+            best = low if best < low else high if best > high else best
+        linear += (problem.target[i] - softness * beta[i] / 2) * beta[i]
+        slack += (best - beta[i]) * (error - softness * (best + beta[i]) / 2)
+        pull = error - softness * beta[i]
+        rise = pull if pull > rise and beta[i] < high else rise
+        fall = pull if pull < fall and beta[i] > low else fall
+    return linear, slack, rise, fall
 
 
-def extreme_pulls(
-    problem: Problem, beta: Array, errors: Array, D: Array | None
-) -> tuple[float, float]:
-    """The largest on a β that may rise, and the least on one that may fall."""
-    pull = errors if D is None else errors - D * beta
-    rise, fall = pull * (beta < problem.upper), pull * (beta > problem.lower)
-    return float(rise.max(initial=0)), float(fall.min(initial=0))
+def row_terms(problem: Problem, beta: Array, errors: Array, D: Array | None) -> tuple[float, ...]:
+    """The dual objective without its −½‖Aᵀβ‖², and the rows' part of the gap.
+
+    Then the largest pull on a β that may rise, and the least on one that may fall.
+    """
+    return _row_terms(problem, beta, errors, np.empty(0) if D is None else D)
 
 
 class LinearSolver:
@@ -87,12 +94,12 @@ class LinearSolver:
 
     def _first_sharpness(self) -> float:
         problem, squares = self._problem, self._samples.column_squares
+        if self._softness is not None or not problem.upper.any():
+            return 1.0
         size = (
             float(np.mean(abs(problem.target)))
             or self._samples.squared_norms.mean() * abs(problem.start).sum() * FIRST_NU_MARGIN
         )
-        if self._softness is not None or not problem.upper.any():
-            return 1.0
         rows, span = len(self._samples.squared_norms), np.mean(problem.upper - problem.lower)
         return first_sharpness(size, squares, rows, float(span))
 
@@ -101,7 +108,7 @@ class LinearSolver:
         size = min(samples.n_features, n)
         step = (size**3 / 6 + n * samples.row_length**2 / 4) / FACTOR_SPEED
         epochs = HINGE_STEPS * step / (n * samples.row_length)
-        return epochs >= FEWEST_EPOCHS and n > EXACT_SIZE
+        return epochs >= FEWEST_EPOCHS and (n > EXACT_SIZE or samples.rows.is_sparse)
 
     def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
         if self._zero_is_optimal():
@@ -163,9 +170,8 @@ class LinearSolver:
 
     def _plain_state(self) -> Optimality:
         """At w and b just as they are."""
-        problem, beta, errors, D = self._problem, self.beta, self._errors(), self._softness
-        (linear, slack), implied = gap_terms(problem, beta, errors, D), self.w - self._mismatch
-        rise, fall = extreme_pulls(problem, beta, errors, D)
+        terms = row_terms(self._problem, self.beta, self._errors(), self._softness)
+        (linear, slack, rise, fall), implied = terms, self.w - self._mismatch
         gap = max(slack, 0.0) + inner(self._mismatch, self._mismatch) / 2
         return Optimality(rise - fall, gap, linear - inner(implied, implied) / 2, self.bias)
 
@@ -181,12 +187,7 @@ class LinearSolver:
         return state, float(floor), True
 
     def _stages(self, tol: float, most_steps: float, watch: Watch) -> Stop:
-        def step() -> Stop | None:
-            if self.steps >= most_steps or watch.expired():
-                return Stop.STEPS if self.steps >= most_steps else Stop.TIME
-            self.steps += 1
-            return None
-
+        allowance = Allowance(self.steps, most_steps, watch)
         problem, least, idle, is_smooth = self._problem, math.inf, 0, self._softness is not None
         errors = problem.target - self._plane.values(self._point)
         accuracy = 0.0 if is_smooth else STAGE_ACCURACY
@@ -196,7 +197,8 @@ class LinearSolver:
             else:
                 anchor, slopes = np.zeros(len(errors)), 1 / self._softness
             loss = Smoothed(anchor, slopes, problem.lower, problem.upper)
-            stop = Stage(self._point, accuracy, step).run(self._plane, loss, errors, self.beta)
+            stop = Stage(self._point, accuracy, allowance).run(self._plane, loss, errors, self.beta)
+            self.steps = allowance.taken
             # A β that the stage has moved by δ is off its optimality condition by δ / slope.
             anchor -= self.beta
             violation = 0.0 if is_smooth else 2 * float((abs(anchor) / (slopes + 1e-300)).max())

@@ -5,14 +5,24 @@ runs on the nearest only, and one pass over the rest checks that they have staye
 """
 
 import itertools
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from dualfit.design.samples import Samples
-from dualfit.runtime.arrays import EPS, Array, inner
-from dualfit.svm.linear.newton import NewtonSystem
-from dualfit.svm.linear.smoothed import Smoothed, distances, line_search, respond
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.watch import Watch
+from dualfit.svm.linear import small
+from dualfit.svm.linear.newton import FEW_FEATURES, NewtonSystem, indicators
+from dualfit.svm.linear.smoothed import (
+    LEASHED,
+    UNFINISHED,
+    Iterate,
+    Smoothed,
+    advance,
+    distances,
+    respond,
+)
 from dualfit.svm.problem import Problem, Stop
 
 MOST_STEPS = 300
@@ -30,15 +40,22 @@ class Plane:
         self.samples, self.problem, self.threads = samples, problem, threads
         self.groups = [slice(*ends) for ends in itertools.pairwise(problem.groups.tolist())]
         half, rows = len(problem.rows) // 2, problem.rows
+        self.matrix: Array | None = None
+        if samples.small is not None and samples.n_features < FEW_FEATURES:
+            E = indicators(problem, np.arange(len(rows)))
+            self.matrix = np.concatenate([samples.small[rows], E], axis=1)
         self._is_paired = (
             half > 0 and rows[0] == rows[half] and np.array_equal(rows[:half], rows[half:])
         )
 
     def values(self, point: Array) -> Array:
         """Aw + b, for the `point` (w, b)."""
+        if self.matrix is not None:
+            return self.matrix[:, : len(point)] @ point
         rows, d = self.problem.rows, self.samples.n_features
         if self._is_paired:  # regression has two variables for each row
-            values = np.tile(self.samples.times(rows[: len(rows) // 2], point[:d], self.threads), 2)
+            values = self.samples.times(rows[: len(rows) // 2], point[:d], self.threads)
+            values = np.concatenate([values, values])
         else:
             values = self.samples.times(rows, point[:d], self.threads)
         for group, bias in zip(self.groups, point[d:], strict=False):
@@ -50,20 +67,36 @@ class Plane:
 
     def pull(self, beta: Array) -> Array:
         """(Aᵀβ, Σβ): the transpose of `values`."""
+        if self.matrix is not None:
+            return beta @ self.matrix
         return np.concatenate(
             [self.samples.combine(self.problem.rows, beta, self.threads), self.sums(beta)]
         )
 
 
+@dataclass
+class Allowance:
+    """Of steps and of time."""
+
+    taken: int
+    most: float
+    watch: Watch
+
+    def end(self) -> Stop | None:
+        return (
+            Stop.STEPS if self.taken >= self.most else Stop.TIME if self.watch.expired() else None
+        )
+
+
 class Stage:
-    """Improves `point`, `errors` and `beta` in place. `step()` is asked before each Newton step.
+    """Improves `point`, `errors` and `beta` in place.
 
     An `accuracy` above zero ends the stage once the Newton decrement is that share of the anchor's
     move, which is all that an augmented Lagrangian needs.
     """
 
-    def __init__(self, point: Array, accuracy: float, step: Callable[[], Stop | None]) -> None:
-        self._point, self._accuracy, self._step = point, accuracy, step
+    def __init__(self, point: Array, accuracy: float, allowance: Allowance) -> None:
+        self._point, self._accuracy, self._allowance = point, accuracy, allowance
 
     def run(self, plane: Plane, loss: Smoothed, errors: Array, beta: Array) -> Stop | None:
         point, n, d = self._point, len(beta), plane.samples.n_features
@@ -101,39 +134,23 @@ class Stage:
     def _newton(
         self, plane: Plane, loss: Smoothed, errors: Array, beta: Array, pull: Array, leash: float
     ) -> tuple[Stop | None, bool]:
-        """It is exact once a whole step leaves every β on the same piece.
-
-        It is not done if an error has moved as far as the `leash` allows.
-        """
-        system = NewtonSystem(plane.samples, plane.problem, plane.threads)
-        d = plane.samples.n_features
-        free, moves = np.zeros(len(beta), bool), np.empty(len(beta))
+        """It is not done if an error has moved as far as the `leash` allows."""
+        free, allowance, outcome = np.zeros(len(beta), bool), self._allowance, UNFINISHED
         respond(loss, errors, beta, free)
-        for _ in range(MOST_STEPS):
-            if stop := self._step():
+        now = Iterate(self._point, plane.samples.n_features, pull, errors, beta, free)
+        if (B := plane.matrix) is not None and not allowance.end():
+            (n, size), most = B.shape, int(min(MOST_STEPS, allowance.most - allowance.taken))
+            room = np.empty((size, n)), np.empty((size, size)), np.empty(size), np.empty(n)
+            steps, outcome = small.minimise(B, loss, now, self._accuracy, leash, most, room)
+            allowance.taken += steps
+        system = NewtonSystem(plane.samples, plane.problem, plane.threads)
+        for _ in range(MOST_STEPS * (outcome == UNFINISHED)):
+            if stop := allowance.end():
                 return stop, False
+            allowance.taken += 1
             step = system.solve(free, loss.slope, pull)
-            if not (decrement := inner(step, pull)) > 0:
-                break
             change = plane.values(step)
-            length = line_search(loss, errors, change, decrement, inner(step[:d], step[:d]))
-            farthest = float(abs(change).max()) if leash < np.inf else 0.0
-            is_held = length * farthest > leash
-            length = leash / farthest if is_held else length
-            change *= length
-            errors -= change
-            self._point += length * step
-            np.negative(beta, out=moves)
-            switched, anchor_move = respond(loss, errors, beta, free)
-            moves += beta
-            pull += plane.pull(moves)
-            pull[:d] -= length * step[:d]
-            if is_held:
-                return None, False
-            if (length == 1 and not switched) or decrement * max(
-                length, 1
-            ) <= self._accuracy * anchor_move:
+            if (outcome := advance(loss, now, step, change, self._accuracy, leash)) != UNFINISHED:
                 break
-            if length != 1 and not switched and abs(change).max() <= 4 * EPS * abs(errors).max():
-                break
-        return None, True
+            pull += plane.pull(change)
+        return None, outcome != LEASHED
