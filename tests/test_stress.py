@@ -18,11 +18,12 @@ import pytest
 from numpy.testing import assert_array_equal
 from saved_models import CLASSES
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 from truth import blobs
 
 import dualfit
 from dualfit.least_squares import ridge
+from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.threads import thread_count
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chosen alpha", "ignore:.*fork")
@@ -50,6 +51,21 @@ def test_eight_threads_give_the_serial_answers_and_restore_blas(serial):
         # BLAS's threads, which other fits may hold back, change the order of its sums.
         np.testing.assert_allclose(list(pool.map(answers, NAMES)), serial, rtol=0, atol=1e-7)
     assert threadpool_info() == before
+
+
+def test_any_thread_can_limit_blas_and_any_other_restore_it():
+    def counts():
+        return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+
+    with ThreadPoolExecutor(1) as other:
+        other.submit(dualfit.LinearSVC().fit, *blobs(50, 2)).result()
+        with threadpool_limits(3, "blas"):
+            assert counts() == {3}
+            limit = serial_blas()
+            other.submit(limit.__enter__).result()
+            assert counts() == {1}
+            limit.__exit__(None, None, None)
+            assert counts() == {3}
 
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods()[:2])

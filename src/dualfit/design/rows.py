@@ -8,7 +8,9 @@ from scipy import sparse
 
 from dualfit.runtime.arrays import EPS, Array, Matrix, read_only
 from dualfit.runtime.jit import jit, leaf, strict_leaf
+from dualfit.runtime.lanes import prefetch
 
+PREFETCHED_VALUES = 128
 _NO_FEATURES = read_only(np.empty(0, np.uint32))
 
 
@@ -67,6 +69,17 @@ class Rows(NamedTuple):
 def span(rows: Rows, i: int) -> tuple[int, int]:
     """Where row i is stored. Unsigned, so that indexing needs no test for negative positions."""
     return np.uint64(rows.starts[i]), np.uint64(rows.starts[i + 1])  # type: ignore[return-value]
+
+
+@leaf
+def prefetch_row(rows: Rows, i: int) -> None:
+    """Of a long row only the start, since the processor then fetches the rest by itself."""
+    start, stop = rows.starts[i], rows.starts[i + 1]
+    stop = stop if stop < start + PREFETCHED_VALUES else start + PREFETCHED_VALUES
+    for p in range(start, stop + 7, 8):
+        prefetch(rows.values, p)
+    for p in range(start, (stop + 15) * rows.is_sparse, 16):
+        prefetch(rows.features, p)
 
 
 @strict_leaf  # in order, since a vectorised gather is slower than plain loads

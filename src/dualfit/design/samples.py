@@ -1,13 +1,15 @@
 """Products with chosen rows of X − origin, light enough to be taken hundreds of times in a fit."""
 
-from functools import cached_property, reduce
+from functools import reduce
 from operator import iadd
 from typing import Any
 
 import numpy as np
 
+from dualfit.design.dense import DenseDesign
 from dualfit.design.rows import Rows, centred, span, sparse_add, sparse_dot, with_layout
 from dualfit.design.sparse import sparse_gram
+from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix, multiply, require_finite
 from dualfit.runtime.jit import jit, leaf
 from dualfit.runtime.threads import checkpoint, parallel_map, split
@@ -17,6 +19,7 @@ TASK_VALUES = 2**25
 BLOCK_VALUES = 2**16
 SMALL_WORK = 2**22
 LARGEST_SQUARES = 1e150
+MOST_PRODUCT_ROWS = 12_000  # more take as long as a thousand passes over X
 
 
 class Samples:
@@ -39,14 +42,23 @@ class Samples:
             and X.shape[0] * X.shape[1] <= BLOCK_VALUES
         )
         self.small = with_layout(X, False) - origin if is_small else None  # A itself
+        self.products: Array | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, rows=state["rows"].frozen())
 
-    @cached_property
-    def _small_gram(self) -> Array:
-        assert self.small is not None
-        return multiply(self.small, self.small.T)
+    def hold_products(self, rows_per_feature: float, threads: int) -> None:
+        """Keep AAᵀ, if there are at most so many rows, and it saves time."""
+        if (n := len(self.squared_norms)) > min(
+            rows_per_feature * self.n_features, MOST_PRODUCT_ROWS
+        ):
+            return
+        if self.small is not None:
+            self.products = multiply(self.small, self.small.T) if 2 * self.n_features > n else None
+        elif not self.rows.is_sparse and memory.fits(16.0 * (threads + 1) * n * n):
+            design = DenseDesign(self.X, None, False, threads)
+            design.assume(self.origin, np.zeros(self.n_features), self.column_squares)
+            self.products = design.row_gram(None)
 
     def _parts(self, count: int, threads: int) -> list[slice]:
         values = int(count * self.row_length)
@@ -95,10 +107,27 @@ class Samples:
         parts = split(len(index), min(threads, work // PARALLEL_VALUES)) or [slice(0)]
         return np.asarray(reduce(iadd, parallel_map(total, parts, threads)))
 
+    def normal_times(
+        self, weights: Array, v: Array, shifts: Array, threads: int
+    ) -> tuple[Array, Array]:
+        """u = weights · (Av + shifts), and Aᵀu, reading each row once."""
+        u = np.empty(len(weights))
+
+        def total(part: slice) -> Array:
+            out = np.zeros(self.n_features)
+            _normal(
+                self.rows, self.origin, part.start, weights[part], v, shifts[part], u[part], out
+            )
+            return out
+
+        return u, reduce(iadd, parallel_map(total, self._parts(len(u), threads), threads))
+
     def row_gram(self, index: Array) -> Array:
         """A[index] A[index]ᵀ."""
+        if self.products is not None:
+            return self.products.take(index, 0).take(index, 1)
         if self.small is not None:
-            return np.asarray(self._small_gram[index][:, index])
+            return multiply(self.small[index], self.small[index].T)
         A = self.X[index]
         if self.rows.is_sparse:
             return sparse_gram(Rows.of(A.T.tocsr()))
@@ -149,6 +178,22 @@ def _combine(rows: Rows, origin: Array, index: Array, weights: Array, out: Array
     for k in range(len(index)):
         if weights[k] != 0:
             add_row(rows, origin, index[k], weights[k], out)
+
+
+@jit
+def _normal(
+    rows: Rows,
+    origin: Array,
+    first: int,
+    weights: Array,
+    v: Array,
+    shifts: Array,
+    u: Array,
+    out: Array,
+) -> None:
+    for k in range(len(u)):
+        u[k] = weights[k] * (row_dot(rows, origin, first + k, v) + shifts[k])
+        add_row(rows, origin, first + k, u[k], out)
 
 
 @jit

@@ -65,7 +65,9 @@ class SparseDesign(Design):
             yield slice(start, stop), block
 
     def _squares(self, Z: Matrix) -> Array:
-        return np.bincount(Z.indices, Z.data * Z.data, self.n_columns).astype(np.float64)
+        squares = np.zeros(self.n_columns)
+        _add_squares(Rows.of(Z), squares)
+        return squares
 
     def _block_gram(self, Z: Matrix, dtype: type) -> Array:
         return sparse_gram(Rows.of(Z)).astype(dtype, copy=False)
@@ -117,6 +119,12 @@ def sparse_gram(rows: Rows, index: Array | None = None, weights: Array | None = 
         _add_outer_products(rows, index[part], weights[part], G)
     _mirror(G)
     return G
+
+
+@jit
+def _add_squares(rows: Rows, squares: Array) -> None:
+    for p in range(len(rows.values)):
+        squares[rows.features[p]] += rows.values[p] * rows.values[p]
 
 
 @jit

@@ -59,6 +59,8 @@ REGRESSOR_RULES = RULES | {
     "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
 }
 PARALLEL_VALUES = 50_000
+# Up to so many rows for each feature, their products pay. Fewer, if Newton has just one smooth job.
+PRODUCT_ROWS = {False: 4, True: 2}
 MOST_SHARDED_FEATURES = 4096  # a Hessian comes back in every round
 
 
@@ -81,12 +83,19 @@ def _tube(
 
 
 class _LinearMachine(LinearModel):
-    def _samples(self, X: Matrix, weights: Array) -> Samples:
+    def _samples(self, X: Matrix, weights: Array, planes: int = 1) -> Samples:
         X = fastest_layout(X)
         X = X if isinstance(X, np.ndarray) else X.astype(np.float64, copy=False)
-        if not self.fit_intercept:
-            return Samples(X, np.zeros(X.shape[1]))
-        return Samples(X, typical_row(X, weights.nonzero()[0]).astype(np.float64))
+        origin = (
+            typical_row(X, weights.nonzero()[0]) if self.fit_intercept else np.zeros(X.shape[1])
+        )
+        samples = Samples(X, origin.astype(np.float64))
+        if getattr(self, "penalty", "l2") == "l2":
+            most_rows = (
+                PRODUCT_ROWS[self._loss.is_squared and planes == 1] if self.fit_intercept else 1
+            )
+            samples.hold_products(most_rows, thread_count(self.n_jobs))
+        return samples
 
     def _guess(self, line: int, lines: int, n_rows: int) -> Array | None:
         if not (self.warm_start and hasattr(self, "coef_")) or np.shape(self.dual_coef_)[:1] != (
@@ -218,7 +227,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         classes = inputs.Classes(self, y, sample_weight, X.shape[0])
         self.classes_, rows = classes.names, classes.weights.nonzero()[0]
         count = 1 if len(classes.names) == 2 else len(classes.names)
-        samples = self._samples(X, classes.weights)
+        samples = self._samples(X, classes.weights, count)
 
         def fit(line: int, threads: int, watch: Watch) -> _Plane:
             positive = line + (count == 1)

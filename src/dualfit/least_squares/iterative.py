@@ -12,7 +12,7 @@ from scipy import linalg
 from dualfit.least_squares.problem import Fit, Regression
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import TIME
-from dualfit.runtime.jit import jit
+from dualfit.runtime.conjugate import conjugate_step
 from dualfit.runtime.threads import parallel_map
 from dualfit.runtime.watch import Watch
 
@@ -52,28 +52,6 @@ def _least_ritz_value(steps: list[tuple[float, float]]) -> float:
     return max(float(linalg.eigvalsh_tridiagonal(diagonal, beside, "i", (0, 0))[0]), 1e-300)
 
 
-@jit
-def _advance(
-    h: Array, pull: Array, direction: Array, bent: Array, scales: Array, energy: float
-) -> tuple[float, float, float, float]:
-    """One step, given bent = AᵀA·direction. Return its coefficients, gᵀM⁻¹g and gᵀ(λP)⁻¹g."""
-    penalty, inverse, bound = scales[0], scales[1], scales[2]
-    curvature = following = size = 0.0
-    for j in range(len(h)):
-        bent[j] += penalty[j] * direction[j]
-        curvature += direction[j] * bent[j]
-    length = energy / curvature if curvature > 0 else 0.0
-    for j in range(len(h)):
-        h[j] += length * direction[j]
-        pull[j] -= length * bent[j]
-        following += pull[j] * pull[j] * inverse[j]
-        size += pull[j] * pull[j] * bound[j]
-    turn = following / energy
-    for j in range(len(h)):
-        direction[j] = inverse[j] * pull[j] + turn * direction[j]
-    return length, turn, following, size
-
-
 def solve(problem: Regression, lam: Array, limits: Limits, most_steps: int) -> Fit:
     """Stop when the fitted values are within `tol` of the optimum's, relative to the target."""
     design, penalties = problem.design, problem.penalty[:, None] * lam
@@ -94,7 +72,7 @@ def solve(problem: Regression, lam: Array, limits: Limits, most_steps: int) -> F
         steps: list[tuple[float, float]] = []
         while size > least * goals[j] and len(steps) < most_steps and not limits.watch.expired():
             bent = design.normal_times(direction, threads)
-            length, turn, energy, size = _advance(h, pull, direction, bent, scales, energy)
+            length, turn, energy, size = conjugate_step(h, pull, direction, bent, scales, energy)
             if length == 0:
                 break
             steps.append((length, turn))

@@ -8,30 +8,40 @@ from functools import cache
 from typing import Any
 
 
+@cache
+def _libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  (it brings a BLAS of its own)
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_threads(counts: list[int]) -> None:
+    """threadpoolctl obeys only the first thread that asked. So ask afresh, and then let go."""
+    from threadpoolctl import OpenBLASController
+
+    OpenBLASController.clear_controlling_thread(force=True)
+    for library, count in zip(_libraries(), counts, strict=True):
+        library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()
+
+
 class _Holders:
     """The limit is process-wide, so the first fit to enter sets it and the last restores it."""
 
     def __init__(self) -> None:
         self.lock, self.count = threading.Lock(), 0
-        self.limiter: Any = None
+        self.before: list[int] = []
 
     def forget(self) -> None:
         if self.count:
-            self.limiter.restore_original_limits()
+            _set_threads(self.before)
         self.lock, self.count = threading.Lock(), 0
 
 
 _holders = _Holders()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_holders.forget)
-
-
-@cache
-def _libraries() -> Any:
-    import scipy.linalg  # noqa: F401  (it brings a BLAS of its own)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
 
 
 @contextlib.contextmanager
@@ -41,7 +51,8 @@ def serial_blas(wanted: bool = True) -> Iterator[None]:
         return
     with _holders.lock:
         if not _holders.count:
-            _holders.limiter = _libraries().limit(limits=1)
+            _holders.before = [library.get_num_threads() for library in _libraries()]
+            _set_threads([1] * len(_holders.before))
         _holders.count += 1
     try:
         yield
@@ -49,4 +60,4 @@ def serial_blas(wanted: bool = True) -> Iterator[None]:
         with _holders.lock:
             _holders.count -= 1
             if not _holders.count:
-                _holders.limiter.restore_original_limits()
+                _set_threads(_holders.before)

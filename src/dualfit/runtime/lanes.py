@@ -196,6 +196,20 @@ def store(_typing: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_typing: Any, vector: Any, index: Any) -> Any:
+    """Start to bring `vector[index]` into the cache. Any index is safe."""
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        data = context.make_array(vector)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # read, keep near, data
+
+    return types.none(vector, types.intp), emit
+
+
+@intrinsic
 def full(_typing: Any, like: Any, scalar: Any) -> Any:
     """A vector of the array `like`'s precision, with `scalar` in every lane."""
 

@@ -12,12 +12,16 @@ import numpy as np
 from scipy.linalg import lapack
 
 from dualfit.design.samples import Samples
-from dualfit.runtime import memory
-from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.arrays import EPS, Array, inner
+from dualfit.runtime.conjugate import conjugate_step
 from dualfit.runtime.lapack import cholesky
+from dualfit.runtime.watch import Watch
+from dualfit.svm.linear import costs
 from dualfit.svm.problem import Problem
 
-MATRIX_COPIES = 5
+GRADIENT_REDUCTION = 0.05  # of the pull, by conjugate gradients
+MOST_GRADIENT_STEPS = 2000
+USUAL_GRADIENT_STEPS = 100
 FEW_FEATURES = 64
 STALE_DIAGONAL = 1e-4  # an updated Gram matrix that has shrunk this far has lost its digits
 
@@ -55,6 +59,7 @@ class NewtonSystem:
         self.samples: Any = samples
         self._problem, self._threads = problem, threads
         self._counted: Array | None = None
+        self._is_hard = False  # for conjugate gradients
         self._M: Array
         self._peak: Array  # the largest that M's diagonal has been
 
@@ -88,13 +93,41 @@ class NewtonSystem:
         self._peak = self._M.diagonal().copy()
         return self._M
 
-    def solve(self, free: Array, slopes: Array, pull: Array) -> Array:
+    def _iterate(
+        self, variables: Array, slopes: Array, pull: Array, most_steps: int, watch: Watch
+    ) -> tuple[Array, bool]:
+        """By conjugate gradients. Also say whether they got far enough."""
+        d, E = self.samples.n_features, indicators(self._problem, variables).astype(float)
+        free = Samples(self.samples.X[self._problem.rows[variables]], self.samples.origin)
+        lone, slopes = slopes[0], slopes[variables]
+        penalty = np.append(np.ones(d), lone * ~E.any(axis=0))
+        inverse = 1 / (penalty + np.append(free.column_squares * slopes.mean(), slopes @ E))
+        step, pull, direction = np.zeros(len(pull)), pull.copy(), inverse * pull
+        scales, energy = np.array([penalty, inverse, inverse]), inner(pull, direction)
+        goal = GRADIENT_REDUCTION**2 * energy
+        for _ in range(most_steps):
+            if energy <= goal or watch.expired():
+                return step, True
+            u, bent = free.normal_times(
+                slopes, direction[:d], np.dot(E, direction[d:]), self._threads
+            )
+            energy = conjugate_step(
+                step, pull, direction, np.append(bent, np.dot(u, E)), scales, energy
+            )[2]
+        return step, False
+
+    def solve(self, free: Array, slopes: Array, pull: Array, watch: Watch) -> Array:
         """(dw, db), for the `pull` on (w, b)."""
         samples, d, count = self.samples, self.samples.n_features, np.count_nonzero(free)
-        size = min(d, count)
-        memory.require(8.0 * MATRIX_COPIES * size**2, "A Newton step", "Lower C, or scale X.")
+        worth = costs.factored_step(samples, count) / costs.gradient_step(samples, count)
+        if count and worth > USUAL_GRADIENT_STEPS and not self._is_hard:
+            most_steps = int(min(worth, MOST_GRADIENT_STEPS))
+            step, is_good = self._iterate(free.nonzero()[0], slopes, pull, most_steps, watch)
+            self._is_hard = not is_good and worth < MOST_GRADIENT_STEPS
+            if not self._is_hard:
+                return step
         lone = slopes[0] or slopes.max() or 1.0
-        if 2 * count > d or d < FEW_FEATURES:
+        if count > (d // 2 if samples.products is None else d) or d < FEW_FEATURES:
             return solve_in_features(self.updated_moments(free, slopes), d, pull, lone)
         if not count:
             return np.concatenate([pull[:d], pull[d:] / lone])

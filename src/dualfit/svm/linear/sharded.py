@@ -24,7 +24,7 @@ from dualfit.runtime.arrays import EPS, Array, inner
 from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.watch import Watch
 from dualfit.svm.gap import Optimality
-from dualfit.svm.linear import newton, smoothed, solver
+from dualfit.svm.linear import costs, newton, smoothed, solver
 from dualfit.svm.linear.fit import Loss
 from dualfit.svm.linear.smoothed import Smoothed
 from dualfit.svm.linear.stage import MOST_STEPS, Plane
@@ -83,7 +83,7 @@ class ShardedSamples:
     def __init__(self, shards: Shards, has_bias: bool) -> None:
         d, size = shards.n_columns, shards.byte_size()
         memory.require(
-            8.0 * (newton.MATRIX_COPIES + cluster.FAN_IN) * d * d,
+            8.0 * (costs.MATRIX_COPIES + cluster.FAN_IN) * d * d,
             f"A Newton step on {d:,} columns",
             "Pass X in memory.",
         )

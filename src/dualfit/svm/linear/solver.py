@@ -2,7 +2,8 @@
 
 Each *stage* minimises the smoothed primal by Newton's method, anchors β at the result, and
 sharpens the hinge. The stages end at the exact solution, with w, b and β at once, after a number of
-steps that hardly depends on C or on the features' units. A squared loss is smooth as it stands.
+steps that hardly depends on C or on the features' units. A squared loss is smooth as it stands,
+and takes stages only if Newton's method stalls on it.
 """
 
 import math
@@ -10,14 +11,13 @@ import math
 import numpy as np
 
 from dualfit.design.samples import Samples
-from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, inner
 from dualfit.runtime.certificate import relative_gap
 from dualfit.runtime.jit import jit
 from dualfit.runtime.watch import Watch
 from dualfit.svm.gap import Optimality, optimality
+from dualfit.svm.linear import costs, pairs
 from dualfit.svm.linear.descent import Descent
-from dualfit.svm.linear.newton import MATRIX_COPIES
 from dualfit.svm.linear.smoothed import Smoothed
 from dualfit.svm.linear.stage import Allowance, Plane, Stage
 from dualfit.svm.problem import Problem, Settings, Stop
@@ -28,12 +28,10 @@ FIRST_PULL = 100  # the most that a typical row may outweigh ‖w‖² in the fi
 STAGE_ACCURACY = 0.01  # an early stage ends when its decrement is this share of the anchor's move
 WARM_SHARPNESS = 0.3
 MOST_STAGES = 60
+PLAIN_STEPS, PLAIN_SHARPNESS = 20, 10  # of a squared loss: more steps call for stages, up to here
 PATIENCE = 4
 EXACT_SIZE, EXACT_TOL = 512, 1e-11  # a small problem is solved to the end
-HINGE_STEPS, SMOOTH_STEPS = 30, 6  # of Newton's method, as a rule
-FACTOR_SPEED = 30  # a factorisation's multiply-adds run this much faster than those of descent
-FEWEST_EPOCHS = 200  # coordinate descent is not tried on less
-DESCENT_PATIENCE = 1000  # rounds of descent without a smaller violation
+FEWEST_EPOCHS = 60  # coordinate descent is not tried if Newton's method costs less
 FIRST_NU_MARGIN = 1e-2  # a guess, as a share of the most that it could be
 
 
@@ -87,39 +85,39 @@ class LinearSolver:
         self._point = np.zeros(d + len(self._plane.groups))
         self.w, self.bias = self._point[:d], self._point[d:]
         self.beta, self.steps = problem.start.copy(), 0
-        self._sharpness, self._descends = self._first_sharpness(), self._descent_is_worth_trying()
+        self._sharpness = self._first_sharpness() if softness is None else math.inf
+        self._tries_dual = self._dual_is_worth_trying()
         # The start of a ν problem is merely feasible; any other that is not zero is a guess.
         if self.beta.any() and len(self.bias) < 2 and problem.target.any():
             self._resume()
 
     def _first_sharpness(self) -> float:
         problem, squares = self._problem, self._samples.column_squares
-        if self._softness is not None or not problem.upper.any():
+        if not problem.upper.any():
             return 1.0
         size = (
             float(np.mean(abs(problem.target)))
             or self._samples.squared_norms.mean() * abs(problem.start).sum() * FIRST_NU_MARGIN
         )
-        rows, span = len(self._samples.squared_norms), np.mean(problem.upper - problem.lower)
-        return first_sharpness(size, squares, rows, float(span))
+        spans = problem.upper - problem.lower if self._softness is None else 0.5 / self._softness
+        return first_sharpness(size, squares, len(self._samples.squared_norms), float(spans.mean()))
 
-    def _descent_is_worth_trying(self) -> bool:
-        samples, n = self._samples, len(self.beta)
-        size = min(samples.n_features, n)
-        step = (size**3 / 6 + n * samples.row_length**2 / 4) / FACTOR_SPEED
-        epochs = HINGE_STEPS * step / (n * samples.row_length)
-        return epochs >= FEWEST_EPOCHS and (n > EXACT_SIZE or samples.rows.is_sparse)
+    def _dual_is_worth_trying(self) -> bool:
+        samples, n, is_smooth = self._samples, len(self.beta), self._softness is not None
+        if samples.small is not None:
+            return samples.rows.is_sparse and samples.n_features > n // 2 and not is_smooth
+        steps = costs.NEWTON_STEPS[is_smooth] * costs.factored_step(samples, n)
+        is_cheap = steps >= FEWEST_EPOCHS * n * costs.visit(samples)
+        return is_cheap or pairs.suits(samples, self._problem, self._softness)
 
     def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
         if self._zero_is_optimal():
             return Stop.REACHED
         tol = min(tol, EXACT_TOL * self._scale()) if len(self.beta) <= EXACT_SIZE else tol
-        while self._descends and (stop := self._descend(tol, most_steps, watch)):
-            state = self._plain_state()
-            if stop is not Stop.REACHED or state.relative_gap <= self._settings.tol:
+        if self._tries_dual:
+            if stop := self._in_the_dual(tol, most_steps, watch):
                 return stop
-            if (tol := tol / 4) < EXACT_TOL * self._scale():
-                return Stop.PRECISION
+            self._tries_dual = False
         return self._stages(tol, most_steps, watch)
 
     def _zero_is_optimal(self) -> bool:
@@ -145,7 +143,7 @@ class LinearSolver:
         for g, group in enumerate(self._plane.groups):
             self.bias[g] = np.median(pull[group][free[group]]) if free[group].any() else 0.0
         violation = self._plain_state().violation + self._settings.tol * self._scale()
-        self._sharpness = max(self._sharpness, WARM_SHARPNESS / violation)
+        self._sharpen_for(violation)
 
     def _scale(self) -> float:
         return float(abs(self._problem.target).max()) or 1.0
@@ -186,23 +184,38 @@ class LinearSolver:
         state = optimality(self._problem, self.beta, self.residual, primal=(self.w, self._mismatch))
         return state, float(floor), True
 
+    def _rounded(self) -> tuple[Smoothed, Array | None]:
+        """The next stage's loss, and its 1/σ, unless σ is zero."""
+        problem, D = self._problem, self._softness
+        if D is None:
+            ease = (problem.upper - problem.lower) * self._sharpness
+            return Smoothed(self.beta.copy(), ease, problem.lower, problem.upper), ease
+        if self._sharpness > PLAIN_SHARPNESS:
+            return Smoothed(np.zeros(len(D)), 1 / D, problem.lower, problem.upper), None
+        ease, share = self._sharpness / 2 / D, 1 / (1 + self._sharpness / 2)
+        return Smoothed(share * self.beta, share * ease, problem.lower, problem.upper), ease
+
     def _stages(self, tol: float, most_steps: float, watch: Watch) -> Stop:
-        allowance = Allowance(self.steps, most_steps, watch)
-        problem, least, idle, is_smooth = self._problem, math.inf, 0, self._softness is not None
-        errors = problem.target - self._plane.values(self._point)
-        accuracy = 0.0 if is_smooth else STAGE_ACCURACY
-        for _ in range(MOST_STAGES):
-            if self._softness is None:
-                anchor, slopes = self.beta.copy(), (problem.upper - problem.lower) * self._sharpness
-            else:
-                anchor, slopes = np.zeros(len(errors)), 1 / self._softness
-            loss = Smoothed(anchor, slopes, problem.lower, problem.upper)
-            stop = Stage(self._point, accuracy, allowance).run(self._plane, loss, errors, self.beta)
-            self.steps = allowance.taken
-            # A β that the stage has moved by δ is off its optimality condition by δ / slope.
+        least, idle, accuracy = math.inf, 0, STAGE_ACCURACY
+        errors = self._problem.target - self._plane.values(self._point)
+        for number in range(MOST_STAGES):
+            (loss, ease), anchor = self._rounded(), self.beta.copy()
+            is_smooth = ease is None
+            most = (
+                min(most_steps, self.steps + PLAIN_STEPS)
+                if is_smooth and not number
+                else most_steps
+            )
+            allowance = Allowance(self.steps, most, watch)
+            stage = Stage(self._point, 0.0 if is_smooth else accuracy, allowance)
+            stop, self.steps = stage.run(self._plane, loss, errors, self.beta), allowance.taken
+            if stop is Stop.STEPS and self.steps < most_steps:  # as stiff as a hard margin
+                self.beta[:], self._sharpness = 0, self._first_sharpness()
+                continue
+            # A β that the stage has moved by δ is off its optimality condition by σδ.
             anchor -= self.beta
-            violation = 0.0 if is_smooth else 2 * float((abs(anchor) / (slopes + 1e-300)).max())
-            del anchor, slopes, loss
+            violation = 0.0 if ease is None else 2 * float((abs(anchor) / (ease + 1e-300)).max())
+            del anchor, ease, loss
             if stop or violation <= 2 * tol or self._settings.observe:
                 self._conclude(from_beta=False)
                 state = self._plain_state()
@@ -223,32 +236,51 @@ class LinearSolver:
         self._conclude(from_beta=False)
         return Stop.PRECISION
 
-    def _descend(self, tol: float, most_steps: float, watch: Watch) -> Stop | None:
+    def _in_the_dual(self, tol: float, most_steps: float, watch: Watch) -> Stop | None:
         """None if Newton's method should take over."""
-        descent = Descent(self._plane, self._point, self.beta, self._softness)
-        first_step, least, idle, stop = self.steps, math.inf, 0, None
-        while stop is None:
-            descent.visit_all()
-            violation, self.steps = descent.violation, first_step + descent.visits // len(self.beta)
-            least, idle = (violation, 0) if violation < least else (least, idle + 1)
+        samples, problem, D = self._samples, self._problem._replace(start=self.beta), self._softness
+        method: Descent | pairs.Pairs = (
+            pairs.Pairs(samples, problem, self.bias, D, self._settings, watch)
+            if pairs.suits(samples, problem, D)
+            else Descent(self._plane, self.bias, self.beta, D)
+        )
+        first_step, race = self.steps, costs.Race()
+        while True:
+            method.measure()
+            violation, self.steps = method.violation, first_step + method.epochs
             watch.report([self._part], "violation", violation, tol)
-            if violation <= tol:
-                stop = Stop.REACHED
-            elif self.steps >= most_steps or watch.expired():
-                stop = Stop.STEPS if self.steps >= most_steps else Stop.TIME
-            elif self._newton_is_sooner(descent.visits, descent.active):
-                self._descends, self._sharpness = False, max(self._sharpness, 1 / violation)
+            stop = (
+                Stop.REACHED if violation <= tol else Allowance(self.steps, most_steps, watch).end()
+            )
+            rival = costs.newton(samples, method.active, D is not None)
+            is_lost = not stop and (
+                method.is_stuck or race.is_lost(method.spent, violation, tol, rival)
+            )
+            if stop or is_lost:
+                self.beta = method.beta.copy()
+                self._conclude(from_beta=True)
+            if is_lost:
+                self._sharpen_for(violation)
                 return None
-            elif idle == DESCENT_PATIENCE:
-                stop = Stop.PRECISION
-            else:
-                descent.visit_active(tol)
-        self._conclude(from_beta=True)
-        return stop
+            if (
+                stop is Stop.REACHED
+                and (excess := self._plain_state().relative_gap / self._settings.tol) > 1
+            ):
+                stop, tol = None, min(tol, violation) / min(2 * excess, 100)
+                if tol < EXACT_TOL * self._scale():
+                    return None
+            if stop:
+                return stop
+            method.improve(tol)
 
-    def _newton_is_sooner(self, visits: int, active: int) -> bool:
-        """Once descent has cost what Newton's method would, the total is at most twice the best."""
-        size = min(self._samples.n_features, active)
-        step = (size**3 / 6 + FACTOR_SPEED * size**2) / FACTOR_SPEED / self._samples.row_length
-        steps = HINGE_STEPS if self._softness is None else SMOOTH_STEPS
-        return visits > steps * (step + active) and memory.fits(8.0 * MATRIX_COPIES * size**2)
+    def _sharpen_for(self, violation: float) -> None:
+        """Round the hinge so that this `violation` moves a β by about its own size."""
+        problem, is_held = self._problem, self.beta != 0
+        if self._softness is not None:
+            return
+        share = (
+            np.mean(abs(self.beta[is_held]) / (problem.upper - problem.lower)[is_held])
+            if is_held.any()
+            else 0.0
+        )
+        self._sharpness = max(self._sharpness, float(WARM_SHARPNESS * share / violation))

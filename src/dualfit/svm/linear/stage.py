@@ -148,7 +148,7 @@ class Stage:
             if stop := allowance.end():
                 return stop, False
             allowance.taken += 1
-            step = system.solve(free, loss.slope, pull)
+            step = system.solve(free, loss.slope, pull, allowance.watch)
             change = plane.values(step)
             if (outcome := advance(loss, now, step, change, self._accuracy, leash)) != UNFINISHED:
                 break

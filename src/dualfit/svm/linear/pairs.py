@@ -1,0 +1,71 @@
+"""SMO on the rows' products, which are held where there are about as many features as rows.
+
+A step then reads no row of X. A squared loss adds its D to the products' diagonal.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from dualfit.design.samples import Samples
+from dualfit.kernels.given import GivenKernel
+from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.watch import Watch
+from dualfit.svm.gap import conditions
+from dualfit.svm.linear import costs
+from dualfit.svm.problem import Problem, Settings, Stop
+from dualfit.svm.rounds import BLOCK, RoundSolver
+
+STEPS_PER_TURN = 4  # for each variable
+MOST_ROUNDING = 1e-6  # beyond, some columns' units may drown the others in the products
+
+
+def suits(samples: Samples, problem: Problem, softness: Array | None) -> bool:
+    if samples.products is None or samples.small is not None or len(problem.groups) < 2:
+        return False
+    C = (problem.upper - problem.lower).max() if softness is None else 0.5 / softness.min()
+    return bool(EPS * samples.squared_norms.max() * len(problem.rows) * C < MOST_ROUNDING)
+
+
+class Pairs:
+    """Improves its own `beta`, and in place the `bias`."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        problem: Problem,
+        bias: Array,
+        softness: Array | None,
+        settings: Settings,
+        watch: Watch,
+    ) -> None:
+        K = samples.products
+        assert K is not None
+        if softness is not None:
+            K = K.copy()
+            K[problem.rows, problem.rows] += softness
+        kernel = GivenKernel.precomputed(K, np.arange(len(K)))
+        settings = dataclasses.replace(settings, observe=None, cache_bytes=0)
+        self._solver, self._bias = RoundSolver(kernel, problem, settings, 0, None), bias
+        self._watch, self._step_cost = watch.silent(), costs.PAIR_STEP * min(len(K), BLOCK)
+        self.beta, self.active, self.violation, self.is_stuck = problem.start, 0, math.inf, False
+
+    @property
+    def epochs(self) -> int:
+        return -(-self._solver.steps // len(self.beta))
+
+    @property
+    def spent(self) -> float:
+        return self._solver.steps * self._step_cost
+
+    def measure(self) -> None:
+        problem, self.beta = self._solver.problem, self._solver.beta
+        self.violation = conditions(problem, self.beta, self._solver.residual, self._bias)[0]
+        self.active = int(
+            np.count_nonzero((problem.lower < self.beta) & (self.beta < problem.upper))
+        )
+
+    def improve(self, tol: float) -> None:
+        most = 1.3 * self._solver.steps + STEPS_PER_TURN * len(self.beta)
+        self.is_stuck = self._solver.solve(tol, most, self._watch) is Stop.PRECISION
