@@ -21,6 +21,7 @@ Summands = Callable[[slice, Matrix], tuple[Array, ...]]
 
 BLOCK_VALUES = 2**17  # a block of this many stays in the second-level cache
 PARALLEL_VALUES = 2**17
+BATCH = 8  # vectors whose entries for one column fill a cache line
 WORST_CANCELLATION = 100  # of a column's sum of squares, by its drift
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-280, 1e280
 
@@ -72,10 +73,10 @@ class Statistics(ABC):
     ) -> tuple[Array, Array]:
         """In one pass, with (R, s) = change(rows, A[rows] @ H): return AᵀR, and the sum of s."""
 
-    def normal_times(self, h: Array, threads: int) -> Array:
-        """AᵀA @ h, for one vector."""
-        pull, _ = self.through(h[:, None], lambda _, product: (product, np.zeros(1)))
-        return np.ascontiguousarray(pull[:, 0])
+    def normal_times(self, vectors: list[Array], threads: int) -> list[Array]:
+        """AᵀA times each, in one pass. They are at most `BATCH`."""
+        pulls, _ = self.through(np.array(vectors).T, lambda _, product: (product, np.zeros(1)))
+        return list(np.ascontiguousarray(pulls.T))
 
 
 class Design(Statistics):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dualfit.design.dense import DenseDesign
+from dualfit.design.products import sparse_gram
 from dualfit.design.rows import Rows, centred, span, sparse_add, sparse_dot, with_layout
-from dualfit.design.sparse import sparse_gram
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix, multiply, require_finite
 from dualfit.runtime.jit import jit, leaf
@@ -47,9 +47,10 @@ class Samples:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, rows=state["rows"].frozen())
 
-    def hold_products(self, rows_per_feature: float, threads: int) -> None:
+    def hold_products(self, threads: int, rows_per_feature: float = 4) -> None:
         """Keep AAᵀ, if there are at most so many rows, and it saves time."""
-        if (n := len(self.squared_norms)) > min(
+        n = len(self.squared_norms)
+        if self.products is not None or n > min(
             rows_per_feature * self.n_features, MOST_PRODUCT_ROWS
         ):
             return

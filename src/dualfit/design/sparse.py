@@ -7,14 +7,12 @@ from operator import iadd
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.matrix import BLOCK_VALUES, PARALLEL_VALUES, Design
-from dualfit.design.rows import Rows, span, sparse_add, sparse_dot
-from dualfit.runtime.arrays import Array, Matrix, read_only
-from dualfit.runtime.jit import jit
-from dualfit.runtime.threads import checkpoint, parallel_map, split
-from dualfit.runtime.vectors import dot
-
-MOST_GRAM_WORK = 5e7  # pairs of stored values in one compiled call
+from dualfit.design import products
+from dualfit.design.matrix import BATCH, BLOCK_VALUES, PARALLEL_VALUES, Design
+from dualfit.design.rows import Rows
+from dualfit.runtime.arrays import Array, Matrix, inner, read_only
+from dualfit.runtime.lanes import aligned
+from dualfit.runtime.threads import parallel_map, split
 
 
 class SparseDesign(Design):
@@ -66,11 +64,11 @@ class SparseDesign(Design):
 
     def _squares(self, Z: Matrix) -> Array:
         squares = np.zeros(self.n_columns)
-        _add_squares(Rows.of(Z), squares)
+        products.add_squares(Rows.of(Z), squares)
         return squares
 
     def _block_gram(self, Z: Matrix, dtype: type) -> Array:
-        return sparse_gram(Rows.of(Z)).astype(dtype, copy=False)
+        return products.sparse_gram(Rows.of(Z)).astype(dtype, copy=False)
 
     def _row_gram(self, factors: Array | None, dtype: type) -> Array:
         Z = self.Z if factors is None else self.Z * factors
@@ -85,16 +83,21 @@ class SparseDesign(Design):
             rows = rows._replace(values=read_only(rows.values * varies[rows.features]))
         return rows, drift * varies
 
-    def normal_times(self, h: Array, threads: int) -> Array:
-        rows, drift = self._rows
+    def normal_times(self, vectors: list[Array], threads: int) -> list[Array]:
+        (rows, drift), k, is_one = self._rows, self.n_columns, len(vectors) == 1
+        H = vectors[0] if is_one else products.interleaved(vectors)
+        shifts = np.zeros((1, BATCH))
+        shifts[0, : len(vectors)] = [inner(drift, vector) for vector in vectors]
 
         def pull(part: slice) -> Array:
-            total = np.zeros(len(h))
-            _add_normal_product(rows, part.start, part.stop, h, self.root, drift, total)
+            total = np.empty(k) if is_one else aligned(k, BATCH, np.float64)
+            total[:], add = 0, products.add_normal if is_one else products.add_normals
+            add(rows, part.start, part.stop, H, self.root, shifts, total)
             return total
 
         parts = split(self.n_rows, min(threads, self.stored // PARALLEL_VALUES))
-        return np.asarray(reduce(iadd, parallel_map(pull, parts, threads)))
+        total = reduce(iadd, parallel_map(pull, parts, threads))
+        return [total] if is_one else products.separated(total, len(vectors))
 
     @cached_property
     def _by_column(self) -> Matrix:
@@ -107,50 +110,3 @@ class SparseDesign(Design):
 
     def _columns(self, index: Array) -> Matrix:
         return self._by_column[:, index].tocsr()
-
-
-def sparse_gram(rows: Rows, index: Array | None = None, weights: Array | None = None) -> Array:
-    """Σ weight · row rowᵀ, over the rows `index`. Their features must be in order."""
-    index = np.arange(len(rows.starts) - 1) if index is None else index
-    weights = np.ones(len(index)) if weights is None else weights
-    G, lengths = np.zeros((rows.n_features,) * 2), rows.starts[index + 1] - rows.starts[index]
-    for part in split(len(index), int((lengths * lengths).sum() / 2 / MOST_GRAM_WORK)):
-        checkpoint()
-        _add_outer_products(rows, index[part], weights[part], G)
-    _mirror(G)
-    return G
-
-
-@jit
-def _add_squares(rows: Rows, squares: Array) -> None:
-    for p in range(len(rows.values)):
-        squares[rows.features[p]] += rows.values[p] * rows.values[p]
-
-
-@jit
-def _add_outer_products(rows: Rows, index: Array, weights: Array, G: Array) -> None:
-    """To the lower triangle."""
-    for k in range(len(index)):
-        start, stop = span(rows, index[k])
-        for p in range(start, stop):
-            line, value = G[rows.features[p]], weights[k] * rows.values[p]
-            for q in range(start, p + np.uint64(1)):
-                line[rows.features[q]] += value * rows.values[q]
-
-
-@jit
-def _add_normal_product(
-    rows: Rows, first: int, last: int, h: Array, root: Array, drift: Array, total: Array
-) -> None:
-    """Zᵀ(Ah), reading each row once. It is AᵀAh, since Ah has no part along √w."""
-    shift = dot(drift, h)
-    for i in range(first, last):
-        sparse_add(rows, i, sparse_dot(rows, i, h) - shift * root[i], total)
-
-
-@jit
-def _mirror(G: Array) -> None:
-    for corner in range(0, len(G), 16):
-        for i in range(corner, len(G)):
-            for j in range(corner, corner + 16 if corner + 16 < i else i):
-                G[j, i] = G[i, j]

@@ -59,8 +59,6 @@ REGRESSOR_RULES = RULES | {
     "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
 }
 PARALLEL_VALUES = 50_000
-# Up to so many rows for each feature, their products pay. Fewer, if Newton has just one smooth job.
-PRODUCT_ROWS = {False: 4, True: 2}
 MOST_SHARDED_FEATURES = 4096  # a Hessian comes back in every round
 
 
@@ -91,10 +89,9 @@ class _LinearMachine(LinearModel):
         )
         samples = Samples(X, origin.astype(np.float64))
         if getattr(self, "penalty", "l2") == "l2":
-            most_rows = (
-                PRODUCT_ROWS[self._loss.is_squared and planes == 1] if self.fit_intercept else 1
-            )
-            samples.hold_products(most_rows, thread_count(self.n_jobs))
+            # Products save little where Newton's method has one smooth problem, or SMO no bias.
+            is_easy = (self._loss.is_squared and planes == 1) or not self.fit_intercept
+            samples.hold_products(thread_count(self.n_jobs), 2 if is_easy else 4)
         return samples
 
     def _guess(self, line: int, lines: int, n_rows: int) -> Array | None:

@@ -8,23 +8,26 @@ from dualfit.runtime.jit import jit
 from dualfit.runtime.lanes import aligned, lane_count, padded
 from dualfit.runtime.memory import affordable
 from dualfit.runtime.threads import parallel_map, split
+from dualfit.runtime.vectors import mirror
 
 # Writing a value to fresh memory and reading it back costs about this many multiply-adds.
 WORTH_CACHING = 100
-BAND = 512  # rows filled by one task
+BAND, FEWEST_BANDS = 512, 8  # rows filled by one task; its square on the diagonal is computed whole
 PARALLEL_VALUES = 500_000  # fewer are read sooner than a thread wakes
 
 
 def fill_symmetric(kernel: KernelMatrix, rows: Array, matrix: Array, threads: int) -> None:
     """Write K[rows, rows] into `matrix`, computing only half of it."""
-    bands = split(len(rows), len(rows) // BAND + 1, lane_count(matrix.dtype))[::-1]
+    bands = split(len(rows), max(len(rows) // BAND + 1, FEWEST_BANDS), lane_count(matrix.dtype))[
+        ::-1
+    ]
 
     def compute(band: slice) -> None:
         slots = np.arange(band.start, band.stop)
         kernel.matvec(rows[: band.stop], rows[band], np.zeros(len(slots)), 1, Store(matrix, slots))
 
     parallel_map(compute, bands, threads)
-    parallel_map(lambda band: _mirror(matrix, band.start, band.stop), bands, threads)
+    parallel_map(lambda band: mirror(matrix, band.start, band.stop), bands, threads)
 
 
 class RowCache:
@@ -151,13 +154,3 @@ def gather(matrix: Array, slots: Array, positions: Array, out: Array) -> None:
             target[i] = row[np.uint64(positions[i])]
         for i in range(len(positions), len(target)):
             target[i] = 0
-
-
-@jit
-def _mirror(matrix: Array, start: int, stop: int) -> None:
-    """Copy the rows `start:stop`, left of the diagonal block, to their places above it."""
-    for corner in range(0, start, 16):
-        for left in range(start, stop, 16):
-            for i in range(corner, corner + 16 if corner + 16 < start else start):
-                for j in range(left, left + 16 if left + 16 < stop else stop):
-                    matrix[np.uint64(i), np.uint64(j)] = matrix[np.uint64(j), np.uint64(i)]

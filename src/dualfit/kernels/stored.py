@@ -14,6 +14,7 @@ from dualfit.runtime.lanes import aligned, exp2, load, padded, store, width
 from dualfit.runtime.threads import parallel_map, split
 
 TASK_VALUES = 2**24
+COSTLY_ENTRY, MOST_COSTLY_ROWS = 700, 2048
 WHOLE_ROWS = 8  # with one value in so many wanted, every cache line of a row is read anyway
 
 
@@ -67,6 +68,18 @@ class StoredKernel(KernelMatrix):
             lambda part: add_rows(self._K, lines, v, part.start, product[part]), parts, threads
         )
         return np.asarray(product[self._index[rows]])
+
+
+def held_if_costly(kernel: KernelMatrix, threads: int) -> KernelMatrix:
+    """With very many features and few rows, all threads computing half of K beat SMO's lazy rows."""
+    n = len(kernel.diagonal)
+    is_costly = kernel.entry_work >= COSTLY_ENTRY and n <= MOST_COSTLY_ROWS
+    if not (is_costly and isinstance(kernel, FeatureKernel)) or kernel.is_linear:
+        return kernel
+    K, every = aligned(n, padded(n, np.float64), np.float64), np.arange(n)
+    fill_symmetric(kernel, every, K, threads)
+    K[:, n:] = 0
+    return StoredKernel(K, every, kernel)
 
 
 class KernelStore:

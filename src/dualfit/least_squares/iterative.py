@@ -4,16 +4,21 @@ Since AᵀA + λP ⪰ λP, the gap is at most ½ gᵀ(λP)⁻¹g. Without a pena
 such bound, and the smallest curvature that the iteration has met stands in for λ.
 """
 
+import contextlib
+import math
+from collections.abc import Generator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from dualfit.design.matrix import BATCH
 from dualfit.least_squares.problem import Fit, Regression
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import TIME
 from dualfit.runtime.conjugate import conjugate_step
-from dualfit.runtime.threads import parallel_map
+from dualfit.runtime.threads import parallel_map, split
 from dualfit.runtime.watch import Watch
 
 STEPS = "It stopped at max_iter; raise max_iter or the penalty, or scale the columns."
@@ -54,15 +59,17 @@ def _least_ritz_value(steps: list[tuple[float, float]]) -> float:
 
 def solve(problem: Regression, lam: Array, limits: Limits, most_steps: int) -> Fit:
     """Stop when the fitted values are within `tol` of the optimum's, relative to the target."""
-    design, penalties = problem.design, problem.penalty[:, None] * lam
+    design, penalties = problem.design, np.outer(lam, problem.penalty).T
     goals = limits.tol**2 * problem.total_squares[problem.cycle(len(lam))] / 2
     H, diagonal = np.zeros(penalties.shape, order="F"), _flattened_diagonal(problem)
     if limits.start is not None and limits.start.shape == H.shape and penalties.all():
         H[:] = limits.start
     pulls, bounds = problem.gradient(H, False)[0] - penalties * H, np.empty_like(H)
-    threads = max(design.threads // len(lam), 1)
+    batches = split(len(lam), -(-len(lam) // BATCH))
+    threads = design.threads // math.gcd(design.threads, len(batches))  # within a batch
 
-    def descend(j: int) -> int:
+    def descend(j: int) -> Generator[Array, Array, None]:
+        """Yields each direction, and is sent its product with AᵀA."""
         h, pull, penalty = H[:, j], pulls[:, j].copy(), penalties[:, j]
         # Without a penalty, only unscaled steps stay at the minimum norm.
         inverse = 1 / (diagonal + penalty) if lam[j] else np.ones(len(h))
@@ -71,7 +78,7 @@ def solve(problem: Regression, lam: Array, limits: Limits, most_steps: int) -> F
         energy, size = float((pull * direction).sum()), float((pull * pull * scales[2]).sum())
         steps: list[tuple[float, float]] = []
         while size > least * goals[j] and len(steps) < most_steps and not limits.watch.expired():
-            bent = design.normal_times(direction, threads)
+            bent = yield direction
             length, turn, energy, size = conjugate_step(h, pull, direction, bent, scales, energy)
             if length == 0:
                 break
@@ -79,10 +86,24 @@ def solve(problem: Regression, lam: Array, limits: Limits, most_steps: int) -> F
             if not penalty.all() and len(steps) % RITZ_EVERY == 1:
                 least = _least_ritz_value(steps) / RITZ_MARGIN
             limits.watch.report([j], "gap", size / least / 2, goals[j])
-        bounds[:, j] = scales[2] / least
-        return len(steps)
+        bounds[:, j], taken[j] = scales[2] / least, len(steps)
 
-    steps = max(parallel_map(descend, range(len(lam)), design.threads // threads))
+    def run(batch: slice) -> None:
+        answers: dict[Any, Any] = dict.fromkeys(map(descend, range(batch.start, batch.stop)))
+        while True:
+            asked = {}
+            for one, answer in answers.items():
+                with contextlib.suppress(StopIteration):
+                    asked[one] = one.send(answer)
+            if not asked:
+                return
+            answers = dict(
+                zip(asked, design.normal_times(list(asked.values()), threads), strict=True)
+            )
+
+    taken = [0] * len(lam)
+    parallel_map(run, batches, design.threads // threads)
+    steps = max(taken)
     pull, squares, residual = problem.gradient(H, True)
     pull -= penalties * H
     fit = problem.fit(H, lam, pull, squares, (pull * pull * bounds).sum(axis=0) / 2, steps)

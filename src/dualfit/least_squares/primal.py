@@ -24,6 +24,7 @@ GRAM_CONDITION, DATA_CONDITION = 1e4, 1e7
 SINGLE_CONDITION, DOUBLE_CONDITION = 1e5, 1e10
 SINGLE_SIZE = 400  # from here on, a float32 Gram matrix saves more than its refinement costs
 SINGLE_COLUMNS_PER_TARGET = 50
+NEARLY_SQUARE = 1.2  # such a design is rarely conditioned well enough for float32
 EXACT_WORK = 2e5  # up to here, double-double costs less than a millisecond
 GOAL = 1e-11
 MOST_STEPS = 30
@@ -49,7 +50,13 @@ class System(NamedTuple):
 
 def single_precision_pays(problem: Regression, size: int, solutions: int) -> bool:
     enough = size >= max(SINGLE_SIZE, SINGLE_COLUMNS_PER_TARGET * solutions)
-    return enough and isinstance(problem.design, DenseDesign) and not problem.has_gram
+    is_square = max(problem.design.n_rows, problem.design.n_columns) < NEARLY_SQUARE * size
+    return (
+        enough
+        and not is_square
+        and isinstance(problem.design, DenseDesign)
+        and not problem.has_gram
+    )
 
 
 def decompose(problem: Regression, largest: float = np.inf) -> Spectrum:

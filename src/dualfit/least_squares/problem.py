@@ -149,8 +149,8 @@ class Regression:
         """Judge a ridge solution. `pull` is its negated gradient, or a bound on the violation."""
         primal = (squares + lam * (self.penalty @ (H * H))) / 2
         if pull.ndim == 2:
-            scale = np.sqrt(self.design.squared_norms[:, None] + self.penalty[:, None] * lam)
-            pull = (abs(pull) / (scale + 1e-300)).max(axis=0)
+            scale = np.sqrt(self.design.squared_norms + lam[:, None] * self.penalty)
+            pull = (abs(np.ascontiguousarray(pull.T)) / (scale + 1e-300)).max(axis=1)
         sizes = np.sqrt(self.total_squares[self.cycle(len(lam))])
         violation = pull / (sizes + 1e-300)
         rounding = 100 * EPS * (np.sqrt(self.design.squared_norms) @ abs(H))

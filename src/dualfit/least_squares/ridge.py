@@ -19,11 +19,12 @@ from dualfit.runtime.certificate import TIME
 NARROW = 100  # up to so many columns, the primal form is quick whatever the rows, and more exact
 MATRIX_COPIES = 8  # of the Gram matrix's size, at the worst moment of a direct solve
 STEP_WORK = 60  # a stored value's time in a step of CG, in multiply-adds of a factorisation
+BATCHED_SHARE = 0.25  # of a step's time, for each further solution
 FEWEST_STEPS = 150  # CG rarely needs fewer, so it is not tried on a smaller allowance
 FACTORS_PER_PATH = 10  # an eigendecomposition's time
 STEPS_PER_COLUMN = 20
 GRID_BELOW, GRID_ABOVE = 1e-5, 1e3  # times the least and the largest eigenvalue
-THREADED_BLAS_SIZE = 500  # below this, NumPy's and SciPy's BLAS threads only slow each other
+THREADED_BLAS_SIZE = 1000  # below this, NumPy's and SciPy's BLAS threads only slow each other
 
 
 def is_wide(design: Design) -> bool:
@@ -56,7 +57,7 @@ def solve(
 ) -> Fit:
     """Solution j is for `lam[j]` and for target j modulo their number. `keep` the residual?"""
     design, limits = problem.design, limits or Limits()
-    allowance = steps_worth_a_factor(design) / len(lam)
+    allowance = steps_worth_a_factor(design) / (1 + (len(lam) - 1) * BATCHED_SHARE)
     if not design.is_local:  # its first pass has made a Gram matrix, if that pays
         allowance = 0 if problem.has_gram else max(allowance, FEWEST_STEPS)
     if allowance >= FEWEST_STEPS:

@@ -35,9 +35,9 @@ _INT = ir.IntType(32)
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.width = dtype, LANE_BYTES * 8 // dtype.bitwidth
-        super().__init__(name=f"Lanes({dtype})")
+    def __init__(self, dtype: Any, size: int = LANE_BYTES) -> None:
+        self.dtype, self.width = dtype, size * 8 // dtype.bitwidth
+        super().__init__(name=f"Lanes({dtype}, {size})")
 
 
 @register_model(Lanes)
@@ -166,33 +166,42 @@ maximum = _define(_maximum, 2)
 if_greater = _define(_if_greater, 4)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, values: Any, lanes: Lanes) -> Any:
     kind = signature.args[0]
     array = context.make_array(kind)(context, builder, values[0])
     index = [context.cast(builder, values[k], signature.args[k], types.intp) for k in (1, 2)]
     pointer = cgutils.get_item_pointer(context, builder, kind, array, index)
-    return builder.bitcast(pointer, context.get_value_type(Lanes(kind.dtype)).as_pointer())
+    return builder.bitcast(pointer, context.get_value_type(lanes).as_pointer())
+
+
+def _loader(size: int) -> Any:
+    @intrinsic
+    def load(_typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+        lanes = Lanes(matrix.dtype, size)
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.load(_address(context, builder, signature, values, lanes), align=1)
+
+        return (lanes(matrix, row, column), emit) if matrix.layout == "C" else None
+
+    return load
+
+
+#: The vector that starts at `matrix[row, column]`: a whole one, or one cache line.
+load, load_line = _loader(LANE_BYTES), _loader(CACHE_LINE)
 
 
 @intrinsic
-def load(_typing: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """The vector that starts at `matrix[row, column]`."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values), align=1)
-
-    return (Lanes(matrix.dtype)(matrix, row, column), emit) if matrix.layout == "C" else None
-
-
-@intrinsic
-def store(_typing: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
+def store(_typing: Any, matrix: Any, row: Any, column: Any, given: Any) -> Any:
     """Write a vector, or a scalar in every lane, from `matrix[row, column]` on."""
+    lanes = given if isinstance(given, Lanes) else Lanes(matrix.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = _broadcast(context, builder, Lanes(matrix.dtype), lanes, values[3])
-        builder.store(vector, _address(context, builder, signature, values), align=1)
+        vector = _broadcast(context, builder, lanes, given, values[3])
+        builder.store(vector, _address(context, builder, signature, values, lanes), align=1)
 
-    return (types.none(matrix, row, column, lanes), emit) if matrix.layout == "C" else None
+    is_fit = matrix.layout == "C" and lanes.dtype == matrix.dtype
+    return (types.none(matrix, row, column, given), emit) if is_fit else None
 
 
 @intrinsic

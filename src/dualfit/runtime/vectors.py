@@ -1,7 +1,9 @@
-"""Vector operations for compiled code. The first operand sets the length."""
+"""Vector and triangle operations for compiled code. The first operand sets the length."""
+
+import numpy as np
 
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.jit import leaf
+from dualfit.runtime.jit import jit, leaf
 
 
 @leaf
@@ -32,3 +34,15 @@ def backward(L: Array, x: Array, count: int) -> None:
     for k in range(count - 1, -1, -1):
         x[k] /= L[k, k]
         subtract(x[:k], x[k], L[k])
+
+
+@jit
+def mirror(matrix: Array, start: int, stop: int) -> None:
+    """Copy the rows `start:stop`, left of the diagonal, to their places above it."""
+    for corner in range(0, stop, 16):
+        for left in range(start if start > corner else corner, stop, 16):
+            for i in range(corner, corner + 16):
+                for j in range(
+                    left if left > i else i + 1, left + 16 if left + 16 < stop else stop
+                ):
+                    matrix[np.uint64(i), np.uint64(j)] = matrix[np.uint64(j), np.uint64(i)]

@@ -10,13 +10,15 @@ from typing import TypeVar
 import numpy as np
 
 from dualfit.kernels.matrix import KernelMatrix
+from dualfit.kernels.stored import COSTLY_ENTRY
+from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import combine
 from dualfit.runtime.threads import parallel_map
 from dualfit.runtime.watch import Watch
 from dualfit.svm import tiny
-from dualfit.svm.block import LARGEST_BLOCK, BlockSolver
+from dualfit.svm.block import LARGEST_BLOCK, POLISHED_SIZE, BlockSolver
 from dualfit.svm.converge import converge
 from dualfit.svm.hard_margin import KernelGeometry, LinearGeometry, solve_hard_margin
 from dualfit.svm.linear.solver import LinearSolver
@@ -27,6 +29,18 @@ Result = TypeVar("Result")
 
 LEAST_PARALLEL_VARIABLES = 2000  # fewer are solved before threads would pay
 LINEAR_ROUNDING = 1e-7  # if SMO's rounding could exceed this, a linear kernel goes to the primal
+
+
+def _primal_suits(kernel: KernelMatrix, sizes: Array, largest_bound: float) -> bool:
+    """For a linear kernel. SMO suits problems that are small, in rows and in features."""
+    size = int(sizes.max())
+    if not EPS * float(kernel.magnitudes.max()) ** 2 * size * largest_bound < LINEAR_ROUNDING:
+        return True
+    if size <= POLISHED_SIZE and kernel.entry_work < COSTLY_ENTRY:
+        return False
+    d = kernel.samples.n_features
+    is_large = size > LARGEST_BLOCK or d > size or kernel.entry_work >= COSTLY_ENTRY
+    return is_large and memory.fits(32.0 * len(sizes) * d)  # each problem's w is dense
 
 
 class Batch:
@@ -48,11 +62,9 @@ class Batch:
         self.kernel, self.tol, self._watch = kernel, float(settings.tol), watch
         self.is_primal = kernel.is_linear and settings.method == "primal"
         if kernel.is_linear and settings.method == "auto":
-            rounding = (
-                EPS * float(kernel.magnitudes.max() ** 2 * sizes.max()) * float(largest_bound)
-            )
-            is_exact = rounding < LINEAR_ROUNDING
-            self.is_primal = bool(sizes.max() > LARGEST_BLOCK or not is_exact)
+            self.is_primal = _primal_suits(kernel, sizes, float(largest_bound))
+            if self.is_primal:
+                kernel.samples.hold_products(settings.threads)
         can_bundle = not self.is_primal and largest_bound < math.inf and repeats is None
         self._tasks = tiny.bundles(sizes, kernel.entry_work if can_bundle else math.inf)
         self._workers = min(settings.threads, len(self._tasks))

@@ -8,6 +8,7 @@ import numpy as np
 
 from dualfit.design.rows import row_count
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.stored import held_if_costly
 from dualfit.kernels.training import Function, KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.watch import Watch
@@ -102,7 +103,9 @@ class Trainer:
         return _trained(X, data, machine, weights, data.labels)
 
     def _data(self, X: Any, labels: Array, weights: Array, may_shift: bool = True) -> TrainingSet:
-        return TrainingSet(X, labels, weights, self.kernel, self.settings.cache_bytes, may_shift)
+        data = TrainingSet(X, labels, weights, self.kernel, self.settings.cache_bytes, may_shift)
+        data.matrix = held_if_costly(data.matrix, self.settings.threads)
+        return data
 
     def _guess(self, data: TrainingSet) -> Array | None:
         return None if self.start is None else data.distinct.total(self.start).T

@@ -2,6 +2,8 @@
 
 On the rows that violate their margin, this is a LASSO problem. Solve that, step towards its
 solution as far as the true objective falls, and repeat until those rows stay.
+
+A large problem raises C by steps, since the first LASSO would otherwise keep nearly every column.
 """
 
 import dataclasses
@@ -19,6 +21,9 @@ from dualfit.runtime.certificate import STEPS, TIME, Certificate
 
 BISECTIONS = 30
 PATIENCE = 3
+LARGE_VALUES = 10**5
+FIRST_PULL, GROWTH = 30, 4  # C starts where the strongest column is pulled with so many penalties
+ROUGH_TOL = 0.1  # of the gap so far
 INNER_TOL = 1e-4  # of tol
 
 
@@ -45,53 +50,62 @@ def _step_length(slack: Array, change: Array, C: Array, w: Array, dw: Array) -> 
     return high
 
 
+def _lasso_step(
+    design: Design, y: Array, C: Array, slack: Array, limits: Limits
+) -> tuple[Array, float]:
+    """The best w and bias, if the rows that violate their margin stayed the same."""
+    violating, ones = ((slack > 0) & (C > 0)).nonzero()[0], np.ones(1)
+    if not len(violating):
+        return np.zeros(design.n_columns), 0.0
+    rows = design_of(design.X[violating], 2 * C[violating], design.centred, design.threads)
+    w = path.solve(
+        Regression(rows, y[violating, None]), path.Penalties(ones, 0 * ones), limits
+    ).coef
+    residual = y[violating] - design.times(w)[violating, 0]
+    return w[:, 0], np.average(residual, weights=C[violating]) if design.centred else 0.0
+
+
 def fit(design: Design, y: Array, C: Array, limits: Limits) -> SparseMachine:
     """`design` has no weights, and y holds −1 and +1."""
-    k, ones = design.n_columns, np.ones(1)
-    w, bias, slack = np.zeros(k), 0.0, np.ones(len(y))  # the bias is that of the centred rows
+    w, bias, slack = np.zeros(design.n_columns), 0.0, np.ones(len(y))  # for the centred rows
+    is_large, share = design.stored >= LARGE_VALUES, 1.0
     if limits.start is not None and limits.start.shape == w.shape:
         w = limits.start.copy()
         slack = 1 - y * design.times(w[:, None])[:, 0]
-    steps, idle, least, note = 0, 0, np.inf, ""
+    elif is_large:
+        pull = abs(design.transposed_times((2 * C * y)[:, None])).max()
+        share = FIRST_PULL / max(pull, FIRST_PULL)
+    # Descent, which large sparse problems get, pays for each digit. Otherwise they cost nothing.
+    is_rough = is_large and design.is_sparse
+    goal, inner_tol = (limits.tol, ROUGH_TOL) if is_rough else (INNER_TOL * limits.tol,) * 2
+    steps, idle, least = 0, 0, np.inf
     while True:
-        violating = ((slack > 0) & (C > 0)).nonzero()[0]
-        target, target_bias = np.zeros(k), 0.0
-        if len(violating):
-            rows = design_of(design.X[violating], 2 * C[violating], design.centred, design.threads)
-            inner = dataclasses.replace(
-                limits, tol=INNER_TOL * limits.tol, max_iter=None, start=w[:, None]
-            )
-            lasso = path.solve(
-                Regression(rows, y[violating, None]), path.Penalties(ones, 0 * ones), inner
-            )
-            target = lasso.coef[:, 0]
-            residual = y[violating] - design.times(lasso.coef)[violating, 0]
-            target_bias = np.average(residual, weights=C[violating]) if design.centred else 0.0
+        inner = dataclasses.replace(limits, tol=inner_tol, max_iter=None, start=w[:, None])
+        target, target_bias = _lasso_step(design, y, share * C, slack, inner)
         change = y * (design.times((target - w)[:, None])[:, 0] + (target_bias - bias))
-        length = _step_length(slack, change, C, w, target - w)
+        length = _step_length(slack, change, share * C, w, target - w)
         w = target if length == 1 else w + length * (target - w)
-        bias = bias + length * (target_bias - bias)
-        slack = slack - length * change
-        steps = steps + 1
+        bias, slack, steps = (
+            bias + length * (target_bias - bias),
+            slack - length * change,
+            steps + 1,
+        )
 
         beta, primal, gap, violation, total = _certify(design, y, C, w, slack)
-        converged = bool(is_within(limits.tol, primal, gap, violation, total))
         # The method ends exactly a step or two after it comes near, and then the zeros are right.
-        is_exact = length == 1 and is_within(INNER_TOL * limits.tol, primal, gap, violation, total)
-        least, idle = (primal, 0) if primal < least else (least, idle + 1)
-        if not is_exact:
-            is_cut_short = steps == limits.max_iter
-            note = (
-                STEPS
-                if is_cut_short
-                else TIME
-                if limits.watch.expired()
-                else PRECISION * (idle == PATIENCE)
+        is_done = length == 1 and is_within(goal, primal, gap, violation, total)
+        least, idle = (primal, 0) if primal < least or share < 1 else (least, idle + 1)
+        is_cut_short = steps == limits.max_iter
+        if is_done or is_cut_short or idle == PATIENCE or limits.watch.expired():
+            converged = bool(is_within(limits.tol, primal, gap, violation, total))
+            note = STEPS if is_cut_short else TIME if limits.watch.expired() else PRECISION
+            proof = Certificate(
+                primal, primal - gap, gap, violation, converged, steps, "" if converged else note
             )
-        if is_exact or note:
-            note = "" if converged else note
-            proof = Certificate(primal, primal - gap, gap, violation, converged, steps, note)
             return SparseMachine(w, float(bias - design.mean @ w), beta, proof)
+        share = min(GROWTH * share, 1.0)
+        if is_rough:
+            inner_tol = max(ROUGH_TOL * min(gap / primal, 1), goal / 2)
 
 
 def _certify(

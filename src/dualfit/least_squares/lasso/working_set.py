@@ -16,6 +16,7 @@ GRAM_PER_STORED = 4  # beyond, a pass over the columns beats one over the Gram m
 GRAM_COPIES = 4
 PASS_WORK = 10  # a stored value's time in a pass, in multiply-adds of a factorisation
 FACTORS_TO_FINISH = 6
+DESCENT_PASSES = 200  # as a rule
 
 
 class WorkingSet:
@@ -50,11 +51,12 @@ class WorkingSet:
         m, steps = len(self.index), 0
         stored = len(self.columns.compiled.stored.values) + len(self.problem.B)
         gram_fits = memory.fits(8.0 * GRAM_COPIES * m * m)
-        wants_gram = m <= SMALL_GRAM or m * m <= GRAM_PER_STORED * stored or self._is_hard
+        factor_passes = FACTORS_TO_FINISH * m**3 / 6 / (PASS_WORK * stored)
+        is_cheap = m * m <= GRAM_PER_STORED * stored
+        is_cheap &= factor_passes <= DESCENT_PASSES or not self.problem.design.is_sparse
+        wants_gram = m <= SMALL_GRAM or is_cheap or self._is_hard
         if not (wants_gram and gram_fits):
-            passes = (
-                200 + FACTORS_TO_FINISH * m**3 / 6 / (PASS_WORK * stored) if gram_fits else np.inf
-            )
+            passes = DESCENT_PASSES + factor_passes if gram_fits else np.inf
             residual = np.ascontiguousarray(self.residual(self.h[:, None])[:, 0])
             h = self.h.copy()
             steps, is_done = descend(

@@ -57,7 +57,7 @@ class Race:
         self._history: list[tuple[float, float]] = []
 
     def is_lost(self, spent: float, violation: float, tol: float, rival: float) -> bool:
-        """If its recent rate promises more than its `rival` costs: far more, while little is spent."""
+        """If its recent rate promises more than the `rival` costs: far more, early on."""
         least = min([violation] + [earlier for _, earlier in self._history[-1:]])
         past = [entry for entry in self._history if entry[0] <= 0.6 * spent]
         self._history.append((spent, least))

@@ -118,7 +118,7 @@ class NewtonSystem:
 
     def solve(self, free: Array, slopes: Array, pull: Array, watch: Watch) -> Array:
         """(dw, db), for the `pull` on (w, b)."""
-        samples, d, count = self.samples, self.samples.n_features, np.count_nonzero(free)
+        samples, d, count = self.samples, self.samples.n_features, int(np.count_nonzero(free))
         worth = costs.factored_step(samples, count) / costs.gradient_step(samples, count)
         if count and worth > USUAL_GRADIENT_STEPS and not self._is_hard:
             most_steps = int(min(worth, MOST_GRADIENT_STEPS))
