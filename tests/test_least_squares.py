@@ -314,3 +314,17 @@ def test_large_predictions_are_float64_and_notice_nan_at_a_zero_coefficient(rng,
     X[-1, 3] = np.nan
     with pytest.raises(ValueError, match="X contains NaN"):
         model.predict(store(X))
+
+
+@pytest.mark.parametrize("targets", [2, 11])
+def test_many_targets_share_the_passes_of_conjugate_gradients(rng, targets, monkeypatch):
+    monkeypatch.setattr("dualfit.least_squares.ridge.steps_worth_a_factor", lambda _: np.inf)
+    X = rng.standard_normal((3000, 700)) * (rng.random((3000, 700)) < 0.2) + (np.arange(700) == 5)
+    Y, weights = rng.standard_normal((3000, targets)), rng.uniform(0.5, 2, 3000)
+    Y[:, 1], alphas = 3, np.geomspace(0.1, 1e4, targets)  # so they end at different steps
+    found = Ridge(alphas).fit(sparse.csr_array(X), Y, weights)
+    A = X - np.average(X, 0, weights)
+    G, cross = A.T * weights @ A, A.T * weights @ Y
+    for h, alpha, right in zip(found.coef_, alphas, cross.T, strict=True):
+        assert_allclose(h, np.linalg.solve(G + alpha * np.eye(700), right), atol=1e-8)
+    assert found.n_iter_.max() > 5

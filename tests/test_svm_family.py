@@ -1,4 +1,5 @@
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,12 +8,17 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
+from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from truth import blobs, coefficients, dense, model_kernel, quadratic_programme
 
 from dualfit import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
+from dualfit.svm.linear import small
+from dualfit.svm.linear.descent import Descent
+from dualfit.svm.linear.newton import NewtonSystem
+from dualfit.svm.linear.pairs import Pairs
 
 KERNEL_MACHINES = [SVC, NuSVC, SVR, NuSVR, OneClassSVM]
 LINEAR = [
@@ -308,6 +314,76 @@ def test_linear_machines_close_their_gap(rng, model, n, d, density, C, fit_inter
     primal, dual = linear_objectives(model, X, y, weights)
     assert -1e-9 * primal <= primal - dual <= 2e-4 * primal
     assert model.certificate_.dual == pytest.approx(dual, rel=1e-5)
+
+
+def text(rng, n, d, words):
+    """Common words, and a long tail of rare ones."""
+    columns = (d ** rng.random(n * words)).astype(int) - 1
+    X = sparse.csr_array((np.ones(n * words), columns, np.arange(n + 1) * words), (n, d))
+    X.sum_duplicates()
+    return X
+
+
+ROUTES = {
+    "wide": (lambda rng: rng.standard_normal((300, 900)), 1, Pairs, "improve"),
+    "few rows for each feature": (lambda rng: rng.standard_normal((700, 400)), 1, Pairs, "improve"),
+    "text": (lambda rng: text(rng, 3000, 9000, 40) / 7, 1, Descent, "improve"),
+    "categories": (lambda rng: text(rng, 9000, 4000, 6), 3, NewtonSystem, "_iterate"),
+    "small": (lambda rng: rng.standard_normal((150, 20)), 1, small, "minimise"),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("model", [LinearSVC(), LinearSVC(loss="hinge"), LinearSVR(epsilon=0.3)])
+def test_each_linear_method_closes_the_gap(rng, route, model):
+    make, C, owner, method = ROUTES[route]
+    X = make(rng)
+    y, weights = X @ rng.standard_normal(X.shape[1]), rng.uniform(0.5, 2, X.shape[0])
+    y = (y - np.median(y)) / y.std() + rng.standard_normal(len(y)) / 4
+    y = y if isinstance(model, LinearSVR) else y > 0
+    calls, real = [], getattr(owner, method)
+    with mock.patch.object(owner, method, lambda *given: calls.append(1) or real(*given)):
+        model = clone(model).set_params(C=C).fit(X, y, weights)
+    primal, dual = linear_objectives(model, X, y, weights)
+    assert calls
+    assert model.certificate_.converged
+    assert -1e-9 < (primal - dual) / primal < 1e-4
+
+
+def test_a_squared_loss_as_stiff_as_a_hard_margin_takes_few_steps(rng):
+    X = rng.standard_normal((900, 300)) * 100
+    y = X[:, 0] + 60 * rng.standard_normal(900) > 0
+    model = LinearSVC().fit(X, y)
+    primal, dual = linear_objectives(model, X, y, np.ones(900))
+    assert primal == pytest.approx(dual, rel=1e-4)
+    assert model.n_iter_ < 100
+
+
+def test_the_bias_crosses_a_flat_stretch_when_the_features_are_faint(rng):
+    X, y = text(rng, 3000, 2000, 3) * 1e-4, np.arange(3000) > 1400
+    model = LinearSVC(loss="hinge", C=0.01).fit(X, y)
+    assert model.certificate_.converged
+    assert model.intercept_ == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("layout", [sparse.csr_array, dense])
+def test_a_large_l1_machine_meets_its_conditions(rng, layout):
+    X = layout(text(rng, 6000, 600, 30))
+    y = np.sign(X @ rng.standard_normal(600) + 2 * rng.standard_normal(6000))
+    model = LinearSVC(penalty="l1").fit(X, y)
+    beta, w = 2 * y * np.maximum(1 - y * model.decision_function(X), 0), model.coef_[0]
+    assert abs(X.T @ beta).max() < 1 + 1e-3
+    assert_allclose((X.T @ beta)[w != 0], np.sign(w[w != 0]), atol=1e-3)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_very_many_features_give_the_machine_of_their_products(rng, kernel):
+    X, y = rng.standard_normal((210, 1500)), np.arange(210) % 3
+    model = SVC(kernel=kernel, decision_function_shape="ovo").fit(X + 0.1 * y[:, None], y)
+    K = model_kernel(model, X + 0.1 * y[:, None], X + 0.1 * y[:, None])
+    truth = svm.SVC(kernel="precomputed", tol=1e-9, decision_function_shape="ovo").fit(K, y)
+    found = model.decision_function(X + 0.1 * y[:, None])
+    assert_allclose(found, truth.decision_function(K), atol=1e-5)
 
 
 @pytest.mark.parametrize("penalty", ["l1", "l2"])

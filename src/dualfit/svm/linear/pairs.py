@@ -67,5 +67,5 @@ class Pairs:
         )
 
     def improve(self, tol: float) -> None:
-        most = 1.3 * self._solver.steps + STEPS_PER_TURN * len(self.beta)
+        most = self._solver.steps * 4 // 3 + STEPS_PER_TURN * len(self.beta)
         self.is_stuck = self._solver.solve(tol, most, self._watch) is Stop.PRECISION

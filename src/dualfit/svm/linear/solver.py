@@ -12,7 +12,6 @@ import numpy as np
 
 from dualfit.design.samples import Samples
 from dualfit.runtime.arrays import EPS, Array, inner
-from dualfit.runtime.certificate import relative_gap
 from dualfit.runtime.jit import jit
 from dualfit.runtime.watch import Watch
 from dualfit.svm.gap import Optimality, optimality
@@ -219,10 +218,9 @@ class LinearSolver:
             if stop or violation <= 2 * tol or self._settings.observe:
                 self._conclude(from_beta=False)
                 state = self._plain_state()
-                violation, gap = state.violation, relative_gap(state.dual, state.gap)
-                if stop or (violation <= tol and gap <= self._settings.tol):
+                violation, worst = state.violation, self._excess(state, tol)
+                if stop or worst <= 1:
                     return stop or Stop.REACHED
-                worst = max(violation / tol, gap / self._settings.tol)
                 is_early = violation > 2 * tol and self._settings.observe and not is_smooth
                 is_better = worst < 0.9 * least or is_early
                 least, idle = (worst, 0) if is_better else (least, idle + 1)
@@ -244,34 +242,34 @@ class LinearSolver:
             if pairs.suits(samples, problem, D)
             else Descent(self._plane, self.bias, self.beta, D)
         )
-        first_step, race = self.steps, costs.Race()
-        while True:
+        first_step, race, goal = self.steps, costs.Race(), tol
+        while goal >= min(tol, EXACT_TOL * self._scale()):
             method.measure()
             violation, self.steps = method.violation, first_step + method.epochs
             watch.report([self._part], "violation", violation, tol)
-            stop = (
-                Stop.REACHED if violation <= tol else Allowance(self.steps, most_steps, watch).end()
+            stop, rival = (
+                Allowance(self.steps, most_steps, watch).end(),
+                costs.newton(samples, method.active, D is not None),
             )
-            rival = costs.newton(samples, method.active, D is not None)
-            is_lost = not stop and (
-                method.is_stuck or race.is_lost(method.spent, violation, tol, rival)
+            is_lost = violation > goal and (
+                method.is_stuck or race.is_lost(method.spent, violation, goal, rival)
             )
-            if stop or is_lost:
+            if stop or is_lost or violation <= goal:
                 self.beta = method.beta.copy()
                 self._conclude(from_beta=True)
-            if is_lost:
-                self._sharpen_for(violation)
-                return None
-            if (
-                stop is Stop.REACHED
-                and (excess := self._plain_state().relative_gap / self._settings.tol) > 1
-            ):
-                stop, tol = None, min(tol, violation) / min(2 * excess, 100)
-                if tol < EXACT_TOL * self._scale():
-                    return None
-            if stop:
-                return stop
-            method.improve(tol)
+                state = self._plain_state()
+                if (excess := self._excess(state, tol)) <= 1 or stop:
+                    return Stop.REACHED if excess <= 1 else stop
+                if is_lost:
+                    break
+                goal = violation / min(2 * excess, 100)
+            method.improve(goal)
+        self._sharpen_for(state.violation + tol)
+        return None
+
+    def _excess(self, state: Optimality, tol: float) -> float:
+        """At most 1, if both the violation and the gap are small enough."""
+        return max(state.violation / tol, state.relative_gap / self._settings.tol)
 
     def _sharpen_for(self, violation: float) -> None:
         """Round the hinge so that this `violation` moves a β by about its own size."""
