@@ -19,6 +19,7 @@ from benchmarks import (  # noqa: E402
     least_squares,
     linear_svm,
     resources,
+    shapes,
     svm,
     tuning,
     width,
@@ -71,7 +72,7 @@ def main(words, saves):
         if chosen := {name: case for name, case in cases.items() if wanted(f"{group}: {name}")}:
             run_group(group, chosen, saves)
     for name, measure in (
-        resources.MEASURES | commands.MEASURES | cluster.MEASURES | width.MEASURES
+        resources.MEASURES | commands.MEASURES | cluster.MEASURES | width.MEASURES | shapes.MEASURES
     ).items():
         if wanted(f"resources: {name}"):
             print(f"\n{name}: {measure()}", flush=True)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dualfit.estimators import inputs
-from dualfit.estimators.linear_model import RULES
 from dualfit.estimators.parameters import NON_NEGATIVE, NON_NEGATIVES, check_value
+from dualfit.estimators.squares_model import RULES
 from dualfit.least_squares import elastic_net
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.problem import Fit, Regression, design_of

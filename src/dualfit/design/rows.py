@@ -188,7 +188,8 @@ def typical_row(X: Matrix, among: Array | None = None) -> Array:
     if isinstance(X, np.ndarray):
         return np.sort(X[among], axis=0)[len(among) // 2]
     centre = np.zeros(X.shape[1])
-    if np.bincount(X[among].indices).max(initial=0) == len(among):  # else no column is full
+    first = min(X.shape[0], _CENTRE_SAMPLE)
+    if np.bincount(X.indices[: X.indptr[first]]).max(initial=0) == first:  # else none is full
         filled = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0])
         centre[filled] = typical_row(X[among][:, filled].toarray())
     return centre

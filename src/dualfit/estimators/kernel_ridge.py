@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
-from dualfit.estimators import inputs, linear_model
+from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.base import KernelEstimator, Regressor
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import (
@@ -34,7 +34,7 @@ from dualfit.runtime.threads import thread_count
 from dualfit.runtime.watch import Watch
 
 OTHER_KERNELS = ("polynomial", "cosine", "chi2", "additive_chi2", "precomputed")
-RULES = linear_model.RULES | {
+RULES = squares_model.RULES | {
     "alpha": NON_NEGATIVE | NON_NEGATIVES,
     "alphas": NONE | POSITIVES,
     "kernel": one_of(*KERNEL_NAMES, *OTHER_KERNELS) | CALLABLE,

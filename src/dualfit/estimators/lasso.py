@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from dualfit.estimators import linear_model
-from dualfit.estimators.linear_model import LinearRegressor
+from dualfit.estimators import squares_model
 from dualfit.estimators.parameters import (
     NON_NEGATIVE,
     NON_NEGATIVES,
@@ -20,6 +19,7 @@ from dualfit.estimators.parameters import (
     number,
     one_of,
 )
+from dualfit.estimators.squares_model import LinearRegressor
 from dualfit.least_squares import elastic_net, selection
 from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso.path import gram_pays
@@ -31,7 +31,7 @@ from dualfit.runtime.threads import interruptibly, is_large
 from dualfit.runtime.watch import Watch
 
 SHARE = number(0, 1, "[]")
-RULES = linear_model.RULES | {
+RULES = squares_model.RULES | {
     "alpha": NON_NEGATIVE,
     "l1_ratio": SHARE,
     "selection": one_of("cyclic", "random"),

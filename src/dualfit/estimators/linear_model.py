@@ -1,49 +1,19 @@
-"""What every linear model shares: its checks, its problem and its predictions."""
+"""What every linear model shares: its predictions."""
 
-from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, is_classifier
 
 from dualfit.design.rows import with_layout
 from dualfit.design.samples import row_products
-from dualfit.design.shards import Shards
-from dualfit.estimators import inputs, lazy
-from dualfit.estimators.base import Classifier, Estimator, Regressor
+from dualfit.estimators import inputs
+from dualfit.estimators.base import Classifier, Estimator
 from dualfit.estimators.lazy import lazily
-from dualfit.estimators.parameters import (
-    BOOLEAN,
-    COMMON,
-    NON_NEGATIVE,
-    NON_NEGATIVES,
-    NONE,
-    integer,
-    one_of,
-)
-from dualfit.least_squares import sharded_folds
-from dualfit.least_squares.folds import Folds
-from dualfit.least_squares.problem import Fit, Regression, design_of
-from dualfit.least_squares.sharded import ShardedRegression
-from dualfit.least_squares.sharded_folds import ShardedFolds
-from dualfit.runtime.arrays import Array, Matrix, require_finite
-from dualfit.runtime.certificate import Certificate, warn_unless_converged
-from dualfit.runtime.cluster import is_lazy
-from dualfit.runtime.partitions import collected
+from dualfit.runtime.arrays import Array, require_finite
+from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.threads import split, thread_count
 
 CAST_VALUES, COMPILED_VALUES = 2**16, 2**18
-Data = tuple[Any, Array, Array | None]
-
-RULES = COMMON | {
-    "tol": NON_NEGATIVE,
-    "max_iter": NONE | integer(1),
-    "penalty_factor": NONE | NON_NEGATIVES,
-    "rule": one_of("min", "1se"),
-    "store_cv_results": BOOLEAN,
-    "alpha_per_target": BOOLEAN,
-}
 
 
 class LinearModel(Estimator):
@@ -82,106 +52,6 @@ class LinearModel(Estimator):
         return np.asarray(values)
 
 
-class LeastSquaresModel(LinearModel):
-    def _data(self, X: Any, y: Any, sample_weight: Any, first: bool = True) -> Data:
-        """X, the targets (a vector, or one a column) and the weights.
-
-        If X is `Shards`, it holds all three, and the targets have no rows.
-        """
-        if not is_lazy(X):
-            X = inputs.features(
-                self, X, fitting=first, finite=False, by_column=not is_classifier(self)
-            )
-            return X, *self._targets(collected(y), sample_weight, X.shape[0])
-        shards = lazy.shards(self, X, y, sample_weight, fitting=first)
-        is_multilabel = is_classifier(self) and getattr(y, "ndim", 1) > 1
-        if lazy.is_small_or_wide(shards) or is_multilabel or self._scorer_may_read_rows:
-            X, y, sample_weight = shards.gathered("This fit")
-            return X, *self._targets(y, sample_weight, X.shape[0])
-        return *self._sharded_targets(shards, y), None
-
-    @property
-    def _scorer_may_read_rows(self) -> bool:
-        """Those that scikit-learn makes ask only for predictions."""
-        scoring = getattr(self, "scoring", None)
-        is_own = callable(scoring) and not type(scoring).__module__.startswith("sklearn.")
-        return is_own and self.cv is not None
-
-    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array | None]:
-        raise NotImplementedError
-
-    def _sharded_targets(self, shards: Shards, y: Any) -> tuple[Shards, Array]:
-        raise NotImplementedError
-
-    def _factors(self, X: Any) -> Array | None:
-        return inputs.penalty_factors(getattr(self, "penalty_factor", None), X.shape[1])
-
-    def _folds(self, data: Data, groups: Any, share: Callable[[Regression, int], bool]) -> Any:
-        """Those of `cv`, which may `share` their Gram matrices. Their `problem` is the whole."""
-        from sklearn.model_selection import KFold, check_cv
-
-        X, y, _ = data
-        cv: Any = 5 if self.cv is None else self.cv
-        n, is_sharded = X.shape[0], isinstance(X, Shards)
-        is_plain = type(cv) is KFold and not cv.shuffle
-        splits: Any
-        if is_sharded and (is_plain or (isinstance(cv, Integral) and not is_classifier(self))):
-            splits = sharded_folds.consecutive(n, getattr(cv, "n_splits", cv))
-        else:
-            truth = self._truth(X.column("y") if is_sharded else y)
-            splitter = check_cv(cv, truth, classifier=is_classifier(self))
-            splits = splitter.split(np.empty((n, 0)) if is_sharded else X, truth, collected(groups))
-            splits = sharded_folds.counted(n, splits) if is_sharded else list(splits)
-        if is_sharded:
-            return ShardedFolds(X, bool(self.fit_intercept), self._factors(X), splits)
-        problem = self._problem(*data)
-        return Folds(problem, splits, share(problem, len(splits)))
-
-    def _truth(self, y: Array) -> Array:
-        """What the user gave, from the targets."""
-        return y
-
-    def _problem(self, X: Matrix, y: Array, weights: Array | None) -> Regression:
-        factors = self._factors(X)
-        if isinstance(X, Shards):
-            return ShardedRegression(X, bool(self.fit_intercept), factors)
-        if weights is not None and (weights == 1).all():
-            weights = None
-        design = design_of(
-            X,
-            weights,
-            bool(self.fit_intercept),
-            thread_count(self.n_jobs),
-            getattr(self, "device", "cpu"),
-        )
-        return Regression(design, y.reshape(len(y), -1), factors)
-
-    def _store(self, fit: Fit, y: Array, scale: float = 1.0) -> None:
-        """scikit-learn's shapes: one target has a vector of coefficients."""
-        if not (np.isfinite(fit.coef).all() and np.isfinite(fit.primal).all()):
-            raise ValueError("The coefficients overflow. Scale X and y.")
-        coef = np.ascontiguousarray(fit.coef.T)
-        self.coef_ = coef[0] if len(coef) == 1 else coef
-        self.intercept_ = fit.intercept[0] if y.ndim == 1 else fit.intercept
-        if not self.fit_intercept:
-            self.intercept_ = 0.0
-        self.certificate_ = fit.certificate(scale=scale)
-        warn_unless_converged(self.certificate_)
-
-
-class LinearRegressor(MultiOutputMixin, Regressor, LeastSquaresModel):
-    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array | None]:
-        weights = None if sample_weight is None else inputs.row_weights(sample_weight, n_rows)
-        return inputs.targets(self, y, n_rows, several=True), weights
-
-    def _sharded_targets(self, shards: Shards, y: Any) -> tuple[Shards, Array]:
-        return lazy.with_numbers(self, shards, y, several=True)
-
-    @lazily
-    def predict(self, X: Any) -> Array:
-        return self._linear_function(X)
-
-
 class LinearClassifier(Classifier, LinearModel):
     """One decision value for two classes, and otherwise one for each class."""
 
@@ -198,40 +68,3 @@ class LinearClassifier(Classifier, LinearModel):
 
     def _decide(self, values: Array) -> Array:
         return self.classes_[(values > 0).astype(np.intp) if values.ndim == 1 else values.argmax(1)]
-
-
-class LeastSquaresClassifier(LinearClassifier, LeastSquaresModel):
-    """Regression on +1 for a row's own class and −1 for the others."""
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
-    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array | None]:
-        indicators = inputs.label_indicators(self, y, sample_weight, n_rows)
-        self._is_multilabel = indicators is not None
-        if indicators is not None:
-            self.classes_ = np.arange(indicators[0].shape[1])
-            return np.where(indicators[0], 1.0, -1.0), indicators[1]
-        classes = inputs.Classes(self, y, sample_weight, n_rows)
-        self.classes_ = classes.names
-        return _signs(classes.labels, len(classes.names)), classes.weights
-
-    def _sharded_targets(self, shards: Shards, y: Any) -> tuple[Shards, Array]:
-        shards, self.classes_ = lazy.with_classes(self, shards, y)
-        self._is_multilabel, k = False, len(self.classes_)
-        return shards.changed(lambda chunk: chunk._replace(y=_signs(chunk.y, k))), _signs(
-            np.empty(0), k
-        )
-
-    def _truth(self, y: Array) -> Array:
-        return self._decide(y[:, 0] if y.shape[1] == 1 else y)
-
-    def _decide(self, values: Array) -> Array:
-        return (values > 0).astype(int) if self._is_multilabel else super()._decide(values)
-
-
-def _signs(labels: Array, n_classes: int) -> Array:
-    """Of two classes, only the second has a column."""
-    return np.where(labels[:, None] == np.arange(n_classes == 2, n_classes), 1.0, -1.0)

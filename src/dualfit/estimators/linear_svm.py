@@ -77,6 +77,8 @@ def _against_rest(positive: int, C: float, rows: Array, labels: Array, weights: 
 def _tube(
     centre: float, epsilon: float, C: float, rows: Array, y: Array, weights: Array
 ) -> Problem:
+    if epsilon == 0:
+        return reductions.absolute_regression(rows, y - centre, C * weights)
     return reductions.regression(rows, y - centre, C * weights, epsilon)
 
 

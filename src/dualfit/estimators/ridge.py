@@ -5,12 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dualfit.estimators import inputs, linear_model
-from dualfit.estimators.linear_model import (
-    LeastSquaresClassifier,
-    LeastSquaresModel,
-    LinearRegressor,
-)
+from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.parameters import (
     NON_NEGATIVE,
     NON_NEGATIVES,
@@ -18,6 +13,11 @@ from dualfit.estimators.parameters import (
     fitting,
     number,
     one_of,
+)
+from dualfit.estimators.squares_model import (
+    LeastSquaresClassifier,
+    LeastSquaresModel,
+    LinearRegressor,
 )
 from dualfit.least_squares import inference, ridge
 from dualfit.least_squares.constrained import solve_positive
@@ -29,7 +29,7 @@ from dualfit.least_squares.sharded import ShardedRegression
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.watch import Watch
 
-RULES = linear_model.RULES | {
+RULES = squares_model.RULES | {
     "alpha": NON_NEGATIVE | NON_NEGATIVES,
     "solver": one_of("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"),
 }

@@ -7,12 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 
-from dualfit.estimators import inputs, linear_model
-from dualfit.estimators.linear_model import (
-    LeastSquaresClassifier,
-    LeastSquaresModel,
-    LinearRegressor,
-)
+from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.parameters import (
     NON_NEGATIVES,
     NONE,
@@ -22,6 +17,11 @@ from dualfit.estimators.parameters import (
 )
 from dualfit.estimators.ridge import Ridge, RidgeClassifier, dual_coefficients
 from dualfit.estimators.scoring import HELD_OUT_VALUES, SCORING, Precomputed
+from dualfit.estimators.squares_model import (
+    LeastSquaresClassifier,
+    LeastSquaresModel,
+    LinearRegressor,
+)
 from dualfit.least_squares import ridge, selection
 from dualfit.least_squares.constrained import solve_positive
 from dualfit.least_squares.iterative import Limits
@@ -31,7 +31,7 @@ from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import split
 
-RULES = linear_model.RULES | {
+RULES = squares_model.RULES | {
     "alphas": POSITIVE | NON_NEGATIVES,
     "gcv_mode": NONE | one_of("auto", "svd", "eigen"),
     "scoring": SCORING,

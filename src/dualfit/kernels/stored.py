@@ -71,7 +71,7 @@ class StoredKernel(KernelMatrix):
 
 
 def held_if_costly(kernel: KernelMatrix, threads: int) -> KernelMatrix:
-    """With very many features and few rows, all threads computing half of K beat SMO's lazy rows."""
+    """With many features and few rows, all threads on half of K beat SMO's lazy rows."""
     n = len(kernel.diagonal)
     is_costly = kernel.entry_work >= COSTLY_ENTRY and n <= MOST_COSTLY_ROWS
     if not (is_costly and isinstance(kernel, FeatureKernel)) or kernel.is_linear:

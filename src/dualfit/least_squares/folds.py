@@ -17,6 +17,7 @@ from dualfit.runtime.threads import parallel_map, split
 
 Result = TypeVar("Result")
 MOST_MERGED_PARTS = 20
+THREADED_VALUES = 50_000  # with fewer, threads only wait for the GIL
 ERROR_VALUES = 2**20
 
 
@@ -75,7 +76,7 @@ class Folds:
         design = self.problem.design
         size = 48.0 * design.n_columns**2 if self._parts else 24.0 * design.stored
         workers = min(design.threads, count, int(memory.affordable(count * size) / size) or 1)
-        if design.stored < 20_000:
+        if design.stored < THREADED_VALUES:
             workers = 1
         return parallel_map(lambda k: task(k, design.threads // workers), range(count), workers)
 

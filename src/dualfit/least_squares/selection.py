@@ -18,7 +18,7 @@ def choose(penalties: Array, scores: Array, standard_errors: Array, rule: str) -
         raise ValueError(
             "Every cross-validation score is NaN. Use larger folds or another scoring."
         )
-    best = int(np.nanargmax(scores))
+    best = int(np.fmax(scores, -np.inf).argmax())
     if rule == "min":
         return best
     close = (scores >= scores[best] - standard_errors[best]).nonzero()[0]

@@ -14,6 +14,7 @@ NOT_CONVEX = "The kernel is not positive semi-definite, so this is a stationary 
 TIME = "It stopped at time_limit; raise time_limit."
 STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
 
+_PACKAGE = str(Path(__file__).parents[1])
 deferred_warnings: ContextVar[list[Any] | None] = ContextVar("deferred_warnings", default=None)
 
 
@@ -85,8 +86,8 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     if (deferred := deferred_warnings.get()) is not None:
         deferred.append((message, category))
         return
-    package, frame, level = str(Path(__file__).parents[1]), inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

@@ -52,6 +52,11 @@ def regression(rows: Array, y: Array, C: Array, epsilon: float) -> Problem:
     )
 
 
+def absolute_regression(rows: Array, y: Array, C: Array) -> Problem:
+    """With ε = 0 the two β of a row have the same target, so one serves."""
+    return Problem(rows, y, -C, C, np.zeros(len(y)), np.array([0, len(y)]))
+
+
 def nu_regression(rows: Array, y: Array, C: Array, nu: float) -> Problem:
     """ε is free. In its place, each kind of β sums to ν/2 of all the bounds."""
     start, n = _filled(C, np.array([nu / 2 * C.sum()]), np.array([0, len(y)])), len(y)

@@ -28,7 +28,9 @@ class Loss(NamedTuple):
             np.where(problem.lower < 0, -np.inf, 0),
             np.where(problem.upper > 0, np.inf, 0),
         )
-        return problem._replace(lower=lower, upper=upper), 0.5 / (problem.upper - problem.lower)
+        return problem._replace(lower=lower, upper=upper), 0.5 / np.maximum(
+            problem.upper, -problem.lower
+        )
 
 
 def fit_linear(
