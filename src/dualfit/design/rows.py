@@ -11,6 +11,7 @@ from dualfit.runtime.jit import jit, leaf, strict_leaf
 from dualfit.runtime.lanes import prefetch
 
 PREFETCHED_VALUES = 128
+_ONE = np.uint64(1)
 _NO_FEATURES = read_only(np.empty(0, np.uint32))
 
 
@@ -82,13 +83,16 @@ def prefetch_row(rows: Rows, i: int) -> None:
         prefetch(rows.features, p)
 
 
-@strict_leaf  # in order, since a vectorised gather is slower than plain loads
+@strict_leaf  # as written, since a vectorised gather is slower than plain loads
 def sparse_dot(rows: Rows, i: int, w: Array) -> float:
-    start, stop = span(rows, i)
-    total = 0.0
-    for p in range(start, stop):
-        total += rows.values[p] * w[rows.features[p]]
-    return total
+    """Two sums, so that neither waits for its last addition."""
+    (p, stop), values, features = span(rows, i), rows.values, rows.features
+    even = odd = 0.0
+    while p + _ONE < stop:
+        even += values[p] * w[features[p]]
+        odd += values[p + _ONE] * w[features[p + _ONE]]
+        p += _ONE + _ONE
+    return even + odd + (values[p] * w[features[p]] if p < stop else 0.0)
 
 
 @leaf
