@@ -11,7 +11,7 @@ from dualfit.runtime.jit import jit, leaf, strict_leaf
 from dualfit.runtime.lanes import prefetch
 
 PREFETCHED_VALUES = 128
-_ONE = np.uint64(1)
+_ONE: int = np.uint64(1)  # type: ignore[assignment]  # as `span` gives
 _NO_FEATURES = read_only(np.empty(0, np.uint32))
 
 
