@@ -78,7 +78,7 @@ def _cell(shape, name, options, classes):
         partial(getattr(module, name)(**options).fit, X, y)
         for module in (dualfit, svm if "SV" in name else linear_model)
     )
-    ours = measure(ours, lambda model: model.certificate_.converged, 2 * PATIENCE, fewest=2)
+    ours = measure(ours, lambda model: model.certificate_.converged, 2 * PATIENCE, fewest=3)
     theirs = measure(theirs, _gave_up, PATIENCE, fewest=1)
     first = f"{ours.seconds:.2f}{'' if ours.error else '*'}" if ours else f"> {2 * PATIENCE}"
     second = f"{theirs.seconds:.2f}{'*' if theirs.error else ''}" if theirs else f"> {PATIENCE}"

@@ -350,6 +350,16 @@ def test_each_linear_method_closes_the_gap(rng, route, model):
     assert -1e-9 < (primal - dual) / primal < 1e-4
 
 
+@pytest.mark.parametrize("model", [LinearSVC(), SVC(kernel="linear")])
+def test_a_deadline_is_not_spent_on_the_rows_products(rng, model, monkeypatch):
+    X, held = rng.standard_normal((2500, 1300)) * np.geomspace(1, 1e4, 1300), mock.Mock()
+    monkeypatch.setattr("dualfit.design.samples.Samples.hold_products", held)
+    for time_limit, calls in [(0.05, 0), (None, 1)]:
+        with pytest.warns(ConvergenceWarning):
+            clone(model).set_params(time_limit=time_limit, max_iter=1).fit(X, X[:, 0] > 0)
+        assert held.call_count == calls
+
+
 def test_a_squared_loss_as_stiff_as_a_hard_margin_takes_few_steps(rng):
     X = rng.standard_normal((900, 300)) * 100
     y = X[:, 0] + 60 * rng.standard_normal(900) > 0

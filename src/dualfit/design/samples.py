@@ -17,6 +17,7 @@ from dualfit.runtime.threads import checkpoint, parallel_map, split
 PARALLEL_VALUES = 200_000  # for each thread
 TASK_VALUES = 2**25
 BLOCK_VALUES = 2**16
+CACHED_SUMS = 2**14
 SMALL_WORK = 2**22
 LARGEST_SQUARES = 1e150
 MOST_PRODUCT_ROWS = 12_000  # more take as long as a thousand passes over X
@@ -136,13 +137,19 @@ class Samples:
         return multiply(A, A.T)
 
 
-def row_products(X: Array, w: Array, threads: int) -> Array:
-    """X @ w in float64, for a C-ordered X, with no copy. NaN shows even where w is zero."""
-    rows, out, origin = Rows.of(X), np.empty(X.shape[0]), np.zeros(len(w))
-    parts = split(len(out), max(min(threads, X.size // PARALLEL_VALUES), X.size // TASK_VALUES))
-    parallel_map(
-        lambda i: _times(rows, origin, np.arange(i.start, i.stop), w, out[i]), parts, threads
-    )
+def row_products(X: Matrix, w: Array, threads: int) -> Array:
+    """X @ w in float64, for CSR or contiguous X, with no copy. NaN shows even where w is zero."""
+    is_by_column = isinstance(X, np.ndarray) and not X.flags.c_contiguous
+    lines, out, origin = Rows.of(X.T if is_by_column else X), np.empty(X.shape[0]), np.zeros(len(w))
+
+    def fill(part: slice) -> None:
+        if is_by_column:
+            _column_times(lines, part.start, w, out[part])
+        else:
+            _times(lines, origin, np.arange(part.start, part.stop), w, out[part])
+
+    count = max(min(threads, X.size // PARALLEL_VALUES), X.size // TASK_VALUES)
+    parallel_map(fill, split(len(out), count), threads)
     return out
 
 
@@ -172,6 +179,18 @@ def add_row(rows: Rows, origin: Array, i: int, factor: float, w: Array) -> None:
 def _times(rows: Rows, origin: Array, index: Array, w: Array, out: Array) -> None:
     for k in range(len(index)):
         out[k] = row_dot(rows, origin, index[k], w)
+
+
+@jit
+def _column_times(columns: Rows, first: int, w: Array, out: Array) -> None:
+    for start in range(0, len(out), CACHED_SUMS):
+        sums = out[start : start + CACHED_SUMS]
+        for k in range(len(sums)):
+            sums[k] = 0.0
+        for j in range(len(w)):
+            column = columns.values[columns.starts[j] + first + start :]
+            for k in range(len(sums)):
+                sums[k] += w[j] * column[k]
 
 
 @jit

@@ -36,6 +36,7 @@ from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import parallel_map, thread_count
 from dualfit.runtime.watch import Watch
 from dualfit.svm import reductions
+from dualfit.svm.linear import costs
 from dualfit.svm.linear.fit import Loss, fit_linear
 from dualfit.svm.linear.sharded import ShardedSamples, ShardedSolver
 from dualfit.svm.machines import centre_and_spread
@@ -90,7 +91,8 @@ class _LinearMachine(LinearModel):
             typical_row(X, weights.nonzero()[0]) if self.fit_intercept else np.zeros(X.shape[1])
         )
         samples = Samples(X, origin.astype(np.float64))
-        if getattr(self, "penalty", "l2") == "l2":
+        has_time = costs.has_time_for_products(samples, Watch(self.time_limit))
+        if getattr(self, "penalty", "l2") == "l2" and has_time:
             # Products save little where Newton's method has one smooth problem, or SMO no bias.
             is_easy = (self._loss.is_squared and planes == 1) or not self.fit_intercept
             samples.hold_products(thread_count(self.n_jobs), 2 if is_easy else 4)

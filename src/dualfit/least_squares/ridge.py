@@ -24,7 +24,6 @@ FEWEST_STEPS = 150  # CG rarely needs fewer, so it is not tried on a smaller all
 FACTORS_PER_PATH = 10  # an eigendecomposition's time
 STEPS_PER_COLUMN = 20
 GRID_BELOW, GRID_ABOVE = 1e-5, 1e3  # times the least and the largest eigenvalue
-UNTHREADED_WORK = 10**5  # BLAS gives so little to one thread anyway
 THREADED_BLAS_SIZE = 1000  # below this, NumPy's and SciPy's BLAS threads only slow each other
 
 
@@ -50,8 +49,7 @@ def steps_worth_a_factor(design: Design) -> float:
 
 
 def blas_for(design: Design) -> AbstractContextManager[None]:
-    size = min(design.n_rows, design.n_columns)
-    return serial_blas(size < THREADED_BLAS_SIZE and design.stored * size > UNTHREADED_WORK)
+    return serial_blas(min(design.n_rows, design.n_columns) < THREADED_BLAS_SIZE)
 
 
 def solve(

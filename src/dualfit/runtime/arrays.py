@@ -1,5 +1,6 @@
 """Names and helpers for the arrays that pass between modules."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ Matrix: TypeAlias = Any  # a two-dimensional NumPy array, or a SciPy CSR matrix 
 
 EPS = float(np.finfo(np.float64).eps)
 EPS_SINGLE = float(np.finfo(np.float32).eps)
+LARGE_RESULT = 2**16
 
 
 def read_only(array: Array) -> Array:
@@ -38,9 +40,13 @@ def column_dots(A: Array, B: Array) -> Array:
 
 
 def multiply(A: Matrix, B: Matrix) -> Array:
-    """A @ B. Unlike `@`, `np.dot` releases the GIL for a small result, but it copies a slice."""
+    """A @ B. Unlike `@`, `np.dot` releases the GIL for a small result.
+
+    But it copies a slice, and holds the GIL while it clears a large result.
+    """
     are_whole = all(isinstance(M, np.ndarray) and M.flags.forc for M in (A, B))
-    return np.asarray(np.dot(A, B) if are_whole else A @ B)
+    is_small = math.prod(A.shape[:-1] + B.shape[1:]) < LARGE_RESULT
+    return np.asarray(np.dot(A, B) if are_whole and is_small else A @ B)
 
 
 def inner(a: Array, b: Array) -> float:

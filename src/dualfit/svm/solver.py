@@ -21,6 +21,7 @@ from dualfit.svm import tiny
 from dualfit.svm.block import LARGEST_BLOCK, POLISHED_SIZE, BlockSolver
 from dualfit.svm.converge import converge
 from dualfit.svm.hard_margin import KernelGeometry, LinearGeometry, solve_hard_margin
+from dualfit.svm.linear import costs
 from dualfit.svm.linear.solver import LinearSolver
 from dualfit.svm.problem import Problem, Scale, Settings, Solutions, Stop
 from dualfit.svm.rounds import RoundSolver, product
@@ -63,7 +64,7 @@ class Batch:
         self.is_primal = kernel.is_linear and settings.method == "primal"
         if kernel.is_linear and settings.method == "auto":
             self.is_primal = _primal_suits(kernel, sizes, float(largest_bound))
-            if self.is_primal:
+            if self.is_primal and costs.has_time_for_products(kernel.samples, watch):
                 kernel.samples.hold_products(settings.threads)
         can_bundle = not self.is_primal and largest_bound < math.inf and repeats is None
         self._tasks = tiny.bundles(sizes, kernel.entry_work if can_bundle else math.inf)

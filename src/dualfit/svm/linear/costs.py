@@ -4,6 +4,7 @@ import math
 
 from dualfit.design.samples import Samples
 from dualfit.runtime import memory
+from dualfit.runtime.watch import Watch
 
 MATRIX_COPIES = 5
 BLAS_RATE = 35  # multiply-adds in that time
@@ -23,6 +24,12 @@ def row_pass(samples: Samples) -> float:
 
 def visit(samples: Samples) -> float:
     return row_pass(samples) + RANDOM_ROW
+
+
+def has_time_for_products(samples: Samples, watch: Watch) -> bool:
+    """Of each row with each. A deadline cannot cut them short."""
+    seconds = len(samples.squared_norms) ** 2 * samples.n_features / 2 / BLAS_RATE / 1e9
+    return not watch.expired(reserve=4 * seconds)
 
 
 def factored_step(samples: Samples, free: int) -> float:
