@@ -20,7 +20,7 @@ from dualfit.runtime.threads import checkpoint, parallel_map, split
 Summands = Callable[[slice, Matrix], tuple[Array, ...]]
 
 BLOCK_VALUES = 2**17  # a block of this many stays in the second-level cache
-PARALLEL_VALUES = 2**17
+PARALLEL_VALUES, PARALLEL_GRAM_WORK = 2**17, 2**21  # for each thread
 BATCH = 8  # vectors whose entries for one column fill a cache line
 WORST_CANCELLATION = 100  # of a column's sum of squares, by its drift
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-280, 1e280
@@ -239,10 +239,12 @@ class Design(Statistics):
                 *self._pull(rows, Z, B[rows]),
             )
 
+        work = self.stored * (self.stored // self.n_rows + 16 * B.shape[1])
+        threads = min(gram_copies(k), work // PARALLEL_GRAM_WORK)
         while True:
             origin = self.origin
             G, sums, *pull = self._reduce(
-                summands, max(k, B.shape[1]), gram_copies(k), self.n_rows * self.is_sparse
+                summands, max(k, B.shape[1]), threads, self.n_rows * self.is_sparse
             )
             squares = G.diagonal().astype(np.float64)
             in_range = is_double or (squares.min() > 1e-25 and squares.max() < 1e30)

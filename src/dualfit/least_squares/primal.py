@@ -26,6 +26,7 @@ SINGLE_SIZE = 400  # from here on, a float32 Gram matrix saves more than its ref
 SINGLE_COLUMNS_PER_TARGET = 50
 NEARLY_SQUARE = 1.2  # such a design is rarely conditioned well enough for float32
 EXACT_WORK = 2e5  # up to here, double-double costs less than a millisecond
+FREE_WORK, EASY_CONDITION = 4000, 1e3  # beyond that work, an easy problem does without
 GOAL = 1e-11
 MOST_STEPS = 30
 GRAM_RESIDUAL = 1e-4  # a residual sum of squares below this share of the total would cancel
@@ -109,7 +110,8 @@ def solve(problem: Regression, lam: Array, keep: bool, spectrum: Spectrum | None
         return Gradient(pull, squares, residual, intercept)
 
     gradient_at, goal = from_data, GOAL
-    if is_small or system.condition > DATA_CONDITION:
+    is_easy = system.condition <= EASY_CONDITION and design.stored * len(lam) > FREE_WORK
+    if (is_small and not is_easy) or system.condition > DATA_CONDITION:
         gradient_at, goal = exactly, 4 * EPS
     elif system.condition <= GRAM_CONDITION and not system.is_single:
         gradient_at = from_gram

@@ -132,7 +132,7 @@ class GramSolver:
         if len(held) <= SMALL_SUPPORT:
             return
         held = held[np.argsort(-abs(self.h[held]) * self._norms[held])]  # late drops are cheap
-        M = self._G[held][:, held]
+        M = self._G.take(held, 0).take(held, 1)
         M.flat[:: len(M) + 1] += penalty.l2 * penalty.factors[held]
         lower, failed_at = cholesky(M.copy())
         is_clear = lower.diagonal() ** 2 > 1e3 * DEPENDENT * M.diagonal()
@@ -140,6 +140,6 @@ class GramSolver:
         if len(self._support.order) <= len(held):
             self._grow(2 * len(held))
         support, held = self._support, held[:size]
-        support.R[:size, :size], support.order[:size] = np.triu(lower.T[:size, :size]), held
+        support.R[:size, :size], support.order[:size] = lower.T[:size, :size], held
         has_kink = (penalty.l1 * penalty.factors[held] > 0) | penalty.positive
         support.signs[:size], support.size[0] = np.sign(self.h[held]) * has_kink, size
