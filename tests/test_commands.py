@@ -207,9 +207,11 @@ def test_an_estimator_from_python_predicts_by_name_or_by_position(command, frame
         ("--target town --tune --set C=abc", "'C' parameter of SVC"),
         (
             "--target town --model ridge-classifier --tune --set scoring=neg_log_loss",
-            "does not suit",
+            "fails with the scoring",
         ),
         ("--target value --set penalty_factor=0,1", "the columns 'mass', 'width', 'town'"),
+        ("--target value --tune --set scoring=accuracy", "the scoring 'accuracy'"),
+        ("--target value --set cv=10", "Pass --tune"),
         ("--target value --set alpha", "NAME=VALUE"),
         ("--target value --probability", "need --model svc"),
         ("--target value --model svc", "too many to classify"),

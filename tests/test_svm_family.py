@@ -413,3 +413,11 @@ def test_an_early_stop_leaves_a_true_bound(machine, stop):
     best = machine().fit(X, y).certificate_
     assert early.dual <= best.primal
     assert best.dual <= early.primal
+
+
+@pytest.mark.parametrize("machine", KERNEL_MACHINES)
+@pytest.mark.parametrize("unit", [1e-155, 1e-200])
+def test_gamma_is_not_taken_from_a_variance_that_has_underflowed(rng, machine, unit):
+    X = rng.standard_normal((40, 3))
+    with pytest.raises(ValueError, match="squares underflow"):
+        machine().fit(X * unit, X[:, 0] > 0)

@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dualfit
 from dualfit.files import delimited, tables
-from dualfit.tabular import dates, numbers, reader
+from dualfit.tabular import dates, numbers, reader, totals
 from dualfit.tabular.table import Spelling, Table
 
 _rng = np.random.default_rng(0)
@@ -102,6 +102,7 @@ SAME = {
     "None for a target": with_line(62, "2031-01-01,Oslo,1,2,None"),
     "row without a target": with_line(4, "2031-01-01,Oslo,1,2,"),
     "day first": dated("%d/%m/%Y"),
+    "day first, with short years": dated("%d/%m/%y"),
     "month first": dated("%m/%d/%y"),
     "dots": dated("%d.%m.%Y"),
     "month names": dated("%b %d, %Y"),
@@ -172,9 +173,15 @@ BROKEN = [
     (with_line(5, "1,2"), "line 5: the header has 5 cells, but this row has 2"),
     (with_line(62, "Total,,1,2,3"), "line 62, column 'joined'"),
     (csv(SHOP.iloc[:, 1:]) + "Total,1,2,3\n", "line 62.*row of totals"),
+    (CLEAN + f",All,,,{SHOP.spend.sum():.0f}\n,Mean,,,1\n", "sum of the rows above.*totals"),
+    (csv(SHOP[:12].assign(balance=[f"{v} kg" for v in range(12)])), "Remove its unit"),
+    (dated("%y/%m/%d"), "line 2, column 'joined'.*write it as 2024-01-31"),
     ('x,spend,c\n1,2,a\n2,3,"b\n3,4,c\n4,5,d\n', "line 3: a quotation mark"),
     ('x,c,spend\n1,a,2\n2,"b,3\n3,c,4\n', "line 3: a quotation mark"),
     (csv(SHOP.iloc[:, 1:]) + "Total,1,2,3\nSource: a survey,,,\n", "line 62.*row of totals"),
+    (CLEAN + f",All,,,{SHOP.spend.sum():.0f}\n,Mean,,,1\n", "sum of the rows above.*totals"),
+    (csv(SHOP[:12].assign(balance=[f"{v} kg" for v in range(12)])), "Remove its unit"),
+    (dated("%y/%m/%d"), "line 2, column 'joined'.*write it as 2024-01-31"),
     ('x,spend,c\n1,2,a\n2,3,"big\n3,4,size 12"\n4,5,d\n', "line 3: a quotation mark"),
     (
         "a;spend\n" + "5;1\n7;2\n" * 600 + "1.250;3\n",
@@ -233,6 +240,29 @@ def test_the_report_says_how_each_column_was_read(command):
     assert [column["name"] for column in found["left_out"]] == ["id"]
 
 
+def test_the_report_keeps_the_users_words(command):
+    extra = {"rows_sold": np.arange(60) * 7, "rate": ["5%", "10%"] * 30, "RowNumber": range(2, 62)}
+    Path("data").write_text(csv(SHOP.assign(**extra)))
+    found = command("fit data --target city --set \"class_weight={'Köln': 5}\" --json").json
+    assert found["parameters"]["class_weight"] == {"Köln": 5}
+    assert found["columns"][-1]["remarks"] == ["its numbers have a unit"]
+    assert [column["name"] for column in found["left_out"]] == ["RowNumber"]
+
+
+@pytest.mark.parametrize(
+    ("values", "total"),
+    [
+        ([1, 0, 0, 0, 0, 0, 0, 1], None),
+        ([1, 1, 2, 4, 8, 16, 32], None),
+        ([3] * 9 + [26], None),
+        ([-3] * 9 + [-27, 0], -27),
+    ],
+)
+def test_only_a_sum_of_many_is_a_total(values, total):
+    first, second = (totals.Footer.of(part) for part in np.split(np.array(values, float), [6]))
+    assert (first + second).sum_of_earlier_rows() == total
+
+
 def column(cells, **spelling):
     return Table.of_frame({"x": cells}, Spelling(**spelling), ["x"]).column("x")
 
@@ -272,8 +302,9 @@ def test_a_doubtful_number_is_read_as_in_training_or_refused(command):
     fitted(command, "price;spend\n1,5;1,5\n" + rows)
     Path("new").write_text("price;n\n1.250;1\n")
     assert float(command("predict model new").out.split()[1]) == pytest.approx(1250, abs=1)
-    Path("new").write_text("price\n1.250\n")
-    assert "fraction or thousands" in command("predict model new").error
+    for text in ["price\n1.250\n", 'price,n\n"1,250",1\n']:
+        Path("new").write_text(text)
+        assert "fraction or thousands" in command("predict model new").error
     with pytest.raises(ValueError, match="fraction or thousands"):
         dualfit.load("model").predict({"price": ["1.250"]})
     Path("late").write_text("price;spend\n" + rows)
@@ -302,6 +333,7 @@ def test_frames_with_categorical_and_unused_columns(command):
     assert_array_equal(
         model.predict(SHOP.assign(junk=[1, "a"] * 30).set_axis(range(5, 65))), expected
     )
+    assert_array_equal(model.predict(SHOP.to_dict("list")), expected)
     assert_array_equal(model.predict(pl.from_pandas(SHOP).cast({"city": pl.Categorical})), expected)
     SHOP.assign(tags=[[1, 2]] * 60).to_parquet("new")
     assert '"[1, 2]",' in command("predict model new --keep tags").out

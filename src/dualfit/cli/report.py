@@ -30,6 +30,9 @@ def describe(model: Any) -> dict[str, Any]:
     estimator = model.estimator if is_table else model
     proof, parameters = estimator.certificate_, _plain(estimator.get_params())
     defaults = _plain(type(estimator)().get_params())
+    if is_table and isinstance(weights := getattr(estimator, "class_weight", None), dict):
+        names = model.target.classes.names
+        parameters["class_weight"] = {names[code]: weight for code, weight in weights.items()}
     found = {
         "model": type(estimator).__name__,
         "parameters": parameters,

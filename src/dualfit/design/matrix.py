@@ -12,7 +12,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from dualfit.runtime.arrays import Array, Matrix, multiply, project_off, require_finite
+from dualfit.runtime.arrays import (
+    SMALLEST_SQUARES,
+    Array,
+    Matrix,
+    multiply,
+    project_off,
+    require_finite,
+)
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.threads import checkpoint, parallel_map, split
 
@@ -23,7 +30,7 @@ BLOCK_VALUES = 2**17  # a block of this many stays in the second-level cache
 PARALLEL_VALUES, PARALLEL_GRAM_WORK = 2**17, 2**21  # for each thread
 BATCH = 8  # vectors whose entries for one column fill a cache line
 WORST_CANCELLATION = 100  # of a column's sum of squares, by its drift
-SMALLEST_SQUARES, LARGEST_SQUARES = 1e-280, 1e280
+LARGEST_SQUARES = 1e280
 
 
 class Statistics(ABC):

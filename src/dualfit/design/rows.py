@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualfit.runtime.arrays import EPS, Array, Matrix, read_only
+from dualfit.runtime.arrays import EPS, SMALLEST_SQUARES, Array, Matrix, read_only
 from dualfit.runtime.jit import jit, leaf, strict_leaf
 from dualfit.runtime.lanes import prefetch
 
@@ -121,7 +121,9 @@ def entry_variance(moments: Callable[[float], Array], weights: Array, n_features
     shares = weights / (weights.sum() * n_features)
     with np.errstate(over="ignore", invalid="ignore"):  # the kernel matrix reports an overflow
         mean = (moments(0.0)[0] * shares).sum()
-        drift, spread = (moments(mean) * shares).sum(axis=1)
+        drift, spread = ((about_mean := moments(mean)) * shares).sum(axis=1)
+        if spread < SMALLEST_SQUARES and 0 < abs(about_mean[0]).max() < SMALLEST_SQUARES**0.5:
+            raise ValueError("X is so small that its squares underflow. Scale it.")
         variance = float(spread - drift * drift)
         return variance if variance > (EPS * mean) ** 2 else 0.0
 

@@ -97,7 +97,7 @@ def _spelling(layout: _Layout, dialect: Dialect) -> Spelling:
     separator = layout.separator if len(layout.names) > 1 else ""
     marks = set().union(*map(marks_shown, itertools.zip_longest(*layout.rows, fillvalue="")))
     doubts_points = separator == ";" or "," in marks or dialect.usual_decimal == ","
-    if "." in marks or (separator == "," and "," not in marks):
+    if "." in marks or (separator == "," and not doubts_points):
         decimal: str | None = "."
     elif "," in marks:  # between commas, a point that is not quoted is likely to be a decimal one
         decimal = None if separator == "," and "?" in marks else ","

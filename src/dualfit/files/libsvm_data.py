@@ -141,6 +141,8 @@ def _parse(text: bytes, leading: int, first_line: int, name: PathLike) -> tuple[
         if np.isinf(values).any():
             word = np.isinf(values).argmax()
             fault, at, lines = _BAD_VALUE, starts[word], rows[0, (rows[1, :n] <= word).sum() - 1]
+    if fault and b"\0" in text[at : at + 40]:
+        raise ValueError(f"{name}, line {first_line + lines}: it is not text in ASCII or UTF-8.")
     if fault:
         shown = b"".join(text[at : at + 40].split()[:1]).decode(errors="replace")
         raise ValueError(f"{name}, line {first_line + lines}: {_CAUSES[fault].format(shown)}.")

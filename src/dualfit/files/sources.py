@@ -49,6 +49,8 @@ def _only_member(archive: zipfile.ZipFile, path: PathLike) -> Any:
     names = [n for n in archive.namelist() if not (n.endswith("/") or n.startswith("__MACOSX"))]
     if "[Content_Types].xml" in names or "mimetype" in names:
         raise ValueError(f"{path}: this is a workbook. Save the sheet as CSV.")
+    if "model.json" in names:
+        raise ValueError(f"{path}: this is a model for dualfit predict and dualfit inspect.")
     if len(names) != 1:
         raise ValueError(f"{path}: the archive must hold one table, but has {len(names)} files.")
     try:

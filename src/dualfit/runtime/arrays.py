@@ -11,6 +11,7 @@ Matrix: TypeAlias = Any  # a two-dimensional NumPy array, or a SciPy CSR matrix 
 
 EPS = float(np.finfo(np.float64).eps)
 EPS_SINGLE = float(np.finfo(np.float32).eps)
+SMALLEST_SQUARES = 1e-280
 LARGE_RESULT = 2**16
 
 

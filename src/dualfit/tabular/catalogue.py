@@ -66,6 +66,8 @@ class Choice:
         search = {key: settings.pop(key) for key in SEARCH_OPTIONS if tunes and key in settings}
         if settings.get("probability") and "probability" not in known:
             raise ValueError(f"Probabilities need --model svc or nu-svc, but the model is {name}.")
+        if idle := (settings.keys() & SEARCH_OPTIONS) - known.keys():
+            raise ValueError(f"{min(idle)} is an option of the search. Pass --tune too.")
         if unknown := sorted((settings.keys() | grids.keys()) - known.keys()):
             raise ValueError(
                 f"{type(estimator).__name__} has no parameter {unknown[0]!r}. "

@@ -47,11 +47,15 @@ def order_shown(column: Column) -> bool | None:
     """Whether the day comes first, if the user says so or a date such as 13/01/2024 proves it."""
     if column.header.spelling.day_first is not None or is_dated(column.cells):
         return column.header.spelling.day_first
-    for text in column.text().drop_null().unique().to_pylist():
-        found = fields(text) or {}
-        if "first" in found and max(int(found["first"]), int(found["other"])) > 12:
-            return int(found["first"]) > 12
-    return None
+    found = (fields(text) or {} for text in column.text().drop_null().unique().to_pylist())
+    triples = [(int(f["first"]), int(f["other"]), int(f["year"])) for f in found if "first" in f]
+    if not triples:
+        return None
+    firsts, others, lasts = map(set, zip(*triples, strict=True))
+    # 22/02/13 may be in 2022. Days usually take more values than years do.
+    if max(others) <= 12 and 1 <= min(lasts) <= max(lasts) <= 31 and len(firsts) <= len(lasts):
+        return None
+    return next((first > 12 for first, other, _ in triples if max(first, other) > 12), None)
 
 
 def _microseconds(found: dict[str, str], day_first: bool | None) -> int:
@@ -87,7 +91,7 @@ def read(column: Column, day_first: bool | None) -> Array:
     for k, text in enumerate(coded.dictionary.to_pylist()):
         found = fields(text) or {}
         if "first" in found and day_first is None:
-            fix = "Pass --day-first or --month-first."
+            fix = "Pass --day-first or --month-first, or write it as 2024-01-31."
             raise column.cell_error(which == k, "does not show whether the day comes first", fix)
         try:
             values[k] = _microseconds(found, day_first) / _PER_DAY

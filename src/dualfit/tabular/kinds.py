@@ -17,8 +17,8 @@ NEARLY_ALL = 0.9
 STRAY_SHARE = 0.1  # more words than this among a few numbers are no slips, as in 1, 2, 3, "4+"
 SAMPLE = 300
 _IDENTIFIER = re.compile(
-    r"(?i:(.*[\s_.-])?(id|uid|uuid|idx|index|key|no\.?|nr\.?)|row.*|unnamed.*|#)|.*[a-z](Id|ID)"
-    r"|.*(编号|序号|番号)|__index_level_\d+__"
+    r"(?i:(.*[\s_.-])?(id|uid|uuid|idx|index|key|no\.?|nr\.?)|row(id|names?|.?num(ber)?)?|unnamed.*|#)"
+    r"|.*[a-z](Id|ID)|.*(编号|序号|番号)|__index_level_\d+__"
 )
 _ADORNED = re.compile(r"[-+(]*\s*[$€£¥]?\s*[-+]?\d[\d.,\s]*(\s*[^\d\s][^\d]{0,8})?")
 
@@ -46,6 +46,10 @@ def read_as(column: Column, is_alone: bool) -> Reading:
     share = len(words) / (len(words) + len(values))
     if sum(bool(dates.fields(text)) for text in sample) > len(sample) / 2 and share > 0.5:
         return Reading(DATE)
+    adorned = [text for text in sample if _ADORNED.fullmatch(unicodedata.normalize("NFKC", text))]
+    affixes = {re.sub(r"[-+\d.,\s]", "", text) for text in adorned}
+    has_unit = len(adorned) >= NEARLY_ALL * len(sample) and len(affixes) <= 2
+    remark = "it mixes numbers and words" if counted else "its numbers have a unit" * has_unit
     if (
         counted + len(distinct) <= FEW_VALUES
         and share >= STRAY_SHARE
@@ -53,16 +57,10 @@ def read_as(column: Column, is_alone: bool) -> Reading:
     ):
         if counted > len(distinct) and counted > len(values) / 2:
             return Reading(NUMBER)
-        return Reading(CATEGORY, "it mixes numbers and words" * (counted > 0))
+        return Reading(CATEGORY, remark)
     if share < STRAY_SHARE or (counted > len(distinct) and len(distinct) <= FEW_VALUES):
         return Reading(NUMBER)
-    adorned = [text for text in sample if _ADORNED.fullmatch(unicodedata.normalize("NFKC", text))]
-    affixes = {re.sub(r"[-+\d.,\s]", "", text) for text in adorned}
-    if (
-        len(adorned) >= NEARLY_ALL * len(sample)
-        and len(affixes) <= 2
-        and len(words) + counted > FEW_VALUES
-    ):
+    if has_unit and len(words) + counted > FEW_VALUES / 4:
         raise column.cell_error(
             is_word,
             "is not a plain number",
@@ -70,7 +68,7 @@ def read_as(column: Column, is_alone: bool) -> Reading:
         )
     if counted + len(distinct) > max(NEARLY_ALL * (len(words) + len(values)), FEW_VALUES / 2):
         return Reading(None, "an identifier or free text: nearly every value differs")
-    return Reading(CATEGORY, "it mixes numbers and words" * (counted > 0))
+    return Reading(CATEGORY, remark)
 
 
 def _numbering(column: Column, values: Array, is_alone: bool) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dualfit.runtime.arrays import Array
-from dualfit.tabular import dates, kinds
+from dualfit.tabular import dates, kinds, numbers, totals
 from dualfit.tabular.categories import Categories
 from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, Reading
 from dualfit.tabular.schema import Feature, Parsed, Schema
@@ -18,8 +18,6 @@ from dualfit.tabular.target import is_numeric, is_present
 
 MOST_COLUMNS = 200_000  # of a table, before and after its categories are encoded
 SHOWN_REMARKS = 5
-FOOTER_ROWS = 5
-TOTALS = {"total", "totals", "grandtotal", "sum", "summe", "gesamt", "合计", "总计", "合計"}
 ADVICE = "; for a column of codes, pass --categorical or --ignore"
 
 
@@ -65,13 +63,14 @@ class Survey:
     least: Array
     most: Array
     counts: list[Counter[str]]  # for each categorical feature
+    footer: totals.Footer  # of a target of numbers
 
     @classmethod
-    def of(cls, parsed: Parsed, without_target: Counter[str]) -> "Survey":
+    def of(cls, parsed: Parsed, without_target: Counter[str], footer: totals.Footer) -> "Survey":
         X = parsed.numbers
         least, most = np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
         counts = [coded.counts() for coded in parsed.texts]
-        return cls(len(X), without_target, np.isnan(X).sum(axis=0), least, most, counts)
+        return cls(len(X), without_target, np.isnan(X).sum(axis=0), least, most, counts, footer)
 
     def __add__(self, other: "Survey") -> "Survey":
         return Survey(
@@ -81,6 +80,7 @@ class Survey:
             np.minimum(self.least, other.least),
             np.maximum(self.most, other.most),
             [own + more for own, more in zip(self.counts, other.counts, strict=True)],
+            self.footer + other.footer,
         )
 
 
@@ -124,7 +124,7 @@ class Reader:
 
     def parse(self, table: Table) -> tuple[Parsed, Column | None, Survey]:
         """The rows that have a target."""
-        _refuse_totals(table)
+        totals.refuse_by_name(table)
         markers: Counter[str] = Counter()
         if self.target is not None:
             is_kept = is_present(column := table.column(self.target), self._is_number)
@@ -132,7 +132,8 @@ class Reader:
             markers.update(str("" if cell is None else cell).strip() for cell in absent.to_pylist())
         parsed = self.schema.parse(table, ADVICE)
         target = None if self.target is None else table.column(self.target)
-        return parsed, target, Survey.of(parsed, markers)
+        values = numbers.parse(target)[0] if target and self._is_number else np.empty(0)
+        return parsed, target, Survey.of(parsed, markers, totals.Footer.of(values))
 
     def check_width(self, survey: Survey) -> None:
         if len(survey.missing) + sum(map(len, survey.counts)) > MOST_COLUMNS:
@@ -148,6 +149,11 @@ class Reader:
         source = self._header.source
         if not survey.rows:
             raise ValueError(f"{source}: no row has a value for {quoted(self.target or '')}.")
+        if (total := survey.footer.sum_of_earlier_rows()) is not None:
+            raise ValueError(
+                f"{source}: near its end, {quoted(self.target or '')} is {total:.12g}, the sum of "
+                "the rows above. This looks like a row of totals. Remove it."
+            )
         numeric = zip(
             survey.missing.tolist(), survey.least.tolist(), survey.most.tolist(), strict=True
         )
@@ -208,13 +214,3 @@ class Reader:
             parsed.numbers[:, self.kept_numbers(schema)],
             [coded for coded, is_kept in zip(parsed.texts, texts, strict=True) if is_kept],
         )
-
-
-def _refuse_totals(table: Table) -> None:
-    """A row of totals near the end would pass for an observation."""
-    for name, cells in zip(table.header.names, table.columns[:2], strict=False):
-        for row in range(len(cells))[-FOOTER_ROWS:] if cells.type == pa.string() else ():
-            text = cells[row].as_py() or ""
-            if name_key(text).rstrip(":") in TOTALS and cells.to_pylist().count(text) == 1:
-                column = Column(table.header, name, cells, table.rows)
-                raise column.error("this looks like a row of totals. Remove it.", row)

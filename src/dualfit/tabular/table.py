@@ -99,7 +99,9 @@ class Table:
             names = list(frame) if isinstance(frame, Mapping) else list(frame.columns)
             used = [name for name in names if name_key(str(name)) in keys]
             table = pa.table(
-                {n: frame[n] for n in used} if isinstance(frame, Mapping) else frame[used]
+                {n: pa.array(frame[n], from_pandas=True) for n in used}
+                if isinstance(frame, Mapping)
+                else frame[used]
             )
         except (AttributeError, TypeError, ValueError) as error:
             raise ValueError(f"Expected a data frame or a dict of columns: {error}") from None

@@ -7,6 +7,7 @@ have a say in its own scaling. Here they see one fold at a time.
 import re
 import warnings
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from dualfit.estimators.scoring import shuffled_splits
 from dualfit.least_squares import selection
 from dualfit.runtime import cluster, memory
 from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.certificate import deferred_warnings
 from dualfit.runtime.threads import parallel_map, thread_count
 from dualfit.runtime.watch import Watch
 from dualfit.tabular.catalogue import Choice
@@ -177,12 +179,14 @@ def tune(
     def score(values: Array, others: dict[str, float], split: Split) -> tuple[Any, Any]:
         trial = clone(model).set_params(**quiet, **others)
         fold = _Fold(trial, encode(split[0]), y, split, scoring, clock)
+        context = copy_context()
+        context.run(deferred_warnings.set, [])  # the search's notes replace them
         try:
-            return fold.scores(next(iter(axes)), values)
-        except AttributeError as error:
+            return context.run(fold.scores, next(iter(axes)), values)
+        except (AttributeError, ValueError) as error:
             if scoring is None:
                 raise
-            raise ValueError(f"The scoring {scoring!r} does not suit this model: {error}") from None
+            raise ValueError(f"A fold fails with the scoring {scoring!r}: {error}") from None
 
     def evaluate(values: Array, others: dict[str, float]) -> tuple[Array, Array]:
         scores, notes = zip(
@@ -192,7 +196,7 @@ def tune(
 
     with Watch(model.time_limit, verbose) as watch, warnings.catch_warnings(action="ignore"):
         clock = watch.silent()
-        search = GridSearch(axes, evaluate, len(splits), watch)  # its notes replace the warnings
+        search = GridSearch(axes, evaluate, len(splits), watch)
         search.run()
     search.report()
     results, best = search.results(), search.best()
