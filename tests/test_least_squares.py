@@ -316,6 +316,14 @@ def test_large_predictions_are_float64_and_notice_nan_at_a_zero_coefficient(rng,
         model.predict(store(X))
 
 
+def test_wide_sparse_rows_with_a_raw_column_are_not_filled_in(rng, monkeypatch):
+    monkeypatch.delattr("dualfit.least_squares.dual.Rotation")
+    X = sparse.random_array((500, 9000), density=0.004, rng=rng)
+    X, Y = sparse.hstack([X, rng.lognormal(11, 1, (500, 1))], "csr"), rng.standard_normal((500, 12))
+    model = Ridge().fit(X, Y)
+    assert_allclose((X.T @ (Y - model.predict(X)))[:-1], model.coef_.T[:-1], atol=1e-6)
+
+
 @pytest.mark.parametrize("targets", [2, 11])
 def test_many_targets_share_the_passes_of_conjugate_gradients(rng, targets, monkeypatch):
     monkeypatch.setattr("dualfit.least_squares.ridge.steps_worth_a_factor", lambda _: np.inf)

@@ -350,6 +350,33 @@ def test_each_linear_method_closes_the_gap(rng, route, model):
     assert -1e-9 < (primal - dual) / primal < 1e-4
 
 
+@pytest.mark.parametrize("rows", [300, 3000])
+@pytest.mark.parametrize("model", [LinearSVC(loss="hinge", C=10), LinearSVR()])
+def test_text_beside_raw_numbers(rng, rows, model):
+    X = text(rng, rows, 10_000, 40) / 7
+    y = X @ rng.standard_normal(10_000) + rng.standard_normal(rows) / 3
+    X = sparse.hstack([X, np.c_[rng.lognormal(10, 1, rows), rng.integers(1990, 2025, rows)]], "csr")
+    y = y if isinstance(model, LinearSVR) else y > np.median(y)
+    primal, dual = linear_objectives(model.fit(X, y), X, y, np.ones(rows))
+    assert -1e-9 < (primal - dual) / primal < 1e-4
+
+
+@pytest.mark.parametrize("model", [LinearSVC(loss="hinge"), SVC(kernel="linear"), LinearSVR()])
+def test_a_bad_warm_start_does_no_harm(rng, model):
+    X = rng.lognormal(size=(4000, 12))
+    y = 1.0 * (X[:, ::2].sum(axis=1) + rng.standard_normal(4000) > X[:, 1::2].sum(axis=1))
+    X, earlier = X * np.geomspace(1, 1e6, 12), np.where(np.arange(4000) % 50, y, 1 - y)
+    cold, warm = clone(model).fit(X, y), clone(model).set_params(warm_start=True).fit(X, earlier)
+    assert_allclose(values(warm.fit(X, y), X), values(cold, X), atol=0.01)
+    assert np.max(warm.n_iter_) <= 2 * np.max(cold.n_iter_)
+
+
+def test_an_optimum_is_not_spoiled_by_further_stages():
+    X = 1000 * np.random.default_rng(5).standard_normal((200, 401))
+    model = NuSVC(kernel="linear").fit(X[:, :400], X[:, 0] + X[:, 400] / 2 > 0)
+    assert_allclose(model.dual_coef_ @ model.support_vectors_, model.coef_, atol=1e-12)
+
+
 @pytest.mark.parametrize("model", [LinearSVC(), SVC(kernel="linear")])
 def test_a_deadline_is_not_spent_on_the_rows_products(rng, model, monkeypatch):
     X, held = rng.standard_normal((2500, 1300)) * np.geomspace(1, 1e4, 1300), mock.Mock()

@@ -1,6 +1,6 @@
 """Products with chosen rows of X − origin, light enough to be taken hundreds of times in a fit."""
 
-from functools import reduce
+from functools import cached_property, reduce
 from operator import iadd
 from typing import Any
 
@@ -20,6 +20,7 @@ BLOCK_VALUES = 2**16
 CACHED_SUMS = 2**14
 SMALL_WORK = 2**22
 LARGEST_SQUARES = 1e150
+MOST_HEAVY, HEAVY = 128, 1e6  # times a typical eigenvalue of the other columns' AAᵀ
 MOST_PRODUCT_ROWS = 12_000  # more take as long as a thousand passes over X
 
 
@@ -48,12 +49,20 @@ class Samples:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, rows=state["rows"].frozen())
 
+    @cached_property
+    def heavy(self) -> Array:
+        """A few columns of such large units that they would drown the rest in AAᵀ."""
+        squares, n = self.column_squares, len(self.squared_norms)
+        count = min(len(squares) // 2, MOST_HEAVY)
+        order = np.argpartition(-squares, count)
+        top, rest = order[:count], order[count:]
+        return np.sort(top[squares[top] > HEAVY * squares[rest].sum() / n])
+
     def hold_products(self, threads: int, rows_per_feature: float = 4) -> None:
         """Keep AAᵀ, if there are at most so many rows, and it saves time."""
         n = len(self.squared_norms)
-        if self.products is not None or n > min(
-            rows_per_feature * self.n_features, MOST_PRODUCT_ROWS
-        ):
+        is_tall = n > min(rows_per_feature * self.n_features, MOST_PRODUCT_ROWS)
+        if self.products is not None or is_tall or len(self.heavy):
             return
         if self.small is not None:
             self.products = multiply(self.small, self.small.T) if 2 * self.n_features > n else None
@@ -124,16 +133,23 @@ class Samples:
 
         return u, reduce(iadd, parallel_map(total, self._parts(len(u), threads), threads))
 
+    @cached_property
+    def heavy_columns(self) -> Array:
+        if not len(self.heavy):
+            return np.empty((len(self.squared_norms), 0))
+        return with_layout(self.X[:, self.heavy], False) - self.origin[self.heavy]
+
     def row_gram(self, index: Array) -> Array:
-        """A[index] A[index]ᵀ."""
+        """A[index] A[index]ᵀ, without the `heavy` columns."""
         if self.products is not None:
             return self.products.take(index, 0).take(index, 1)
-        if self.small is not None:
-            return multiply(self.small[index], self.small[index].T)
-        A = self.X[index]
-        if self.rows.is_sparse:
-            return sparse_gram(Rows.of(A.T.tocsr()))
-        A = A - self.origin
+        if self.rows.is_sparse and self.small is None:
+            columns = self.X[index].T.tocsr()
+            for j in self.heavy:
+                columns.data[columns.indptr[j] : columns.indptr[j + 1]] = 0
+            return sparse_gram(Rows.of(columns))
+        A = self.X[index] - self.origin if self.small is None else self.small[index]
+        A[:, self.heavy] = 0
         return multiply(A, A.T)
 
 

@@ -35,6 +35,10 @@ def direct_bytes(design: Design) -> float:
     return 8.0 * MATRIX_COPIES * min(design.n_rows, design.n_columns) ** 2
 
 
+def _step_work(design: Design) -> int:
+    return STEP_WORK * (design.stored + 4 * design.n_columns)
+
+
 def steps_worth_a_factor(design: Design) -> float:
     """How many steps of CG take as long as a direct solve."""
     if not memory.fits(direct_bytes(design)):
@@ -45,7 +49,7 @@ def steps_worth_a_factor(design: Design) -> float:
     factor_work = (
         size**3 / 6 + 300 * size**2 + 20 * design.stored**2 / max(design.n_rows, design.n_columns)
     )
-    return float(factor_work / (STEP_WORK * (design.stored + 4 * design.n_columns)))
+    return float(factor_work / _step_work(design))
 
 
 def blas_for(design: Design) -> AbstractContextManager[None]:
@@ -57,11 +61,12 @@ def solve(
 ) -> Fit:
     """Solution j is for `lam[j]` and for target j modulo their number. `keep` the residual?"""
     design, limits = problem.design, limits or Limits()
-    allowance = steps_worth_a_factor(design) / (1 + (len(lam) - 1) * BATCHED_SHARE)
+    batch = 1 + (len(lam) - 1) * BATCHED_SHARE
+    allowance = steps_worth_a_factor(design) / batch
+    most_steps = limits.max_iter or STEPS_PER_COLUMN * min(design.n_rows, design.n_columns)
     if not design.is_local:  # its first pass has made a Gram matrix, if that pays
         allowance = 0 if problem.has_gram else max(allowance, FEWEST_STEPS)
     if allowance >= FEWEST_STEPS:
-        most_steps = limits.max_iter or STEPS_PER_COLUMN * min(design.n_rows, design.n_columns)
         fit = iterative.solve(problem, lam, limits, int(min(allowance, most_steps)))
         if fit.converged.all() or allowance >= most_steps or fit.note == TIME:
             return fit
@@ -70,6 +75,12 @@ def solve(
             return primal.solve(problem, lam, keep)
         if (solved := dual.solve(problem, lam)) is not None:
             return solved
+        # Rotating fills in a sparse design, which is worth many more steps.
+        allowance = design.n_rows**2 * design.n_columns / _step_work(design) / batch
+        if design.is_sparse and allowance >= FEWEST_STEPS and lam.all() and problem.penalty.all():
+            fit = iterative.solve(problem, lam, limits, int(min(allowance, most_steps)))
+            if fit.converged.all() or fit.note == TIME:
+                return fit
         rotation = dual.Rotation(problem)
         return rotation.fit_back(primal.solve(rotation.problem, lam, keep))
 

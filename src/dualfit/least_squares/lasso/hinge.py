@@ -21,7 +21,7 @@ from dualfit.runtime.certificate import STEPS, TIME, Certificate
 
 BISECTIONS = 30
 PATIENCE = 3
-LARGE_VALUES = 10**5
+STEPPED_VALUES, LARGE_VALUES = 10**4, 10**5
 FIRST_PULL, GROWTH = 30, 4  # C starts where the strongest column is pulled with so many penalties
 ROUGH_TOL = 0.1  # of the gap so far
 INNER_TOL = 1e-4  # of tol
@@ -68,19 +68,20 @@ def _lasso_step(
 def fit(design: Design, y: Array, C: Array, limits: Limits) -> SparseMachine:
     """`design` has no weights, and y holds −1 and +1."""
     w, bias, slack = np.zeros(design.n_columns), 0.0, np.ones(len(y))  # for the centred rows
-    is_large, share = design.stored >= LARGE_VALUES, 1.0
+    share = 1.0
     if limits.start is not None and limits.start.shape == w.shape:
         w = limits.start.copy()
         slack = 1 - y * design.times(w[:, None])[:, 0]
-    elif is_large:
+    elif design.stored >= STEPPED_VALUES:
         pull = abs(design.transposed_times((2 * C * y)[:, None])).max()
         share = FIRST_PULL / max(pull, FIRST_PULL)
-    # Descent, which large sparse problems get, pays for each digit. Otherwise they cost nothing.
-    is_rough = is_large and design.is_sparse
-    goal, inner_tol = (limits.tol, ROUGH_TOL) if is_rough else (INNER_TOL * limits.tol,) * 2
-    steps, idle, least = 0, 0, np.inf
+    # Descent, which sparse problems get, pays for each digit. Otherwise they cost nothing.
+    is_rough = design.is_sparse and design.stored >= STEPPED_VALUES
+    goal = limits.tol * (1 if is_rough and design.stored >= LARGE_VALUES else INNER_TOL)
+    inner_tol = ROUGH_TOL if is_rough else goal
+    steps, idle, least, target = 0, 0, np.inf, w
     while True:
-        inner = dataclasses.replace(limits, tol=inner_tol, max_iter=None, start=w[:, None])
+        inner = dataclasses.replace(limits, tol=inner_tol, max_iter=None, start=target[:, None])
         target, target_bias = _lasso_step(design, y, share * C, slack, inner)
         change = y * (design.times((target - w)[:, None])[:, 0] + (target_bias - bias))
         length = _step_length(slack, change, share * C, w, target - w)

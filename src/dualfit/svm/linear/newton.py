@@ -107,6 +107,9 @@ class NewtonSystem:
         goal = GRADIENT_REDUCTION**2 * energy
         for _ in range(most_steps):
             if energy <= goal or watch.expired():
+                if len(self.samples.heavy):  # the energy hardly sees their pull, but the gap does
+                    border, F, own = self._border(variables, lone)
+                    step[border] += _solve(F.T @ (slopes[:, None] * F) + own, pull[border])
                 return step, True
             u, bent = free.normal_times(
                 slopes, direction[:d], np.dot(E, direction[d:]), self._threads
@@ -131,13 +134,28 @@ class NewtonSystem:
             return solve_in_features(self.updated_moments(free, slopes), d, pull, lone)
         if not count:
             return np.concatenate([pull[:d], pull[d:] / lone])
-        # With y = S(A dw + E db): dw = pull − Aᵀy, (S⁻¹ + AAᵀ) y = A·pull + E db, Eᵀy = pull on b.
-        variables = free.nonzero()[0]
-        rows, E = self._problem.rows[variables], indicators(self._problem, variables)
-        M = samples.row_gram(rows)
-        M.flat[:: count + 1] += 1 / slopes[variables]
-        solved = _solve(M, np.column_stack([samples.times(rows, pull[:d], 1), E]))
-        coupling = E.T @ solved[:, 1:] + np.diag(lone * ~E.any(axis=0))
-        db = np.linalg.solve(coupling, pull[d:] - E.T @ solved[:, 0])
-        y = solved[:, 0] + solved[:, 1:] @ db
-        return np.concatenate([pull[:d] - samples.combine(rows, y, 1), db])
+        return self._solve_in_rows(free.nonzero()[0], slopes, pull, lone)
+
+    def _border(self, variables: Array, lone: float) -> tuple[Array, Array, Array]:
+        """The heavy columns and the biases: their places in a step, columns F and penalties."""
+        samples, E = self.samples, indicators(self._problem, variables)
+        places = np.append(samples.heavy, samples.n_features + np.arange(E.shape[1]))
+        F = np.hstack([samples.heavy_columns[self._problem.rows[variables]], E])
+        return places, F, np.diag(np.append(np.ones(len(samples.heavy)), lone * ~E.any(axis=0)))
+
+    def _solve_in_rows(self, variables: Array, slopes: Array, pull: Array, lone: float) -> Array:
+        """With y = S(A dw + E db): dw = pull − Aᵀy, (S⁻¹ + AAᵀ) y = A·pull + E db, Eᵀy = pull on b.
+
+        Heavy columns leave A and join E, where they keep their penalty.
+        """
+        samples, d, rows = self.samples, self.samples.n_features, self._problem.rows[variables]
+        M, (border, F, penalty) = samples.row_gram(rows), self._border(variables, lone)
+        M.flat[:: len(M) + 1] += 1 / slopes[variables]
+        step = pull.copy()
+        step[border] = 0
+        solved = _solve(M, np.column_stack([samples.times(rows, step[:d], 1), F]))
+        coupling, right = F.T @ solved[:, 1:] + penalty, pull[border] - F.T @ solved[:, 0]
+        on_border = _solve(coupling, right) if len(border) else right
+        step[:d] -= samples.combine(rows, solved[:, 0] + solved[:, 1:] @ on_border, 1)
+        step[border] = on_border
+        return step

@@ -84,6 +84,7 @@ class LinearSolver:
         self._point = np.zeros(d + len(self._plane.groups))
         self.w, self.bias = self._point[:d], self._point[d:]
         self.beta, self.steps = problem.start.copy(), 0
+        self._best: tuple[float, Array, Array] | None = None
         self._sharpness = self._first_sharpness() if softness is None else math.inf
         self._tries_dual = self._dual_is_worth_trying()
         # The start of a ν problem is merely feasible; any other that is not zero is a guess.
@@ -113,11 +114,20 @@ class LinearSolver:
         if self._zero_is_optimal():
             return Stop.REACHED
         tol = min(tol, EXACT_TOL * self._scale()) if len(self.beta) <= EXACT_SIZE else tol
-        if self._tries_dual:
-            if stop := self._in_the_dual(tol, most_steps, watch):
-                return stop
-            self._tries_dual = False
-        return self._stages(tol, most_steps, watch)
+        stop = self._in_the_dual(tol, most_steps, watch) if self._tries_dual else None
+        self._tries_dual = stop is not None
+        stop = stop or self._stages(tol, most_steps, watch)
+        if stop is Stop.PRECISION and self._best is not None:
+            _, self._point[:], self.beta = self._best
+            self._conclude(from_beta=False)
+        return stop
+
+    def _noted_state(self) -> Optimality:
+        """Also keep the best that has closed the gap, since rounding can spoil later stages."""
+        state = self._plain_state()
+        if state.relative_gap <= (self._best[0] if self._best else self._settings.tol):
+            self._best = state.relative_gap, self._point.copy(), self.beta.copy()
+        return state
 
     def _zero_is_optimal(self) -> bool:
         """As with one class, or a target that lies within the tube."""
@@ -141,8 +151,11 @@ class LinearSolver:
         free = (problem.lower < beta) & (beta < problem.upper)
         for g, group in enumerate(self._plane.groups):
             self.bias[g] = np.median(pull[group][free[group]]) if free[group].any() else 0.0
-        violation = self._plain_state().violation + self._settings.tol * self._scale()
-        self._sharpen_for(violation)
+        state = self._plain_state()
+        if state.gap < row_terms(problem, 0 * beta, problem.target, self._softness)[1]:
+            self._sharpen_for(state.violation + self._settings.tol * self._scale())
+        else:  # worse than no guess: large units magnify any change in β
+            self._point[:], self.beta[:] = 0, 0
 
     def _scale(self) -> float:
         return float(abs(self._problem.target).max()) or 1.0
@@ -217,7 +230,7 @@ class LinearSolver:
             del anchor, ease, loss
             if stop or violation <= 2 * tol or self._settings.observe:
                 self._conclude(from_beta=False)
-                state = self._plain_state()
+                state = self._noted_state()
                 violation, worst = state.violation, self._excess(state, tol)
                 if stop or worst <= 1:
                     return stop or Stop.REACHED
@@ -232,6 +245,7 @@ class LinearSolver:
                 accuracy = 0.0
             self._sharpness *= SHARPENING
         self._conclude(from_beta=False)
+        self._noted_state()
         return Stop.PRECISION
 
     def _in_the_dual(self, tol: float, most_steps: float, watch: Watch) -> Stop | None:
@@ -257,7 +271,7 @@ class LinearSolver:
             if stop or is_lost or violation <= goal:
                 self.beta = method.beta.copy()
                 self._conclude(from_beta=True)
-                state = self._plain_state()
+                state = self._noted_state()
                 if (excess := self._excess(state, tol)) <= 1 or stop:
                     return Stop.REACHED if excess <= 1 else stop
                 if is_lost:
