@@ -324,6 +324,14 @@ def test_wide_sparse_rows_with_a_raw_column_are_not_filled_in(rng, monkeypatch):
     assert_allclose((X.T @ (Y - model.predict(X)))[:-1], model.coef_.T[:-1], atol=1e-6)
 
 
+def test_conjugate_gradients_are_certified_beside_a_raw_column(rng):
+    words, raw = sparse.random_array((3000, 9000), density=0.004, rng=rng), rng.random((3000, 1))
+    X, y = sparse.hstack([words, 1e8 * raw], "csr"), rng.standard_normal(3000) + raw[:, 0]
+    model = Ridge(0.1, max_iter=600).fit(X, y)
+    assert (model.solver_, model.certificate_.converged) == ("sparse_cg", True)
+    assert_allclose(words.T @ (y - model.predict(X)), 0.1 * model.coef_[:-1], atol=1e-6)
+
+
 @pytest.mark.parametrize("targets", [2, 11])
 def test_many_targets_share_the_passes_of_conjugate_gradients(rng, targets, monkeypatch):
     monkeypatch.setattr("dualfit.least_squares.ridge.steps_worth_a_factor", lambda _: np.inf)

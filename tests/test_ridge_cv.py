@@ -43,6 +43,20 @@ def test_leave_one_out_where_it_is_delicate(rng, stored, trouble):
     assert_allclose(-RidgeCV(alphas).fit(stored(X), y).cv_scores_, exact, rtol=1e-7)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_leave_one_out_on_words_with_raw_and_unpenalised_columns(seed):
+    rng, n, k = np.random.default_rng(seed), 60 + 30 * seed, 900
+    X, y = rng.random((n, k)) * (rng.random((n, k)) < 0.02), rng.standard_normal(n)
+    X[:, 0], X[:, 1], X[:, 2] = rng.lognormal(10, 1, n), rng.integers(1990, 2025, n), 0
+    X[0, 2], factors, weights = 0.7, 1.0 * ~np.isin(np.arange(k), [2, 3]), rng.uniform(0.5, 2, n)
+    X[10 : 10 + 5 * (seed % 2)] = X[9]
+    found = RidgeCV([1], penalty_factor=factors, store_cv_results=True).fit(X, y, weights)
+    for row in range(3):
+        rest = (np.delete(values, row, axis=0) for values in (X, y, weights))
+        error = y[row] - Ridge(penalty_factor=factors).fit(*rest).predict(X[[row]])
+        assert_allclose(found.cv_results_[row], weights[row] * error**2, rtol=1e-6)
+
+
 @pytest.mark.parametrize("shape", [(60, 5), (30, 140)])
 @pytest.mark.parametrize("targets", [(), (3,), (20,)])
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dualfit.design.dense import DenseDesign
+from dualfit.design.heavy import heavy_columns
 from dualfit.design.products import sparse_gram
 from dualfit.design.rows import Rows, centred, span, sparse_add, sparse_dot, with_layout
 from dualfit.runtime import memory
@@ -20,7 +21,6 @@ BLOCK_VALUES = 2**16
 CACHED_SUMS = 2**14
 SMALL_WORK = 2**22
 LARGEST_SQUARES = 1e150
-MOST_HEAVY, HEAVY = 128, 1e6  # times a typical eigenvalue of the other columns' AAᵀ
 MOST_PRODUCT_ROWS = 12_000  # more take as long as a thousand passes over X
 
 
@@ -51,12 +51,7 @@ class Samples:
 
     @cached_property
     def heavy(self) -> Array:
-        """A few columns of such large units that they would drown the rest in AAᵀ."""
-        squares, n = self.column_squares, len(self.squared_norms)
-        count = min(len(squares) // 2, MOST_HEAVY)
-        order = np.argpartition(-squares, count)
-        top, rest = order[:count], order[count:]
-        return np.sort(top[squares[top] > HEAVY * squares[rest].sum() / n])
+        return heavy_columns(self.column_squares, len(self.squared_norms))
 
     def hold_products(self, threads: int, rows_per_feature: float = 4) -> None:
         """Keep AAᵀ, if there are at most so many rows, and it saves time."""
@@ -134,7 +129,7 @@ class Samples:
         return u, reduce(iadd, parallel_map(total, self._parts(len(u), threads), threads))
 
     @cached_property
-    def heavy_columns(self) -> Array:
+    def heavy_values(self) -> Array:
         if not len(self.heavy):
             return np.empty((len(self.squared_norms), 0))
         return with_layout(self.X[:, self.heavy], False) - self.origin[self.heavy]

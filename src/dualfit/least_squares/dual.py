@@ -14,6 +14,7 @@ from scipy import linalg
 
 from dualfit.design.dense import DenseDesign
 from dualfit.design.matrix import Design
+from dualfit.design.rows import with_layout
 from dualfit.least_squares import primal
 from dualfit.least_squares.cholesky import Cholesky
 from dualfit.least_squares.curvature import Curvature
@@ -138,11 +139,13 @@ class Rotation:
         Q, R, rows = linalg.qr(A.T[self._order] * self._scale, mode="economic", pivoting=True)
         magnitudes = (design.magnitudes[self._order] * self._scale[:, 0]) @ abs(Q)
         sizes = (norms[self._order] * self._scale[:, 0]) @ abs(Q)
-        real = np.sqrt((R * R).sum(axis=1)) > 8 * EPS * np.minimum(magnitudes, 1e5 * sizes)
-        self._Q, X = Q[:, real], np.hstack([A[:, self._free], R[real][:, np.argsort(rows)].T])
+        rounding = (8 + 2 * design.n_rows**0.5) * EPS  # centring adds up that of all the rows
+        real = np.sqrt((R * R).sum(axis=1)) > rounding * np.minimum(magnitudes, 1e5 * sizes)
+        self._Q, X = Q[:, real], R[real][:, np.argsort(rows)].T
         weights = design.weights
         if weights is not None:
             X = np.divide(X, design.root[:, None], out=np.zeros_like(X), where=weights[:, None] > 0)
+        X = np.hstack([with_layout(design.X[:, self._free], False), X])
         X = X if X.shape[1] else np.zeros((len(X), 1))
         factors = (np.arange(X.shape[1]) >= len(self._free)).astype(float)
         self.problem = Regression(

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from dualfit.design.matrix import BATCH
+from dualfit.design.heavy import heavy_columns
+from dualfit.design.matrix import BATCH, Design
 from dualfit.least_squares.problem import Fit, Regression
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.certificate import TIME
 from dualfit.runtime.conjugate import conjugate_step
 from dualfit.runtime.threads import parallel_map, split
@@ -55,6 +56,18 @@ def _least_ritz_value(steps: list[tuple[float, float]]) -> float:
     diagonal = 1 / length + np.append(0, turn[:-1] / length[:-1])
     beside = np.sqrt(turn[:-1]) / length[:-1]
     return max(float(linalg.eigvalsh_tridiagonal(diagonal, beside, "i", (0, 0))[0]), 1e-300)
+
+
+def _gap_without_heavy(design: Design, pull: Array, bounds: Array) -> Array:
+    """For any z, the gap is at most ½‖z‖² plus the bound for g − Aᵀz. Cancel g's heavy part."""
+    heavy = heavy_columns(design.squared_norms, design.n_rows)
+    if not len(heavy):
+        return np.full(pull.shape[1], np.inf)
+    part, norms = design.columns(heavy), np.sqrt(design.squared_norms[heavy, None])
+    G = part.gram(np.zeros((design.n_rows, 1)))[0] / norms / norms.T
+    z = part.times(np.linalg.lstsq(G, pull[heavy] / norms)[0] / norms)
+    rest = pull - design.transposed_times(z)
+    return np.asarray(column_dots(z, z) + column_dots(rest, rest * bounds)) / 2
 
 
 def solve(problem: Regression, lam: Array, limits: Limits, most_steps: int) -> Fit:
@@ -106,7 +119,10 @@ def solve(problem: Regression, lam: Array, limits: Limits, most_steps: int) -> F
     steps = max(taken)
     pull, squares, residual = problem.gradient(H, True)
     pull -= penalties * H
-    fit = problem.fit(H, lam, pull, squares, (pull * pull * bounds).sum(axis=0) / 2, steps)
+    gap = (pull * pull * bounds).sum(axis=0) / 2
+    if design.is_local and (gap > goals).any():
+        gap = np.minimum(gap, _gap_without_heavy(design, pull, bounds))
+    fit = problem.fit(H, lam, pull, squares, gap, steps)
     fit.gap = np.minimum(fit.gap, fit.primal)  # the objective is never negative
     fit.converged, fit.residual = fit.gap <= goals, residual
     if fit.converged.all():

@@ -106,7 +106,7 @@ def _survey(
         residual = (problem.B[rows] - U @ Z) * is_outside[:, None]
         freedom = squares @ lost
         freedom += np.where(is_outside, outside, 1e-100)[:, None]
-        if not (is_square and spectrum.s.all()):
+        if not (is_square and spectrum.s.all() and problem.penalty.all()):
             near = (outside < DOUBTFUL).nonzero()[0]
             doubtful.extend((rows.start + near[freedom[near].min(axis=1) < DOUBTFUL]).tolist())
         errors = (U @ terms).reshape(len(U), -1, t)

@@ -140,7 +140,7 @@ class NewtonSystem:
         """The heavy columns and the biases: their places in a step, columns F and penalties."""
         samples, E = self.samples, indicators(self._problem, variables)
         places = np.append(samples.heavy, samples.n_features + np.arange(E.shape[1]))
-        F = np.hstack([samples.heavy_columns[self._problem.rows[variables]], E])
+        F = np.hstack([samples.heavy_values[self._problem.rows[variables]], E])
         return places, F, np.diag(np.append(np.ones(len(samples.heavy)), lone * ~E.any(axis=0)))
 
     def _solve_in_rows(self, variables: Array, slopes: Array, pull: Array, lone: float) -> Array:

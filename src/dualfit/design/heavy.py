@@ -1,0 +1,18 @@
+"""Find the few columns whose units dwarf the rest, such as an income beside words or categories.
+
+In AAᵀ, or in a bound that treats all columns alike, their rounding would drown the others.
+"""
+
+import numpy as np
+
+from dualfit.runtime.arrays import Array
+
+MOST_HEAVY = 128
+HEAVY = 1e6  # times a typical eigenvalue of the other columns' AAᵀ
+
+
+def heavy_columns(squared_norms: Array, n_rows: int) -> Array:
+    count = min(len(squared_norms) // 2, MOST_HEAVY)
+    order = np.argpartition(-squared_norms, count)
+    top, rest = order[:count], order[count:]
+    return np.sort(top[squared_norms[top] > HEAVY * squared_norms[rest].sum() / n_rows])
