@@ -318,3 +318,11 @@ def test_a_feature_is_never_taken_for_the_target(command):
 def test_a_scorer_that_needs_probabilities_gets_them(command, frame):
     flags = "--set C=1,10 --set gamma=0.2 --set scoring=neg_log_loss --json"
     assert -0.5 < command(f"fit labels.csv --target value {flags}").json["tuning"]["score"] < 0
+
+
+@pytest.mark.parametrize("setting", ["gamma=scale", "kernel=polynomial", "kernel=cosine"])
+def test_kernel_ridge_is_tuned_with_any_kernel(command, frame, setting):
+    found = command(
+        f"fit numbers.csv --target value --model kernel-ridge-cv --set {setting} --json"
+    )
+    assert ("gamma" in found.json["tuning"]["best"]) == (setting == "kernel=polynomial")

@@ -153,3 +153,11 @@ def test_the_default_grid_finds_a_good_model(rng):
     model = KernelRidgeCV().fit(X, np.sin(X[:, 0] / 300))
     assert model.best_score_ > -1e-4
     assert len(set(model.cv_results_["param_gamma"])) > 5
+
+
+@pytest.mark.parametrize("options", [{"kernel": "chi2"}, {"kernel": "poly", "degree": 2.5}])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_gamma_by_name_for_the_kernels_of_scikit_learn(rng, options):
+    X, y = rng.random((20, 3)), rng.random(20)
+    named, given = (KernelRidge(gamma=g, **options).fit(X, y) for g in ("scale", 1 / 3 / X.var()))
+    assert_allclose(named.predict(X), given.predict(X))

@@ -223,3 +223,9 @@ def test_the_static_path_is_scikit_learns(rng):
         theirs = linear_model.enet_path(X, y, alphas=7, l1_ratio=ratio, tol=1e-12)
         for found, expected in zip(ours, theirs, strict=True):
             assert_allclose(found, expected, atol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_progress_towards_a_tolerance_of_zero(rng):
+    X = rng.standard_normal((100, 2000))
+    assert Lasso(0.01, tol=0, verbose=True).fit(X, X[:, 0]).coef_[0] > 0.9

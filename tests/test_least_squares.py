@@ -344,3 +344,15 @@ def test_many_targets_share_the_passes_of_conjugate_gradients(rng, targets, monk
     for h, alpha, right in zip(found.coef_, alphas, cross.T, strict=True):
         assert_allclose(h, np.linalg.solve(G + alpha * np.eye(700), right), atol=1e-8)
     assert found.n_iter_.max() > 5
+
+
+def test_summary_reads_weights_and_confidence_as_asked(rng):
+    X, y, weights = rng.standard_normal((20, 2)), rng.standard_normal(20), rng.integers(1, 4, 20)
+    model, A = LinearRegression().fit(X, y, weights), np.c_[np.ones(20), X]
+    variances = np.linalg.inv(A.T * weights @ A).diagonal() * (
+        weights @ (y - model.predict(X)) ** 2
+    )
+    for reading, freedom in [("precision", 17), ("frequency", weights.sum() - 3)]:
+        found = model.summary(confidence=0.8, weights=reading)
+        width = 2 * stats.t.ppf(0.9, freedom) * np.sqrt(variances / freedom)
+        assert_allclose(np.ptp(found.interval, axis=1), width)

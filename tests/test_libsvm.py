@@ -303,3 +303,12 @@ def test_what_the_format_cannot_hold_is_refused(tmp_path):
     ]:
         with pytest.raises((ValueError, TypeError), match=cause):
             dualfit.save_libsvm(model, tmp_path / "model")
+
+
+def test_indices_may_start_from_zero(rng, tmp_path):
+    X = rng.standard_normal((30, 2))
+    model = dualfit.SVC().fit(X, X[:, 0] > 0)
+    dualfit.save_libsvm(model, tmp_path / "model", zero_based=True)
+    assert re.search(r" 0:\S+ 1:\S+$", (tmp_path / "model").read_text())
+    loaded = dualfit.load_libsvm(tmp_path / "model", zero_based=True)
+    np.testing.assert_allclose(loaded.decision_function(X), model.decision_function(X))

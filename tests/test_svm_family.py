@@ -1,4 +1,5 @@
 import pickle
+import re
 from unittest import mock
 
 import numpy as np
@@ -198,7 +199,7 @@ def test_units_beyond_the_penalty_change_nothing(machine, n):
 def test_an_uncentred_polynomial_ends_with_a_sound_model(machine, n):
     X, y = blobs(n)
     model = machine(kernel="poly").fit(X + 100, y)
-    assert model.certificate_.converged or model.certificate_.note
+    assert model.certificate_.converged or re.search("precision|margin", model.certificate_.note)
     if machine is SVC:
         assert (
             np.maximum(0, 1 - (2 * y - 1) * model.decision_function(X + 100)).sum()

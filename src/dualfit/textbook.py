@@ -1,7 +1,7 @@
 """The problems as textbooks state them: no intercept, and no scaling by the number of rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,7 @@ from dualfit.estimators import inputs
 from dualfit.estimators.parameters import NON_NEGATIVE, NON_NEGATIVES, check_value
 from dualfit.estimators.squares_model import RULES
 from dualfit.least_squares import elastic_net
-from dualfit.least_squares.iterative import Limits
-from dualfit.least_squares.problem import Fit, Regression, design_of
+from dualfit.least_squares.problem import Limits, Regression, design_of
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import Certificate, warn_unless_converged
 from dualfit.runtime.threads import interruptibly, is_large, thread_count
@@ -38,27 +37,20 @@ def solve_ridge(D: Any, x: Any, lam: Any, **options: Any) -> Solution:
     a sequence of them. The `options` are `sample_weight`, `penalty_factor`, `positive`, `tol`,
     `max_iter`, `time_limit`, `verbose` and `n_jobs`, which mean what they do in `Ridge`.
     """
-
-    def solver(problem: Regression, lam: Array, positive: bool, limits: Limits) -> Fit:
-        return elastic_net.solve(problem, np.zeros(len(lam)), lam, positive, limits)
-
-    return _solve(solver, D, x, lam, **options)
+    return _solve(D, x, lam, 0.0, **options)
 
 
 def solve_lasso(D: Any, x: Any, lam: Any, **options: Any) -> Solution:
     """Minimise ½‖x − Dh‖² + λ‖h‖₁. The arguments are those of `solve_ridge`."""
-
-    def solver(problem: Regression, lam: Array, positive: bool, limits: Limits) -> Fit:
-        return elastic_net.solve(problem, lam, np.zeros(len(lam)), positive, limits)
-
-    return _solve(solver, D, x, lam, **options)
+    return _solve(D, x, lam, 1.0, **options)
 
 
 def _solve(
-    solver: Callable[[Regression, Array, bool, Limits], Fit],
     D: Any,
     x: Any,
     lam: Any,
+    l1_share: float,
+    /,
     *,
     sample_weight: Any = None,
     penalty_factor: Any = None,
@@ -87,7 +79,9 @@ def _solve(
     order = np.argsort(-path, kind="stable")
     with Watch(time_limit, verbose, len(path) * problem.n_targets) as watch:
         limits = Limits(tol, max_iter, None, watch)
-        fit = interruptibly(lambda: solver(problem, path[order], positive, limits), is_large(m, k))
+        l1, l2 = l1_share * path[order], (1 - l1_share) * path[order]
+        work = partial(elastic_net.solve, problem, l1, l2, positive, limits)
+        fit = interruptibly(work, is_large(m, k))
     coef = fit.coef.T.reshape(len(path), -1, k).transpose(0, 2, 1)
     coef = coef[np.argsort(order)] if np.ndim(lam) else coef[0]
     warn_unless_converged(certificate := fit.certificate())

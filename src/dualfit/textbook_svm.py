@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualfit.design.rows import with_layout
+from dualfit.design.layout import with_layout
 from dualfit.estimators.parameters import check_value, one_of
 from dualfit.estimators.svc import SVC
 from dualfit.runtime.arrays import Array

@@ -14,7 +14,7 @@ from dualfit.files.atomic import replacing
 from dualfit.plot import canvas
 from dualfit.plot.search import varying
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.certificate import warn
+from dualfit.runtime.warning import warn
 from dualfit.tabular.request import Outcome
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from dualfit.cli.terminal import aligned, say, say_json
-from dualfit.design.rows import with_layout
+from dualfit.design.layout import with_layout
 from dualfit.estimators.kernel_machine import KernelMachine
 from dualfit.runtime.certificate import Certificate
 from dualfit.tabular.model import TableModel

@@ -21,9 +21,9 @@ def svm_predict(
     quiet: Annotated[bool, typer.Option("-q", help="Print nothing.")] = False,
 ) -> None:
     """Predict as LIBSVM's svm-predict does, from its model file or ours."""
+    from dualfit.cli.libsvm_training import error_model
     from dualfit.files import libsvm_model
     from dualfit.files.atomic import check_outputs, replacing
-    from dualfit.files.libsvm_training import error_model
 
     check_outputs([output_file], [test_file, model_file])
     model, lines = libsvm_model.read(model_file), []
@@ -43,9 +43,9 @@ def svm_predict(
 def _predict(
     model: "LibsvmModel", path: Path, output: IO[bytes], with_estimates: bool
 ) -> list[str]:
+    from dualfit.cli.libsvm_training import predict, predict_probabilities
     from dualfit.files import libsvm_data
     from dualfit.files.libsvm_data import number_text
-    from dualfit.files.libsvm_training import predict, predict_probabilities
     from dualfit.files.sources import opened
     from dualfit.tabular.scores import Errors
 

@@ -9,7 +9,7 @@ import typer
 from dualfit.cli.terminal import say
 
 if TYPE_CHECKING:
-    from dualfit.files.libsvm_training import Recipe
+    from dualfit.cli.libsvm_training import Recipe
 
 USAGE = "[OPTIONS] TRAINING_FILE [MODEL_FILE]"
 
@@ -67,8 +67,8 @@ def svm_train(context: typer.Context) -> None:
     output = files[1] if len(files) == 2 else f"{Path(files[0]).name}.model"
     check_outputs([] if folds else [output], files[:1])
 
+    from dualfit.cli.libsvm_training import Recipe
     from dualfit.files import libsvm_data, libsvm_model
-    from dualfit.files.libsvm_training import Recipe
 
     recipe = Recipe(libsvm_data.read(files[0]), files[0], **options)
     if folds:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from dualfit.design.layout import with_layout
 from dualfit.design.matrix import Design
-from dualfit.design.rows import Rows, with_layout
+from dualfit.design.rows import Rows
 from dualfit.design.sparse import SparseDesign
 from dualfit.runtime.arrays import Array, Matrix
 

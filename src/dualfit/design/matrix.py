@@ -21,7 +21,7 @@ from dualfit.runtime.arrays import (
     require_finite,
 )
 from dualfit.runtime.blas import serial_blas
-from dualfit.runtime.threads import checkpoint, parallel_map, split
+from dualfit.runtime.threads import MOST_THREADS, checkpoint, parallel_map, split
 
 #: Takes some rows' numbers and their block, and returns that block's terms of one or more sums.
 Summands = Callable[[slice, Matrix], tuple[Array, ...]]
@@ -134,7 +134,7 @@ class Design(Statistics):
         return np.ones(self.n_rows) if self.weights is None else np.sqrt(self.weights)
 
     def _reduce(
-        self, summands: Summands, width: int, most_threads: int = 256, height: int = 0
+        self, summands: Summands, width: int, most_threads: int = MOST_THREADS, height: int = 0
     ) -> list[Array]:
         height = height or self._height(width)
 

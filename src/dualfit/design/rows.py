@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from dualfit.runtime.arrays import EPS, SMALLEST_SQUARES, Array, Matrix, read_only
 from dualfit.runtime.jit import jit, leaf, strict_leaf
@@ -126,99 +125,3 @@ def entry_variance(moments: Callable[[float], Array], weights: Array, n_features
             raise ValueError("X is so small that its squares underflow. Scale it.")
         variance = float(spread - drift * drift)
         return variance if variance > (EPS * mean) ** 2 else 0.0
-
-
-def compress(X: Array) -> Matrix:
-    """`csr_array(X)`, in one pass and with no larger temporary."""
-    capacity = np.count_nonzero(X) + 1
-    values, features = np.empty(capacity), np.empty(capacity, np.int32)
-    starts = np.zeros(len(X) + 1, np.int64)
-    _keep_nonzeros(read_only(X), values, features, starts)
-    return sparse.csr_array((values[:-1], features[:-1], starts), shape=X.shape)
-
-
-@jit
-def _keep_nonzeros(X: Array, values: Array, features: Array, starts: Array) -> None:
-    kept = 0
-    for i in range(X.shape[0]):
-        for k in range(X.shape[1]):
-            values[kept], features[kept] = X[i, k], k
-            kept += X[i, k] != 0
-        starts[i + 1] = kept
-
-
-# Below this share of non-zeros, a kernel value is cheaper from sparse rows than from dense ones.
-SPARSE_DENSITY = 0.25
-FEWEST_SPARSE_FEATURES = 32
-_DENSITY_SAMPLE = 256
-
-
-def is_mostly_zero(X: Matrix) -> bool:
-    n, d = X.shape
-    if d < FEWEST_SPARSE_FEATURES:
-        return False
-    if not isinstance(X, np.ndarray):
-        return bool(X.nnz < SPARSE_DENSITY * n * d)
-    sample = X[:: n // _DENSITY_SAMPLE + 1]
-    return bool(np.count_nonzero(sample) < SPARSE_DENSITY * sample.size)
-
-
-def with_layout(X: Matrix, as_sparse: bool) -> Matrix:
-    if isinstance(X, np.ndarray):
-        return compress(X) if as_sparse else X
-    return X if as_sparse else X.toarray()
-
-
-def shifted(X: Matrix, shift: int) -> Matrix:
-    """A sparse X, with `shift` added to every column's number."""
-    X = sparse.csr_array(with_layout(X, True))
-    shape = (X.shape[0], max(X.shape[1] + shift, 1))
-    return sparse.csr_array((X.data, X.indices + shift, X.indptr), shape)
-
-
-def fastest_layout(X: Matrix) -> Matrix:
-    """The same matrix, sparse or dense as its values suggest, however the user stored it."""
-    return with_layout(X, is_mostly_zero(X))
-
-
-_CENTRE_SAMPLE = 64
-
-
-def typical_row(X: Matrix, among: Array | None = None) -> Array:
-    """A centre that outliers do not drag: the columns' medians over a sample of rows.
-
-    It is zero for a sparse column with any zero in it, so that centring keeps X as sparse.
-    """
-    among = np.arange(X.shape[0]) if among is None else among
-    among = among[:: len(among) // _CENTRE_SAMPLE + 1]
-    if isinstance(X, np.ndarray):
-        return np.sort(X[among], axis=0)[len(among) // 2]
-    centre = np.zeros(X.shape[1])
-    first = min(X.shape[0], _CENTRE_SAMPLE)
-    if np.bincount(X.indices[: X.indptr[first]]).max(initial=0) == first:  # else none is full
-        filled = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0])
-        centre[filled] = typical_row(X[among][:, filled].toarray())
-    return centre
-
-
-def centred(X: Matrix, centre: Array) -> Matrix:
-    """X less its `typical_row`."""
-    if isinstance(X, np.ndarray):
-        return X - centre
-    return sparse.csr_array((X.data - centre[X.indices], X.indices, X.indptr), shape=X.shape)
-
-
-MOST_FEATURES = 2**22  # compiled loops keep a table of the features of sparse rows
-
-
-def without_empty_columns(*matrices: Matrix) -> tuple[Array | None, list[Matrix]]:
-    """The columns in use, if the matrices have too many to tabulate, and the matrices on those."""
-    if isinstance(matrices[0], np.ndarray) or matrices[0].shape[1] <= MOST_FEATURES:
-        return None, list(matrices)
-    used = np.unique(np.concatenate([[0], *(X.indices for X in matrices)]))
-    return used, [
-        sparse.csr_array(
-            (X.data, np.searchsorted(used, X.indices), X.indptr), shape=(X.shape[0], len(used))
-        )
-        for X in matrices
-    ]

@@ -8,8 +8,9 @@ import numpy as np
 
 from dualfit.design.dense import DenseDesign
 from dualfit.design.heavy import heavy_columns
+from dualfit.design.layout import centred, with_layout
 from dualfit.design.products import sparse_gram
-from dualfit.design.rows import Rows, centred, span, sparse_add, sparse_dot, with_layout
+from dualfit.design.rows import Rows, span, sparse_add, sparse_dot
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix, multiply, require_finite
 from dualfit.runtime.jit import jit, leaf

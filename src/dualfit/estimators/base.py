@@ -6,14 +6,14 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from dualfit.design.rows import MOST_FEATURES
+from dualfit.design.layout import MOST_FEATURES
 from dualfit.estimators import inputs, lazy
 from dualfit.kernels.sharded import ShardedRows
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.device import on_host
 from dualfit.runtime.partitions import collected
 
-SHARDED_KERNELS = ("rbf", "laplacian", "poly", "polynomial", "sigmoid")
+KERNELS_WITH_GAMMA = ("rbf", "laplacian", "poly", "polynomial", "sigmoid")
 
 
 class Estimator(BaseEstimator):
@@ -58,7 +58,7 @@ class KernelEstimator(Estimator):
         """X may be a precomputed kernel. A Dask collection `may_stay` on its workers."""
         if is_lazy(X):
             shards = lazy.shards(self, X)
-            has_formula = self.kernel in SHARDED_KERNELS and not self.degree % 1
+            has_formula = self.kernel in KERNELS_WITH_GAMMA and not self.degree % 1
             if (
                 may_stay
                 and has_formula

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.certificate import warn
+from dualfit.runtime.warning import warn
 from dualfit.runtime.watch import Watch
 
 Point = tuple[float, ...]
@@ -16,6 +16,8 @@ Point = tuple[float, ...]
 #: each with a line for each value and a column for each fold.
 Evaluate = Callable[[Array, dict[str, float]], tuple[Array, Array]]
 
+PENALTY_STEP, GAMMA_STEP = 10**0.5, 3.0
+FIRST_GAMMAS = GAMMA_STEP ** np.arange(-3, 2)
 MOST_EXTENSIONS = 3  # on each side
 LEAST_GAIN = 1e-9
 NO_TIME = "time_limit was reached first."

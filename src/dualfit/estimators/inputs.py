@@ -10,7 +10,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from dualfit.runtime.arrays import Array, Matrix, require_finite
+from dualfit.runtime.arrays import NO_WEIGHT, Array, Matrix, require_finite
 from dualfit.runtime.device import on_host
 from dualfit.runtime.partitions import collected
 
@@ -140,7 +140,7 @@ def row_weights(sample_weight: Any, n_rows: int, *, may_be_zero: bool = False) -
     if weights.min() < 0:
         raise ValueError(f"sample_weight must not be negative, but row {weights.argmin()}'s is.")
     if not (may_be_zero or weights.any()):
-        raise ValueError("Sample weights must contain at least one non-zero number.")
+        raise ValueError(NO_WEIGHT)
     return weights
 
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
+from dualfit.design.rows import Rows
 from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.base import KernelEstimator, Regressor
 from dualfit.estimators.lazy import lazily
@@ -21,12 +22,12 @@ from dualfit.estimators.parameters import (
 )
 from dualfit.estimators.ridge import Ridge, penalties
 from dualfit.estimators.scoring import SCORING
-from dualfit.kernels.functions import KERNEL_NAMES
+from dualfit.kernels.functions import KERNEL_NAMES, resolve_gamma
 from dualfit.kernels.given import PairwiseKernel
 from dualfit.kernels.sharded import ShardedRows
 from dualfit.kernels.training import KernelChoice, TrainingSet, placed
 from dualfit.least_squares import kernel_ridge
-from dualfit.least_squares.iterative import Limits
+from dualfit.least_squares.problem import Limits
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import warn_unless_converged
@@ -65,6 +66,8 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
             kernel = PairwiseKernel(kernel, self.kernel_params or {})
         elif kernel in OTHER_KERNELS[1:-1] or (kernel == "poly" and self.degree % 1):
             gamma = 1.0 if gamma is None and kernel == "chi2" else gamma
+            if isinstance(gamma, str):
+                gamma = resolve_gamma(gamma, Rows.of(X).moments, weights, X.shape[1])
             options = {"gamma": gamma, "degree": self.degree, "coef0": self.coef0}
             kernel = PairwiseKernel(kernel, options | {"filter_params": True})
         choice = KernelChoice(

@@ -4,17 +4,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from dualfit.estimators.grid_search import Axis, GridSearch
+from dualfit.estimators.base import KERNELS_WITH_GAMMA
+from dualfit.estimators.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis, GridSearch
 from dualfit.estimators.kernel_ridge import RULES, THREADED_BLAS_ROWS, KernelRidge, KernelRidgeBase
 from dualfit.estimators.parameters import (
     fitting,
 )
 from dualfit.estimators.scoring import Precomputed, shuffled_splits
 from dualfit.least_squares import kernel_ridge, ridge
-from dualfit.least_squares.iterative import Limits
+from dualfit.least_squares.folds import EMPTY_SPLIT
 from dualfit.least_squares.kernel_leave_one_out import leave_one_out
 from dualfit.least_squares.leave_one_out import leave_one_out as linear_leave_one_out
-from dualfit.least_squares.problem import Regression, design_of
+from dualfit.least_squares.problem import Limits, Regression, design_of
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.blas import serial_blas
@@ -22,8 +23,7 @@ from dualfit.runtime.threads import thread_count
 from dualfit.runtime.watch import Watch
 
 MOST_LEFT_OUT_ROWS = 8000  # an eigendecomposition of more takes minutes
-ALPHA_STEP, GAMMA_STEP = 10**0.5, 3.0
-FIRST_ALPHAS, FIRST_GAMMAS = ALPHA_STEP ** np.arange(-8, 4), GAMMA_STEP ** np.arange(-3, 2)
+FIRST_ALPHAS = PENALTY_STEP ** np.arange(-8, 4)
 
 
 class KernelRidgeCV(KernelRidgeBase):
@@ -58,14 +58,14 @@ class KernelRidgeCV(KernelRidgeBase):
         self._set(locals())
 
     def _axes(self, X: Matrix, weights: Array) -> dict[str, Axis]:
-        has_gamma = self.kernel in ("rbf", "poly", "polynomial", "sigmoid", "laplacian")
+        has_gamma = self.kernel in KERNELS_WITH_GAMMA
         data = self._training_set(
             X, weights, "scale" if has_gamma and not self.degree % 1 else None
         )
         unit = (
             1.0 if has_gamma else abs(np.average(data.matrix.diagonal, weights=data.weights)) or 1.0
         )
-        axes = {"alpha": Axis((unit * FIRST_ALPHAS).tolist(), ALPHA_STEP)}
+        axes = {"alpha": Axis((unit * FIRST_ALPHAS).tolist(), PENALTY_STEP)}
         if has_gamma:
             axes["gamma"] = Axis((data.typical_gamma * FIRST_GAMMAS).tolist(), GAMMA_STEP)
         for name, values in {"alpha": self.alphas, "gamma": self.gammas}.items():
@@ -127,9 +127,7 @@ class KernelRidgeCV(KernelRidgeBase):
                 for pair in shuffled_splits(self.cv, self.random_state, False, y, groups)
             ]
             if not all(len(rows) for pair in splits for rows in pair):
-                raise ValueError(
-                    "Every split of cv needs training and test rows of positive weight."
-                )
+                raise ValueError(EMPTY_SPLIT)
 
         def score(rows: Array, errors: Array) -> float:
             if self.scoring is None:

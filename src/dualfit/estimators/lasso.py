@@ -21,9 +21,8 @@ from dualfit.estimators.parameters import (
 )
 from dualfit.estimators.squares_model import LinearRegressor
 from dualfit.least_squares import elastic_net, selection
-from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso.path import gram_pays
-from dualfit.least_squares.problem import Fit, Regression
+from dualfit.least_squares.problem import Fit, Limits, Regression
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import combine, warn_unless_converged

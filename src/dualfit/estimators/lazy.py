@@ -14,6 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from dualfit.design.shards import Chunk, Shards, stacked
 from dualfit.estimators import inputs
+from dualfit.least_squares.problem import is_wide
 from dualfit.runtime import cluster, partitions
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.cluster import Task, is_lazy
@@ -21,7 +22,6 @@ from dualfit.runtime.cluster import Task, is_lazy
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 SMALL_VALUES = 2**17  # fewer are solved in memory before a second pass over them could start
-NARROW = 100
 
 
 def _aligned(values: Any, measured: Any, name: str, like: Shards) -> list[Task]:
@@ -99,7 +99,7 @@ def is_small(data: Shards) -> bool:
 
 def is_small_or_wide(data: Shards) -> bool:
     """Then a summary of the rows saves nothing."""
-    return is_small(data) or data.n_columns > max(data.shape[0], NARROW)
+    return is_small(data) or is_wide(data.shape[0], data.n_columns)
 
 
 def with_numbers(estimator: Any, data: Shards, y: Any, *, several: bool) -> tuple[Shards, Array]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.design.rows import with_layout
+from dualfit.design.layout import with_layout
 from dualfit.design.samples import row_products
 from dualfit.estimators import inputs
 from dualfit.estimators.base import Classifier, Estimator

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.rows import fastest_layout, typical_row, with_layout
+from dualfit.design.layout import fastest_layout, typical_row, with_layout
 from dualfit.design.samples import Samples
 from dualfit.design.shards import Shards
 from dualfit.estimators import inputs, lazy
@@ -25,9 +25,8 @@ from dualfit.estimators.parameters import (
     number,
     one_of,
 )
-from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso import hinge
-from dualfit.least_squares.problem import design_of
+from dualfit.least_squares.problem import Limits, design_of
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.blas import serial_blas

@@ -23,8 +23,7 @@ from dualfit.least_squares import inference, ridge
 from dualfit.least_squares.constrained import solve_positive
 from dualfit.least_squares.curvature import Curvature
 from dualfit.least_squares.digest import Digest
-from dualfit.least_squares.iterative import Limits
-from dualfit.least_squares.problem import Fit, Regression
+from dualfit.least_squares.problem import Fit, Limits, Regression
 from dualfit.least_squares.sharded import ShardedRegression
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.watch import Watch
@@ -141,7 +140,7 @@ class LinearRegression(_RidgeRegressor):
         self._set(locals())
 
     def _store(self, fit: Fit, y: Array, scale: float = 1.0) -> None:
-        super()._store(fit, y)
+        super()._store(fit, y, scale)
         if y.ndim == 2:
             self.coef_ = np.atleast_2d(self.coef_)
 
@@ -224,7 +223,7 @@ class Ridge(_RidgeRegressor):
     def summary(self, target: int = 0) -> inference.RidgeSummary:
         """The effective degrees of freedom, and the shrinkage of each principal direction."""
         self._check_summary(target)
-        factors = None if self.penalty_factor is None else np.array(self.penalty_factor, float)
+        factors = inputs.penalty_factors(self.penalty_factor, self.n_features_in_)
         alpha, squares = float(self._lam[target]), float(self._squares[target])
         return inference.ridge_summary(self._digest, factors, alpha, squares, target)
 

@@ -24,9 +24,8 @@ from dualfit.estimators.squares_model import (
 )
 from dualfit.least_squares import ridge, selection
 from dualfit.least_squares.constrained import solve_positive
-from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.leave_one_out import leave_one_out
-from dualfit.least_squares.problem import Fit, Regression
+from dualfit.least_squares.problem import Fit, Limits, Regression, is_wide
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import split
@@ -126,7 +125,7 @@ class _RidgeCV(LeastSquaresModel):
         return np.array([fit.coef for fit in fits])
 
     def _shares_gram(self, problem: Regression, _folds: int) -> bool:
-        return not (ridge.is_wide(problem.design) or self._is_iterative(problem))
+        return not (is_wide(*problem.design.X.shape) or self._is_iterative(problem))
 
     @property
     def _has_scorer(self) -> bool:

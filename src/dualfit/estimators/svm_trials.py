@@ -8,7 +8,8 @@ from scipy import sparse
 
 from dualfit.design.rows import row_count, take_rows
 from dualfit.estimators import inputs
-from dualfit.estimators.grid_search import Axis
+from dualfit.estimators.base import KERNELS_WITH_GAMMA
+from dualfit.estimators.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis
 from dualfit.estimators.scoring import HELD_OUT_VALUES, Precomputed
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.stored import KernelStore
@@ -24,10 +25,7 @@ from dualfit.svm.one_vs_one import PairLayout, by_pair, pair_count
 from dualfit.svm.path import Path
 from dualfit.svm.solver import Batch
 
-C_STEP, GAMMA_STEP = 10**0.5, 3.0
-FIRST_CS = C_STEP ** np.arange(-1, 5)
-FIRST_GAMMAS = GAMMA_STEP ** np.arange(-3, 2)
-KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid", "laplacian")
+FIRST_CS = PENALTY_STEP ** np.arange(-1, 5)
 EPSILON_SHARE = 0.1  # of the spread of y
 # Multiply-adds in a kernel value, beyond which reading it back is quicker. Blocks keep their rows.
 WORTH_STORING, WORTH_STORING_FOR_BLOCKS = 60, 200
@@ -107,7 +105,7 @@ class Trials:
             self._folds.append(weights)
 
     def axes(self, given: dict[str, Any]) -> dict[str, Axis]:
-        axes = {"C": Axis((self._unit * FIRST_CS).tolist(), C_STEP)}
+        axes = {"C": Axis((self._unit * FIRST_CS).tolist(), PENALTY_STEP)}
         if hasattr(self._model, "epsilon"):
             axes["epsilon"] = Axis([EPSILON_SHARE * self._unit])
         if self._model.kernel in KERNELS_WITH_GAMMA:

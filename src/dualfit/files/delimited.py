@@ -109,12 +109,7 @@ def _spelling(layout: _Layout, dialect: Dialect) -> Spelling:
 class DelimitedFile:
     def __init__(self, plain: Path, name: str, dialect: Dialect, wanted: Collection[str]) -> None:
         """`wanted` are names that the header is expected to have."""
-        self._path, self._name, self._encoding, self._dialect = (
-            plain,
-            name,
-            dialect.encoding,
-            dialect,
-        )
+        self._path, self._name, self._dialect = plain, name, dialect
         lines = self._first_lines()
         if not "".join(lines).strip():
             raise ValueError(f"{name}: the file is empty.")
@@ -131,7 +126,7 @@ class DelimitedFile:
             self.header.unnamed.clear()
 
     def _text(self, errors: str = "strict") -> io.TextIOWrapper:
-        encoding = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
+        encoding = "utf-8-sig" if self._dialect.encoding == "utf-8" else self._dialect.encoding
         return self._path.open(encoding=encoding, errors=errors, newline="")
 
     def _first_lines(self) -> list[str]:
@@ -155,8 +150,8 @@ class DelimitedFile:
         with self._text("replace") as text:
             line = next((k for k, line in enumerate(text, 1) if "\ufffd" in line), 1)
         return ValueError(
-            f"{self._name}, line {line}: the text is not {self._encoding.upper()}. Save it as "
-            "UTF-8, or pass --encoding, such as cp1252, gb18030 or utf-16."
+            f"{self._name}, line {line}: the text is not {self._dialect.encoding.upper()}. "
+            "Save it as UTF-8, or pass --encoding, such as cp1252, gb18030 or utf-16."
         )
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
@@ -213,7 +208,7 @@ class DelimitedFile:
                 block_size=self._block_bytes,
                 skip_rows=layout.lines,
                 column_names=names,
-                encoding=self._encoding,
+                encoding=self._dialect.encoding,
             ),
             arrow_csv.ParseOptions(
                 delimiter=layout.separator,

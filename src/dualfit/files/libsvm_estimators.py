@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.rows import shifted, with_layout
+from dualfit.design.layout import shifted, with_layout
 from dualfit.estimators import inputs
 from dualfit.estimators.svc import SVC, NuSVC
 from dualfit.estimators.svr import SVR, NuSVR, OneClassSVM

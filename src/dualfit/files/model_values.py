@@ -24,7 +24,8 @@ from dualfit.least_squares.digest import Digest
 from dualfit.least_squares.problem import Mean
 from dualfit.least_squares.ridge import FactoredPath
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.certificate import Certificate, warn
+from dualfit.runtime.certificate import Certificate
+from dualfit.runtime.warning import warn
 from dualfit.tabular.categories import Categories
 from dualfit.tabular.encoder import Encoder
 from dualfit.tabular.model import TableModel

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.rows import Rows, fastest_layout, with_layout, without_empty_columns
+from dualfit.design.layout import fastest_layout, with_layout, without_empty_columns
+from dualfit.design.rows import Rows
 from dualfit.kernels.functions import Form, Kernel
 from dualfit.kernels.tiles import (
     Points,

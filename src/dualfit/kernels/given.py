@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.rows import row_count, take_rows, with_layout
+from dualfit.design.layout import with_layout
+from dualfit.design.rows import row_count, take_rows
 from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.kernels.matrix import LARGEST_VALUE, KernelMatrix, Store
 from dualfit.kernels.stored import StoredKernel

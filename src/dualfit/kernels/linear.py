@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.rows import with_layout, without_empty_columns
+from dualfit.design.layout import with_layout, without_empty_columns
 from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.runtime.arrays import Array, Matrix
 

@@ -8,15 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from dualfit.design.duplicates import Distinct, distinct_rows
-from dualfit.design.rows import (
-    Rows,
+from dualfit.design.layout import (
     centred,
     fastest_layout,
-    take_rows,
     typical_row,
     with_layout,
     without_empty_columns,
 )
+from dualfit.design.rows import Rows, take_rows
 from dualfit.kernels.device import DeviceExpansion, DeviceKernel
 from dualfit.kernels.expansion import Expansion, Finish
 from dualfit.kernels.functions import Kernel, resolve_gamma

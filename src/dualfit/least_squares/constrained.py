@@ -6,9 +6,8 @@ import numpy as np
 
 from dualfit.least_squares import ridge
 from dualfit.least_squares.curvature import Curvature
-from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso import path
-from dualfit.least_squares.problem import EXACT_GAP, Fit, Regression, joined
+from dualfit.least_squares.problem import EXACT_GAP, Fit, Limits, Regression, joined
 from dualfit.runtime.arrays import EPS, Array
 
 

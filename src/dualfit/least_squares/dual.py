@@ -13,8 +13,8 @@ import numpy as np
 from scipy import linalg
 
 from dualfit.design.dense import DenseDesign
+from dualfit.design.layout import with_layout
 from dualfit.design.matrix import Design
-from dualfit.design.rows import with_layout
 from dualfit.least_squares import primal
 from dualfit.least_squares.cholesky import Cholesky
 from dualfit.least_squares.curvature import Curvature

@@ -4,9 +4,8 @@ import numpy as np
 
 from dualfit.least_squares import ridge
 from dualfit.least_squares.constrained import solve_positive
-from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso import path
-from dualfit.least_squares.problem import Fit, Regression, joined
+from dualfit.least_squares.problem import Fit, Limits, Regression, joined
 from dualfit.runtime.arrays import Array
 
 

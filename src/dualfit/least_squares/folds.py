@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 MOST_MERGED_PARTS = 20
 THREADED_VALUES = 50_000  # with fewer, threads only wait for the GIL
 ERROR_VALUES = 2**20
+EMPTY_SPLIT = "Every split of cv needs training and test rows of positive weight."
 
 
 def _as_slice(index: Array) -> Array | slice:
@@ -38,7 +39,7 @@ class Folds:
             for train, test in ((every[train], every[test]) for train, test in splits)
         ]
         if not self.splits or not all(len(rows) for pair in self.splits for rows in pair):
-            raise ValueError("Every split of cv needs training and test rows of positive weight.")
+            raise ValueError(EMPTY_SPLIT)
         self._parts: list[Summary] = []
         size = (
             8.0 * (len(self.splits) + 4) * design.n_columns * (design.n_columns + problem.n_targets)

@@ -7,7 +7,6 @@ such bound, and the smallest curvature that the iteration has met stands in for 
 import contextlib
 import math
 from collections.abc import Generator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,11 @@ from scipy import linalg
 
 from dualfit.design.heavy import heavy_columns
 from dualfit.design.matrix import BATCH, Design
-from dualfit.least_squares.problem import Fit, Regression
+from dualfit.least_squares.problem import Fit, Limits, Regression
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.certificate import TIME
 from dualfit.runtime.conjugate import conjugate_step
 from dualfit.runtime.threads import parallel_map, split
-from dualfit.runtime.watch import Watch
 
 STEPS = "It stopped at max_iter; raise max_iter or the penalty, or scale the columns."
 ESTIMATE = "With no penalty on some columns, the gap of conjugate gradients is an estimate."
@@ -28,16 +26,6 @@ RITZ_EVERY = 20
 RITZ_MARGIN = 100  # the least curvature met may well exceed the least there is
 # Rows for each column that the preconditioner scales, in a tall design and in a wide one.
 ROWS_PER_SCALED_COLUMN = 10, 200
-
-
-@dataclass(frozen=True)
-class Limits:
-    """For an iterative solver. `start` holds coefficients to begin from."""
-
-    tol: float = 1e-8
-    max_iter: int | None = None
-    start: Array | None = None
-    watch: Watch = field(default_factory=Watch)
 
 
 def _flattened_diagonal(problem: Regression) -> Array:

@@ -12,8 +12,7 @@ import numpy as np
 from dualfit.design.dense import DenseDesign
 from dualfit.kernels.matrix import KernelMatrix
 from dualfit.least_squares.cholesky import Cholesky
-from dualfit.least_squares.iterative import Limits
-from dualfit.least_squares.problem import Fit, Regression
+from dualfit.least_squares.problem import Fit, Limits, Regression
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, column_dots, project_off
 from dualfit.runtime.blas import serial_blas

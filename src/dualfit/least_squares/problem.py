@@ -20,13 +20,19 @@ from dualfit.design.sparse import SparseDesign
 from dualfit.least_squares.curvature import Curvature
 from dualfit.runtime.arrays import EPS, Array, Matrix, column_dots
 from dualfit.runtime.certificate import Certificate
+from dualfit.runtime.watch import Watch
 
 DENSE_ENOUGH = 0.4  # a sparse matrix this full is no smaller than the array
 SMALL_VALUES = 2**15
+NARROW = 100  # up to so many columns, the primal form is quick whatever the rows, and more exact
 EXACT_GAP = 1e-12  # relative
 EXACT_RESIDUAL = 1e-10  # of the target, which is the measure if the fit is perfect
 Maker = Callable[[slice, Array], tuple[Array, Array]]
 PRECISION = "The precision of float64 was the limit; the columns are too nearly dependent."
+
+
+def is_wide(rows: int, columns: int) -> bool:
+    return columns > max(rows, NARROW)
 
 
 def design_of(
@@ -40,6 +46,16 @@ def design_of(
             return SparseDesign(X, weights, centred, threads)
         X = X.toarray()
     return (DeviceDesign if device == "cuda" else DenseDesign)(X, weights, centred, threads)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For an iterative solver. `start` holds coefficients to begin from."""
+
+    tol: float = 1e-8
+    max_iter: int | None = None
+    start: Array | None = None
+    watch: Watch = field(default_factory=Watch)
 
 
 class Mean(NamedTuple):

@@ -8,15 +8,13 @@ import numpy as np
 
 from dualfit.design.matrix import Design
 from dualfit.least_squares import dual, iterative, primal
-from dualfit.least_squares.iterative import Limits
-from dualfit.least_squares.problem import Fit, Regression
+from dualfit.least_squares.problem import Fit, Limits, Regression, is_wide
 from dualfit.least_squares.spectrum import Spectrum
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import TIME
 
-NARROW = 100  # up to so many columns, the primal form is quick whatever the rows, and more exact
 MATRIX_COPIES = 8  # of the Gram matrix's size, at the worst moment of a direct solve
 STEP_WORK = 60  # a stored value's time in a step of CG, in multiply-adds of a factorisation
 BATCHED_SHARE = 0.25  # of a step's time, for each further solution
@@ -25,10 +23,6 @@ FACTORS_PER_PATH = 10  # an eigendecomposition's time
 STEPS_PER_COLUMN = 20
 GRID_BELOW, GRID_ABOVE = 1e-5, 1e3  # times the least and the largest eigenvalue
 THREADED_BLAS_SIZE = 1000  # below this, NumPy's and SciPy's BLAS threads only slow each other
-
-
-def is_wide(design: Design) -> bool:
-    return design.n_columns > max(design.n_rows, NARROW)
 
 
 def direct_bytes(design: Design) -> float:
@@ -71,7 +65,7 @@ def solve(
         if fit.converged.all() or allowance >= most_steps or fit.note == TIME:
             return fit
     with blas_for(design):
-        if not is_wide(design):
+        if not is_wide(design.n_rows, design.n_columns):
             return primal.solve(problem, lam, keep)
         if (solved := dual.solve(problem, lam)) is not None:
             return solved
@@ -114,7 +108,10 @@ class Path:
         )
         self.problem, self._rotation = problem, None
         spectrum: Spectrum | dual.RowSpectrum | None = None
-        if is_wide(design) and (spectrum := dual.decompose(problem, least)) is None:
+        if (
+            is_wide(design.n_rows, design.n_columns)
+            and (spectrum := dual.decompose(problem, least)) is None
+        ):
             self._rotation = dual.Rotation(problem)
             self.problem = self._rotation.problem
         self.spectrum = spectrum or primal.decompose(self.problem, largest)

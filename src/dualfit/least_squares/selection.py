@@ -3,7 +3,7 @@
 import numpy as np
 
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.certificate import warn
+from dualfit.runtime.warning import warn
 
 
 def over_folds(scores: Array) -> tuple[Array, Array]:

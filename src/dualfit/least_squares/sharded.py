@@ -20,7 +20,7 @@ from dualfit.least_squares.problem import Mean, Regression, design_of
 from dualfit.least_squares.summary import Summary
 from dualfit.least_squares.whitening import whiten
 from dualfit.runtime import cluster, memory
-from dualfit.runtime.arrays import Array, require_finite
+from dualfit.runtime.arrays import NO_WEIGHT, Array, require_finite
 
 GRAM_COPIES = 4 * cluster.FAN_IN  # that may be in flight
 NARROW_SPARSE = 2048  # with more columns, conjugate gradients may do without a Gram matrix
@@ -105,7 +105,7 @@ class ShardedRegression(Regression):
         tasks = shards.each(partial(summarise, centred=centred, with_gram=with_gram))
         summary: Summary | None = cluster.total(tasks, operator.add)
         if summary is None:
-            raise ValueError("Sample weights must contain at least one non-zero number.")
+            raise ValueError(NO_WEIGHT)
         return summary
 
     @cached_property

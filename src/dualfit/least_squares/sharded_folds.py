@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualfit.design.shards import Chunk, Shards
+from dualfit.least_squares.folds import EMPTY_SPLIT
 from dualfit.least_squares.problem import Regression
 from dualfit.least_squares.sharded import ShardedRegression, summarise, wants_gram
 from dualfit.least_squares.summary import Summary
@@ -113,7 +114,7 @@ class ShardedFolds:
         ]
         parts = cluster.total(shards.each_own(functions), cluster.add_each)
         if any(part is None for part in parts):
-            raise ValueError("Every split of cv needs training and test rows of positive weight.")
+            raise ValueError(EMPTY_SPLIT)
         self._tests, self._trains = parts[: len(splits)], None if is_tiled else parts[len(splits) :]
         whole = Summary.merged(self._tests) if is_tiled else parts[-1]
         self.problem, self._whole = ShardedRegression(shards, centred, factors, whole), whole

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.design.rows import take_rows, with_layout
+from dualfit.design.layout import with_layout
+from dualfit.design.rows import row_count, take_rows
 from dualfit.plot import canvas
 from dualfit.runtime.arrays import Array
 
@@ -37,7 +38,7 @@ def boundary(
     was fitted on.
     """
     model, frame = _estimator(model), X
-    names = names or list(getattr(X, "columns", ["feature 1", "feature 2"]))
+    names = list(getattr(X, "columns", ["feature 1", "feature 2"]) if names is None else names)
     X = np.asarray(with_layout(X, False) if hasattr(X, "tocsr") else X, float)
     if X.ndim != 2 or X.shape[1] != 2:
         raise ValueError(
@@ -103,7 +104,7 @@ def decisions(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     With more than two classes, the table of true against predicted classes.
     """
     model, ax = _estimator(model), canvas.axes(ax)
-    rows = canvas.sample(X.shape[0] if hasattr(X, "shape") else len(X))
+    rows = canvas.sample(row_count(X))
     part, classes = take_rows(X, rows), getattr(model, "classes_", ())
     y = model.predict(part) if y is None else np.asarray(y)[rows]
     if len(classes) > 2:

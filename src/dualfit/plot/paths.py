@@ -46,8 +46,7 @@ def paths(X: Any, y: Any, *, names: Sequence[str] | None = None, ax: Any = None)
     """Ridge beside LASSO on the same data, with an intercept. `ax` is a pair of axes."""
     from dualfit.estimators import inputs
     from dualfit.least_squares import elastic_net
-    from dualfit.least_squares.iterative import Limits
-    from dualfit.least_squares.problem import Regression, design_of
+    from dualfit.least_squares.problem import Limits, Regression, design_of
     from dualfit.runtime.threads import thread_count
 
     names = getattr(X, "columns", None) if names is None else names

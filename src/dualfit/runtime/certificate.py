@@ -1,21 +1,15 @@
 """The proof that comes with every fit: how far from optimal it can be."""
 
-import inspect
 import math
-import warnings
 from collections.abc import Iterable
-from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+
+from dualfit.runtime.warning import warn
 
 # Notes that several solvers give.
 NOT_CONVEX = "The kernel is not positive semi-definite, so this is a stationary point, with no gap."
 TIME = "It stopped at time_limit; raise time_limit."
 STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
-
-_PACKAGE = str(Path(__file__).parents[1])
-deferred_warnings: ContextVar[list[Any] | None] = ContextVar("deferred_warnings", default=None)
 
 
 def relative_gap(dual: float, gap: float) -> float:
@@ -79,17 +73,6 @@ def combine(parts: Iterable[Certificate]) -> Certificate:
         iterations=sum(part.iterations for part in parts),
         note=" ".join(dict.fromkeys(part.note for part in parts if part.note)),
     )
-
-
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Point the warning at the user's line, which only the user's own thread can see."""
-    if (deferred := deferred_warnings.get()) is not None:
-        deferred.append((message, category))
-        return
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
 
 
 def warn_unless_converged(certificate: Certificate) -> None:

@@ -14,20 +14,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered and fused, so that loops vectorise; infinities keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz"}
+# Those with compiled code, or with its constants.
+_PACKAGES = ("design", "files", "kernels", "least_squares", "runtime", "svm")
 
 
 @cache
 def _source_digest() -> str:
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        source = path.read_bytes()
-        if b"runtime.jit" in source or b"numba" in source:
-            digest.update(source)
+    digest, root = hashlib.sha256(), Path(__file__).parents[1]
+    for path in sorted(path for name in _PACKAGES for path in (root / name).rglob("*.py")):
+        digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
 class _PackageCache(FunctionCache):
-    """Numba's cache, made stale by a change to any compiled module, since callees are inlined."""
+    """Numba's cache, made stale by a change to any of those, since callees are inlined."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

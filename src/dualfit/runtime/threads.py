@@ -8,7 +8,7 @@ from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
-from dualfit.runtime.certificate import deferred_warnings, warn
+from dualfit.runtime.warning import deferred_warnings, warn
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

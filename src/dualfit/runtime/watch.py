@@ -66,7 +66,7 @@ class Watch:
         """Progress is the share of the digits between the first value and the goal."""
         if self._bar is None:
             return
-        first = self._first.setdefault(parts[0], value)
+        first, goal = self._first.setdefault(parts[0], value), max(goal, 1e-100)
         done = 1.0
         if value > goal:
             done = math.log(first / value) / math.log(first / goal) if first > value else 0.0

@@ -123,11 +123,14 @@ class BlockSolver:
         )
         return True
 
-    def _smo(self, tol: float, most_steps: float) -> bool:
+    def call_limits(self, most_steps: float = np.inf) -> tuple[int, int]:
+        """The steps, and the new kernel rows, of one compiled call."""
         n = len(self.beta)
-        most_steps = int(min(most_steps, MOST_STEP_WORK / n))
         most_rows = int(MOST_ROW_WORK / (n * self.kernel.entry_work)) + 1
-        steps, reached = take_steps(self.block, self.source, tol, most_steps, most_rows)
+        return int(min(most_steps, MOST_STEP_WORK / n)), most_rows
+
+    def _smo(self, tol: float, most_steps: float) -> bool:
+        steps, reached = take_steps(self.block, self.source, tol, *self.call_limits(most_steps))
         self.steps += steps
         synchronise(self.block)
         return reached

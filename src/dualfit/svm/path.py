@@ -8,8 +8,6 @@ from dualfit.kernels.matrix import Source
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.jit import jit, leaf
 from dualfit.svm.block import (
-    MOST_ROW_WORK,
-    MOST_STEP_WORK,
     STEPS_PER_VARIABLE,
     BlockSolver,
     rounding_floor,
@@ -74,7 +72,7 @@ def walk(
     kernel, n = solver.kernel, len(unit.rows)
     if not solver.reload(unit, unit.target):
         solver.load(unit, unit.target)
-    limits = int(MOST_STEP_WORK / n), int(MOST_ROW_WORK / (n * kernel.entry_work)) + 1
+    limits = solver.call_limits()
     room = np.empty((2, 4, n))
     tols = tol * scale, tol
     return _walk(

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.base import is_classifier
 
-from dualfit.design.rows import shifted
+from dualfit.design.layout import shifted
 from dualfit.kernels.any_width import resized
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.threads import split
@@ -83,13 +83,13 @@ class Predictor:
             self._columns = self._bare_columns(head)
             # Names were matched above, so scikit-learn need not miss them.
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-        self._outputs = self._answers(self._input(head.take(slice(1)), Tally()))
-        shape = self._outputs[0].shape
+        outputs = self._answers(self._input(head.take(slice(1)), Tally()))
+        shape = outputs[0].shape
         self.names = [head.column(name).name for name in kept]
         self.names += (
             [f"prediction_{j + 1}" for j in range(shape[1])] if shape[1:] else ["prediction"]
         )
-        self.names += [f"probability_{label}" for label in self._labels] * (len(self._outputs) - 1)
+        self.names += [f"probability_{label}" for label in self._labels] * (len(outputs) - 1)
 
     def _bare_columns(self, head: Table) -> list[str]:
         names, count = (

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from dualfit.design.rows import shifted
+from dualfit.design.layout import shifted
 from dualfit.runtime.arrays import Array, Matrix, require_finite
 
 Cells: TypeAlias = Any  # a pyarrow array
@@ -46,9 +46,9 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:39] + "…")
 
 
-def listed(texts: Sequence[str], most: int = SHOWN_NAMES) -> str:
-    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(map(quoted, texts[:most])) + more
+def listed(texts: Sequence[str]) -> str:
+    more = f" and {len(texts) - SHOWN_NAMES:,} more" if len(texts) > SHOWN_NAMES else ""
+    return ", ".join(map(quoted, texts[:SHOWN_NAMES])) + more
 
 
 class Header:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dualfit.runtime.arrays import Array
+from dualfit.tabular.numbers import LARGEST
 from dualfit.tabular.table import Column, Table, name_key
 
 FOOTER_ROWS = 5
@@ -17,7 +18,9 @@ TERMS = 5  # a total is at least so many times the mean size of what is not zero
 
 def refuse_by_name(table: Table) -> None:
     for name, cells in zip(table.header.names, table.columns[:2], strict=False):
-        for row in range(len(cells))[-FOOTER_ROWS:] if cells.type == pa.string() else ():
+        for row in (
+            range(len(cells))[-FOOTER_ROWS:] if cells.type in (pa.utf8(), pa.large_utf8()) else ()
+        ):
             text = cells[row].as_py() or ""
             if name_key(text).rstrip(":") in WORDS and cells.to_pylist().count(text) == 1:
                 column = Column(table.header, name, cells, table.rows)
@@ -35,7 +38,7 @@ class Footer:
 
     @classmethod
     def of(cls, values: Array) -> "Footer":
-        values = values[abs(values) < 1e150]  # others are refused, with their line
+        values = values[abs(values) <= LARGEST]  # others are refused, with their line
         last = tuple(values[-FOOTER_ROWS - 1 :].tolist())
         return cls(last, float(values.sum()), float(abs(values).sum()), int(np.sum(values != 0)))
 

@@ -10,8 +10,8 @@ from sklearn.base import clone
 from dualfit.estimators.linear_model import LinearModel
 from dualfit.runtime import cluster
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.runtime.certificate import warn
 from dualfit.runtime.extras import extra
+from dualfit.runtime.warning import warn
 from dualfit.tabular import dataset
 from dualfit.tabular.catalogue import Choice
 from dualfit.tabular.dataset import Dataset

@@ -7,8 +7,8 @@ have a say in its own scaling. Here they see one fold at a time.
 import re
 import warnings
 from collections.abc import Callable
-from contextvars import copy_context
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,20 +17,20 @@ from sklearn.metrics import check_scoring
 
 import dualfit
 from dualfit.estimators import kernel_ridge_cv, svm_trials
-from dualfit.estimators.grid_search import Axis, GridSearch
+from dualfit.estimators.base import KERNELS_WITH_GAMMA
+from dualfit.estimators.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis, GridSearch
 from dualfit.estimators.parameters import NON_NEGATIVES, check_value, integer, one_of
 from dualfit.estimators.scoring import shuffled_splits
 from dualfit.least_squares import selection
 from dualfit.runtime import cluster, memory
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.runtime.certificate import deferred_warnings
 from dualfit.runtime.threads import parallel_map, thread_count
+from dualfit.runtime.warning import silently
 from dualfit.runtime.watch import Watch
 from dualfit.tabular.catalogue import Choice
 
-STEP = 10**0.5
-RIDGE_ALPHAS = STEP ** np.arange(-12, 3)  # times the rows
-LINEAR_CS = STEP ** np.arange(-6, 3)
+RIDGE_ALPHAS = PENALTY_STEP ** np.arange(-12, 3)  # times the rows
+LINEAR_CS = PENALTY_STEP ** np.arange(-6, 3)
 NUS = [0.02, 0.05, 0.1, 0.2, 0.35, 0.5]
 LASSO_ALPHAS, LASSO_RANGE = 41, 1e-4
 Split = tuple[Array, Array]
@@ -40,26 +40,26 @@ def _first_axes(model: Any, X: Matrix, y: Array) -> dict[str, Axis]:
     """The first axis is the one that is solved as a path."""
     name, axes = type(model).__name__, {}
     if name in ("Ridge", "RidgeClassifier"):
-        axes["alpha"] = Axis((len(y) * RIDGE_ALPHAS).tolist(), STEP)
+        axes["alpha"] = Axis((len(y) * RIDGE_ALPHAS).tolist(), PENALTY_STEP)
     elif name in ("Lasso", "ElasticNet"):
         largest = abs(X.T @ (y - y.mean())).max() / len(y) / max(model.l1_ratio, 1e-3) or 1.0
         # The ridge part of the penalty does not grow with the target's unit, as the rest does.
         least = LASSO_RANGE * (largest if model.l1_ratio == 1 else min(largest, 1))
         axes["alpha"] = Axis(np.geomspace(least, largest, LASSO_ALPHAS).tolist())
     elif name == "KernelRidge":
-        axes["alpha"] = Axis(kernel_ridge_cv.FIRST_ALPHAS.tolist(), STEP)
+        axes["alpha"] = Axis(kernel_ridge_cv.FIRST_ALPHAS.tolist(), PENALTY_STEP)
     elif name == "NuSVC":
         axes["nu"] = Axis(NUS)
     elif hasattr(model, "C"):
         first = svm_trials.FIRST_CS if getattr(model, "kernel", "linear") != "linear" else LINEAR_CS
-        axes["C"] = Axis((model.C * first).tolist(), STEP)
+        axes["C"] = Axis((model.C * first).tolist(), PENALTY_STEP)
     else:
         raise ValueError(f"{name} has nothing that cross-validation can tune.")
-    if getattr(model, "kernel", None) in svm_trials.KERNELS_WITH_GAMMA:
+    if getattr(model, "kernel", None) in KERNELS_WITH_GAMMA:
         n, d = X.shape
         scale = 1 / (((X * X).sum() / n - X.sum() ** 2 / (n * n * d)) or 1.0)
         scale = (scale / d) ** 0.5 if model.kernel == "laplacian" else scale
-        axes["gamma"] = Axis((scale * svm_trials.FIRST_GAMMAS).tolist(), svm_trials.GAMMA_STEP)
+        axes["gamma"] = Axis((scale * FIRST_GAMMAS).tolist(), GAMMA_STEP)
     return axes
 
 
@@ -67,7 +67,7 @@ def _axes(choice: Choice, X: Matrix, y: Array) -> dict[str, Axis]:
     axes = _first_axes(choice.estimator, X, y)
     for name in choice.given & axes.keys():
         value = getattr(choice.estimator, name)
-        axes[name] = Axis([value]) if not isinstance(value, str) else Axis([])
+        axes[name] = Axis([value]) if not isinstance(value, str | None) else Axis([])
     for name, values in choice.grids.items():
         if isinstance(values, int) and values > 1 and name in axes:  # the size of the grid
             values = np.geomspace(axes[name].values[0], axes[name].values[-1], values)
@@ -89,9 +89,12 @@ class _Fold:
         kind, is_plain = type(self._model).__name__, self._scoring is None
         if kind in ("SVC", "SVR") and name == "C":
             return self._by_trials(values)
-        if kind in ("Ridge", "RidgeClassifier", "KernelRidge") or (
-            kind in ("Lasso", "ElasticNet") and is_plain
-        ):
+        if kind == "KernelRidge":  # its own search would choose a γ that is not a number
+            model = self._model
+            has_search = isinstance(model.gamma, Real) or model.kernel == "linear"
+        else:
+            has_search = "Ridge" in kind or (kind in ("Lasso", "ElasticNet") and is_plain)
+        if has_search:
             return self._by_own_search(getattr(dualfit, f"{kind}CV"), values)
         scores, notes = zip(*(self._by_fitting(name, value) for value in values), strict=True)
         return scores, notes
@@ -120,7 +123,7 @@ class _Fold:
         if "scoring" in search.get_params():
             search.scoring = self._scoring or (None if is_classifier(model) else "r2")
         if hasattr(search, "gammas"):
-            search.gammas = None if isinstance(model.gamma, str | None) else [model.gamma]
+            search.gammas = None if model.kernel == "linear" else [model.gamma]
         search.fit(self._X, self._y)
         if hasattr(search, "gammas"):
             return search.cv_results_["mean_test_score"], search.cv_results_["note"]
@@ -179,10 +182,8 @@ def tune(
     def score(values: Array, others: dict[str, float], split: Split) -> tuple[Any, Any]:
         trial = clone(model).set_params(**quiet, **others)
         fold = _Fold(trial, encode(split[0]), y, split, scoring, clock)
-        context = copy_context()
-        context.run(deferred_warnings.set, [])  # the search's notes replace them
-        try:
-            return context.run(fold.scores, next(iter(axes)), values)
+        try:  # the search's notes replace the warnings
+            return silently(fold.scores, next(iter(axes)), values)
         except (AttributeError, ValueError) as error:
             if scoring is None:
                 raise

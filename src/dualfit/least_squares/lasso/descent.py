@@ -10,8 +10,8 @@ import numpy as np
 
 from dualfit.design.columns import Columns
 from dualfit.design.rows import sparse_add, sparse_dot
-from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within, minimiser
+from dualfit.least_squares.problem import Limits
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.jit import integer, jit, leaf
 from dualfit.runtime.vectors import dot, subtract

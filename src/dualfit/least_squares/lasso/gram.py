@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso.active_set import (
     DEPENDENT,
     DESCENDING,
@@ -17,6 +16,7 @@ from dualfit.least_squares.lasso.active_set import (
     update_pull,
 )
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within, minimiser
+from dualfit.least_squares.problem import Limits
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.jit import jit
 from dualfit.runtime.lapack import cholesky

@@ -12,10 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dualfit.design.matrix import Design
-from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso import path
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within
-from dualfit.least_squares.problem import PRECISION, Regression, design_of
+from dualfit.least_squares.problem import PRECISION, Limits, Regression, design_of
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import STEPS, TIME, Certificate
 

@@ -11,13 +11,12 @@ import numpy as np
 
 from dualfit.design.dense import DenseDesign
 from dualfit.design.matrix import PARALLEL_VALUES
-from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso import stable
 from dualfit.least_squares.lasso.active_set import Support, settle_each
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within
 from dualfit.least_squares.lasso.gram import GramSolver
 from dualfit.least_squares.lasso.working_set import WorkingSet
-from dualfit.least_squares.problem import PRECISION, Fit, Regression
+from dualfit.least_squares.problem import PRECISION, Fit, Limits, Regression
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.blas import serial_blas

@@ -3,11 +3,10 @@
 import numpy as np
 
 from dualfit.design.columns import ColumnStore
-from dualfit.least_squares.iterative import Limits
 from dualfit.least_squares.lasso.descent import descend
 from dualfit.least_squares.lasso.gap import Penalty
 from dualfit.least_squares.lasso.gram import GramSolver
-from dualfit.least_squares.problem import Regression
+from dualfit.least_squares.problem import Limits, Regression
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
 

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.rows import typical_row
+from dualfit.design.layout import typical_row
 from dualfit.design.samples import Samples
 from dualfit.design.shards import Chunk, Shards, byte_size
 from dualfit.runtime import cluster, memory
-from dualfit.runtime.arrays import EPS, Array, inner
+from dualfit.runtime.arrays import EPS, NO_WEIGHT, Array, inner
 from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.watch import Watch
 from dualfit.svm.gap import Optimality
@@ -97,7 +97,7 @@ class ShardedSamples:
         centres, layouts, *sample = shards.total(partial(_survey, step=step, has_bias=has_bias))
         self.sampled_y, self.sampled_weights = map(np.concatenate, sample)
         if not len(self.sampled_y):
-            raise ValueError("Sample weights must contain at least one non-zero number.")
+            raise ValueError(NO_WEIGHT)
         # A sparse column can be moved only if it is full in every shard.
         is_free = np.all(centres, axis=0) | (not any(layouts))
         self.centre = np.median(centres, axis=0).astype(np.float64) * is_free
@@ -182,7 +182,7 @@ class ShardedSolver:
         self._data, self._loss, self._settings, self._watch = data, loss, settings, watch
         self._stages = cluster.hold(data.shards.each(partial(_posed, pose, loss)))
         n, targets, ranges, largest = data.shards.total(_sizes, self._stages)
-        self._d, self._n, self.steps = data.shards.n_columns, n, 0
+        self._d, self.steps = data.shards.n_columns, 0
         self.point, self._tol = (
             np.zeros(self._d + loss.has_bias),
             settings.tol * settings.first_scale,

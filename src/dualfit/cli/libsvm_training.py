@@ -14,8 +14,9 @@ from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.training import KernelChoice
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.runtime.certificate import warn, warn_unless_converged
+from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import thread_count
+from dualfit.runtime.warning import warn
 from dualfit.runtime.watch import Watch
 from dualfit.svm import decisions
 from dualfit.svm.calibration import FOLDS
