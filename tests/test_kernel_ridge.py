@@ -150,7 +150,8 @@ def test_the_linear_search_equals_ridge_cv(rng):
 
 def test_the_default_grid_finds_a_good_model(rng):
     X = 1e4 * rng.random((300, 1))
-    model = KernelRidgeCV().fit(X, np.sin(X[:, 0] / 300))
+    with pytest.warns(UserWarning, match="alpha, .* is on the edge"):  # as y has no noise
+        model = KernelRidgeCV().fit(X, np.sin(X[:, 0] / 300))
     assert model.best_score_ > -1e-4
     assert len(set(model.cv_results_["param_gamma"])) > 5
 
@@ -161,3 +162,9 @@ def test_gamma_by_name_for_the_kernels_of_scikit_learn(rng, options):
     X, y = rng.random((20, 3)), rng.random(20)
     named, given = (KernelRidge(gamma=g, **options).fit(X, y) for g in ("scale", 1 / 3 / X.var()))
     assert_allclose(named.predict(X), given.predict(X))
+
+
+def test_the_linear_grid_reaches_the_columns_of_small_units(rng):
+    X = np.c_[rng.standard_normal((200, 3)), rng.lognormal(12, 1, 200)]
+    y = X[:, 0] + rng.standard_normal(200) / 10
+    assert KernelRidgeCV(kernel="linear").fit(X, y).score(X, y) > 0.98

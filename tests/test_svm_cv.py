@@ -103,6 +103,7 @@ def test_a_class_missing_from_a_training_fold():
     )
 
 
+@pytest.mark.filterwarnings("ignore:The chosen C")  # the classes do not overlap
 def test_the_default_grid_follows_the_units_and_grows_past_its_edge(rng):
     X = rng.random((500, 2))
     y = np.floor(X * 4).sum(axis=1) % 2

@@ -134,6 +134,15 @@ def test_a_nu_too_small_for_any_margin_is_reported(n):
         NuSVC(kernel="linear", nu=0.1).fit(*blobs(n, gap=0.2))
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [0, 6, 7])
+def test_probabilities_follow_the_frequencies_even_with_no_margin(seed):
+    rng = np.random.default_rng(seed)
+    X, y = np.c_[rng.lognormal(10, 1, 300), rng.random((300, 2))], rng.random(300) < 0.25
+    found = NuSVC(nu=0.2, probability=True).fit(X, y).predict_proba(X)[:, 1]
+    assert found.mean() == pytest.approx(y.mean(), abs=0.15)
+
+
 @pytest.mark.parametrize("machine", [SVC, NuSVC, LinearSVC])
 def test_class_weight_acts_as_row_weights(machine):
     (X, y), options = blobs(), {"nu": 0.2} if machine is NuSVC else {}

@@ -20,6 +20,7 @@ PENALTY_STEP, GAMMA_STEP = 10**0.5, 3.0
 FIRST_GAMMAS = GAMMA_STEP ** np.arange(-3, 2)
 MOST_EXTENSIONS = 3  # on each side
 LEAST_GAIN = 1e-9
+CLEAR_GAIN = 0.01  # of the score: a last step that gained so much deserves a warning
 NO_TIME = "time_limit was reached first."
 
 
@@ -99,11 +100,15 @@ class GridSearch:
             )
             self._watch.show(len(self._scores) / len(set(self._points())), f"best score {best:.4g}")
 
+    def _leads(self, best: Point, k: int, gain: float) -> bool:
+        """Whether no other value of parameter k comes within the `gain`."""
+        rivals = (self.score(point) for point in self._scores if point[k] != best[k])
+        return not any(score + gain >= self.score(best) for score in rivals)
+
     def _extend(self, first: list[tuple[float, float]]) -> bool:
         best, has_grown = self.best(), False
         for k, (values, step) in enumerate(self._axes):
-            rivals = [self.score(point) for point in self._scores if point[k] != best[k]]
-            if step is None or any(score + LEAST_GAIN >= self.score(best) for score in rivals):
+            if step is None or not self._leads(best, k, LEAST_GAIN):
                 continue
             reach = step ** (MOST_EXTENSIONS - 0.5)
             if best[k] == values[-1] < first[k][1] * reach:
@@ -140,3 +145,8 @@ class GridSearch:
         for note in dict.fromkeys(filter(None, notes)):
             kind = FitFailedWarning if note.startswith("The fold") else ConvergenceWarning
             warn(f"{notes.count(note)} of {len(notes)} grid points have no score. {note}", kind)
+        best = self.best()
+        for k, (values, step) in enumerate([] if self._watch.expired() else self._axes):
+            is_on_edge = step is not None and best[k] in (values[0], values[-1])
+            if is_on_edge and self._leads(best, k, CLEAR_GAIN * abs(self.score(best))):
+                warn(f"The chosen {self.names[k]}, {best[k]:.3g}, is on the edge of the grid.")

@@ -23,6 +23,7 @@ from dualfit.runtime.threads import thread_count
 from dualfit.runtime.watch import Watch
 
 MOST_LEFT_OUT_ROWS = 8000  # an eigendecomposition of more takes minutes
+LINEAR_ALPHAS = 100
 FIRST_ALPHAS = PENALTY_STEP ** np.arange(-8, 4)
 
 
@@ -57,7 +58,7 @@ class KernelRidgeCV(KernelRidgeBase):
     ) -> None:
         self._set(locals())
 
-    def _axes(self, X: Matrix, weights: Array) -> dict[str, Axis]:
+    def _axes(self, X: Matrix, Y: Array, weights: Array) -> dict[str, Axis]:
         has_gamma = self.kernel in KERNELS_WITH_GAMMA
         data = self._training_set(
             X, weights, "scale" if has_gamma and not self.degree % 1 else None
@@ -66,12 +67,19 @@ class KernelRidgeCV(KernelRidgeBase):
             1.0 if has_gamma else abs(np.average(data.matrix.diagonal, weights=data.weights)) or 1.0
         )
         axes = {"alpha": Axis((unit * FIRST_ALPHAS).tolist(), PENALTY_STEP)}
+        if self.kernel == "linear" and self.alphas is None:  # the columns' units may be far apart
+            path = ridge.Path(self._linear_problem(X, Y, weights), None, np.inf)
+            axes["alpha"] = Axis(path.grid(LINEAR_ALPHAS).tolist())
         if has_gamma:
             axes["gamma"] = Axis((data.typical_gamma * FIRST_GAMMAS).tolist(), GAMMA_STEP)
         for name, values in {"alpha": self.alphas, "gamma": self.gammas}.items():
             if values is not None:
                 axes[name] = Axis(np.array(values, float).tolist())
         return axes
+
+    def _linear_problem(self, X: Matrix, Y: Array, weights: Array) -> Regression:
+        threads = thread_count(self.n_jobs)
+        return Regression(design_of(X, weights, self.fit_intercept, threads, self.device), Y)
 
     def _errors(
         self,
@@ -86,9 +94,7 @@ class KernelRidgeCV(KernelRidgeBase):
         """For each fold: its test rows, their errors by λ and target, and a note for each λ."""
         kept, sound = weights.nonzero()[0], [""] * len(lam)
         if self.kernel == "linear":
-            problem = Regression(
-                design_of(X, weights, self.fit_intercept, thread_count(self.n_jobs), self.device), Y
-            )
+            problem = self._linear_problem(X, Y, weights)
             if splits is None:
                 path = ridge.Path(problem, lam.min(), lam.max())
                 errors = linear_leave_one_out(path, lam, apart=False, keep=True).errors
@@ -149,7 +155,7 @@ class KernelRidgeCV(KernelRidgeBase):
             return np.array(scores).T, np.array(notes, object).T
 
         with Watch(self.time_limit, self.verbose) as watch, serial_blas(n < THREADED_BLAS_ROWS):
-            search = GridSearch(self._axes(X, weights), evaluate, len(splits or [0]), watch)
+            search = GridSearch(self._axes(X, Y, weights), evaluate, len(splits or [0]), watch)
             search.run()
         best = search.best()
         self.cv_results_, self.best_score_ = search.results(), search.score(best)

@@ -26,7 +26,7 @@ DOUBLE_CONDITION = 1e13
 PIVOTS = 96  # drawn together, so that the factor grows by matrix products
 FACTOR_PRODUCTS = 8  # the partial factor may cost about this many products with K
 ENOUGH_TRACE = 10  # times λ: with so little of K left over, a few steps suffice
-PRECISION = "The precision of float64 was the limit; raise alpha."
+PRECISION = "The precision of float64 was the limit; scale X, or raise alpha."
 STEPS = "It stopped at max_iter; raise max_iter or alpha."
 
 

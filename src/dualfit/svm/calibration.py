@@ -44,9 +44,9 @@ def calibrate(
     sigmoids = []
     for i in map(slice, problems.groups[:-1], problems.groups[1:]):
         sigmoid = _fit_sigmoid(decisions[i], problems.target[i], weights[i])
-        if (
-            sigmoid[0] == LEAST_SLOPE
-        ):  # on few rows, each fold's bias leans away from what it holds out
+        # On few rows, each fold's bias leans away from what it holds out. And a ν machine with no
+        # margin has none of its folds' scale.
+        if sigmoid[0] == LEAST_SLOPE or abs(fitted[i]).max() < 1e-3 * abs(decisions[i]).max():
             sigmoid = _fit_sigmoid(fitted[i], problems.target[i], weights[i])
         sigmoids.append(sigmoid)
     return np.array(sigmoids), combine(certificates)

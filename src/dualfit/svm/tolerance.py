@@ -8,7 +8,7 @@ from dualfit.runtime.certificate import NOT_CONVEX, Certificate
 from dualfit.svm.gap import Optimality
 from dualfit.svm.problem import Settings, Stop
 
-LEAST_MARGIN = 1e-9  # of the terms of Kβ. A margin found to be smaller is taken for none.
+LEAST_MARGIN = 1e-9  # of the terms of Kβ. A smaller margin is not pursued.
 
 
 class Verdict(NamedTuple):
@@ -29,7 +29,7 @@ def judge(state: Optimality, floor: float, settings: Settings, convex: bool = Tr
     scale, gap = settings.scale, state.relative_gap if convex else 0.0
     if callable(scale):  # the margin, which the ν machines find as they go
         scale, least = float(scale(state.bias)), LEAST_MARGIN * floor / EPS + 1e-300
-        if scale < least:
+        if scale < least and not max(state.violation, floor) < settings.tol * scale:
             return Verdict(state.violation / least, 0.0, 0.0, False)
     return Verdict(state.violation / scale, gap, floor / scale)
 
