@@ -149,9 +149,9 @@ class Samples:
         return multiply(A, A.T)
 
 
-def row_products(X: Matrix, w: Array, threads: int) -> Array:
-    """X @ w in float64, for CSR or contiguous X, with no copy. NaN shows even where w is zero."""
-    is_by_column = isinstance(X, np.ndarray) and not X.flags.c_contiguous
+def row_products(X: Array, w: Array, threads: int) -> Array:
+    """X @ w in float64, for a contiguous X, with no copy. NaN shows even where w is zero."""
+    is_by_column = not X.flags.c_contiguous
     lines, out, origin = Rows.of(X.T if is_by_column else X), np.empty(X.shape[0]), np.zeros(len(w))
 
     def fill(part: slice) -> None:

@@ -33,7 +33,7 @@ class LinearModel(Estimator):
         X = inputs.features(self, X, fitting=False, finite=False, by_column=True)
         coef = with_layout(self.coef_, False).T
         is_dense = isinstance(X, np.ndarray)
-        is_plain = X.flags.forc if is_dense else X.format == "csr"
+        is_plain = is_dense and X.flags.forc
         is_compiled = is_plain and coef.size == len(coef) and X.size > COMPILED_VALUES
         with np.errstate(invalid="ignore"):
             if is_compiled:
