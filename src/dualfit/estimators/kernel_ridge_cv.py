@@ -60,16 +60,15 @@ class KernelRidgeCV(KernelRidgeBase):
 
     def _axes(self, X: Matrix, Y: Array, weights: Array) -> dict[str, Axis]:
         has_gamma = self.kernel in KERNELS_WITH_GAMMA
-        data = self._training_set(
-            X, weights, "scale" if has_gamma and not self.degree % 1 else None
-        )
-        unit = (
-            1.0 if has_gamma else abs(np.average(data.matrix.diagonal, weights=data.weights)) or 1.0
-        )
-        axes = {"alpha": Axis((unit * FIRST_ALPHAS).tolist(), PENALTY_STEP)}
         if self.kernel == "linear" and self.alphas is None:  # the columns' units may be far apart
             path = ridge.Path(self._linear_problem(X, Y, weights), None, np.inf)
-            axes["alpha"] = Axis(path.grid(LINEAR_ALPHAS).tolist())
+            axes = {"alpha": Axis(path.grid(LINEAR_ALPHAS).tolist())}
+        else:
+            gamma = "scale" if has_gamma and not self.degree % 1 else None
+            data, unit = self._training_set(X, weights, gamma), 1.0
+            if not has_gamma:
+                unit = abs(np.average(data.matrix.diagonal, weights=data.weights)) or 1.0
+            axes = {"alpha": Axis((unit * FIRST_ALPHAS).tolist(), PENALTY_STEP)}
         if has_gamma:
             axes["gamma"] = Axis((data.typical_gamma * FIRST_GAMMAS).tolist(), GAMMA_STEP)
         for name, values in {"alpha": self.alphas, "gamma": self.gammas}.items():

@@ -18,9 +18,8 @@ PARALLEL_VALUES = 500_000  # fewer are read sooner than a thread wakes
 
 def fill_symmetric(kernel: KernelMatrix, rows: Array, matrix: Array, threads: int) -> None:
     """Write K[rows, rows] into `matrix`, computing only half of it."""
-    bands = split(len(rows), max(len(rows) // BAND + 1, FEWEST_BANDS), lane_count(matrix.dtype))[
-        ::-1
-    ]
+    count = max(len(rows) // BAND + 1, FEWEST_BANDS)
+    bands = split(len(rows), count, lane_count(matrix.dtype))[::-1]
 
     def compute(band: slice) -> None:
         slots = np.arange(band.start, band.stop)

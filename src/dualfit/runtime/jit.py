@@ -27,7 +27,7 @@ def _source_digest() -> str:
 
 
 class _PackageCache(FunctionCache):
-    """Numba's cache, made stale by a change to any of those, since callees are inlined."""
+    """Numba's cache, made stale by a change within `_PACKAGES`, since callees are inlined."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

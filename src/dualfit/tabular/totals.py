@@ -18,9 +18,8 @@ TERMS = 5  # a total is at least so many times the mean size of what is not zero
 
 def refuse_by_name(table: Table) -> None:
     for name, cells in zip(table.header.names, table.columns[:2], strict=False):
-        for row in (
-            range(len(cells))[-FOOTER_ROWS:] if cells.type in (pa.utf8(), pa.large_utf8()) else ()
-        ):
+        is_text = cells.type in (pa.string(), pa.large_string())
+        for row in range(len(cells))[-FOOTER_ROWS:] if is_text else ():
             text = cells[row].as_py() or ""
             if name_key(text).rstrip(":") in WORDS and cells.to_pylist().count(text) == 1:
                 column = Column(table.header, name, cells, table.rows)

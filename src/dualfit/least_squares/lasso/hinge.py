@@ -85,11 +85,9 @@ def fit(design: Design, y: Array, C: Array, limits: Limits) -> SparseMachine:
         change = y * (design.times((target - w)[:, None])[:, 0] + (target_bias - bias))
         length = _step_length(slack, change, share * C, w, target - w)
         w = target if length == 1 else w + length * (target - w)
-        bias, slack, steps = (
-            bias + length * (target_bias - bias),
-            slack - length * change,
-            steps + 1,
-        )
+        bias = bias + length * (target_bias - bias)
+        slack = slack - length * change
+        steps += 1
 
         beta, primal, gap, violation, total = _certify(design, y, C, w, slack)
         # The method ends exactly a step or two after it comes near, and then the zeros are right.

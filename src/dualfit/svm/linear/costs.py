@@ -1,4 +1,4 @@
-"""What each method would cost, in about nanoseconds of one core. Only the ratios matter."""
+"""What each method would cost, in about nanoseconds of one core."""
 
 import math
 

@@ -143,8 +143,10 @@ class Stage:
             room = np.empty((size, n)), np.empty((size, size)), np.empty(size), np.empty(n)
             steps, outcome = small.minimise(B, loss, now, self._accuracy, leash, most, room)
             allowance.taken += steps
+            if outcome != UNFINISHED:
+                return None, outcome != LEASHED
         system = NewtonSystem(plane.samples, plane.problem, plane.threads)
-        for _ in range(MOST_STEPS * (outcome == UNFINISHED)):
+        for _ in range(MOST_STEPS):
             if stop := allowance.end():
                 return stop, False
             allowance.taken += 1
