@@ -1,13 +1,11 @@
 """Check the user's data. Plain arrays take a short way; the rest goes through scikit-learn."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import assert_all_finite, column_or_1d
-from sklearn.utils.class_weight import compute_sample_weight
-from sklearn.utils.multiclass import check_classification_targets, is_multilabel
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from dualfit.runtime.arrays import NO_WEIGHT, Array, Matrix, require_finite
@@ -155,62 +153,7 @@ def class_labels(y: Any) -> Array:
     return np.asarray(y)
 
 
-class Classes:
-    """The labels as numbers from 0, and each row's weight. A class without weight is left out."""
-
-    def __init__(self, estimator: Any, y: Any, sample_weight: Any, n_rows: int) -> None:
-        require_target(estimator, y)
-        y = class_labels(on_host(collected(y)))
-        require_length(len(y), "y", n_rows)
-        weights = row_weights(sample_weight, n_rows)
-        names = np.unique(y)
-        labels = np.searchsorted(names, y)
-        totals = np.bincount(labels, weights)
-        factors = _class_factors(estimator.class_weight, names, totals)
-        present = totals * factors > 0
-        if present.sum() < 2:
-            raise ValueError(
-                "The number of classes has to be greater than one; got "
-                f"{present.sum()} class{'' if present.all() else ' with positive weight'}."
-            )
-        self.y, self.names, self.factors = y, names[present], factors[present]
-        self.labels = np.maximum(np.cumsum(present) - 1, 0)[labels]
-        self.weights = weights * factors[labels]
-
-
 def _are_plain_labels(y: Array) -> bool:
     if y.dtype.kind == "f":
         return bool(np.isfinite(y).all() and (y == np.rint(y)).all())
     return y.dtype.kind in "iubU"
-
-
-def _class_factors(class_weight: Any, names: Array, totals: Array) -> Array:
-    if class_weight is None:
-        return np.ones(len(names))
-    if not isinstance(class_weight, Mapping):
-        present = totals > 0
-        return present * totals.sum() / (present.sum() * np.where(present, totals, 1))
-    labels = names.tolist()
-    unweighted = [label for label in labels if label not in class_weight]
-    if unweighted and (unknown := [key for key in class_weight if key not in labels]):
-        raise ValueError(
-            f"The classes, {unweighted}, are not in class_weight, which names {unknown} instead."
-        )
-    factors = numbers([class_weight.get(label, 1.0) for label in labels], "class_weight")
-    if factors.min() < 0:
-        raise ValueError("class_weight must not be negative.")
-    return factors
-
-
-def label_indicators(
-    estimator: Any, y: Any, sample_weight: Any, n_rows: int
-) -> tuple[Array, Array] | None:
-    """Where each row may have several labels: which it has, and the rows' weights."""
-    if y is None or getattr(y, "ndim", 2) == 1 or not is_multilabel(y):
-        return None
-    members = numbers(y, "y") > 0
-    require_length(len(members), "y", n_rows)
-    weights = row_weights(sample_weight, n_rows)
-    if estimator.class_weight is not None:
-        weights = weights * compute_sample_weight(estimator.class_weight, members.astype(int))
-    return members, weights

@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import column_or_1d
 from sklearn.utils.validation import validate_data
 
 from dualfit.design.shards import Chunk, Shards, stacked
@@ -112,31 +111,6 @@ def with_numbers(estimator: Any, data: Shards, y: Any, *, several: bool) -> tupl
         return chunk._replace(y=inputs.numbers(chunk.y, "y").reshape(-1, *like.shape[1:]))
 
     return data.changed(numbers), like
-
-
-def _label_totals(chunk: Chunk) -> tuple[list[Array], list[Array]]:
-    names, labels = np.unique(inputs.class_labels(chunk.y), return_inverse=True)
-    return [names], [np.bincount(labels, chunk.weights) * 1.0]
-
-
-def with_classes(estimator: Any, data: Shards, y: Any) -> tuple[Shards, Array]:
-    """With y as the classes' numbers and the classes' weights applied, and the classes."""
-    inputs.require_target(estimator, y)
-    found, totals = map(np.concatenate, data.total(_label_totals))
-    every, which = np.unique(found, return_inverse=True)
-    is_text = every.dtype == object and isinstance(every[0], str)
-    summed = inputs.Classes(
-        estimator, every.astype(str) if is_text else every, np.bincount(which, totals), len(every)
-    )
-    names, factors = summed.names.astype(every.dtype), summed.factors
-
-    def coded(chunk: Chunk) -> Chunk:
-        given = column_or_1d(chunk.y)
-        labels = np.searchsorted(names, given).clip(max=len(names) - 1)
-        weights = factors[labels] * (names[labels] == given)
-        return Chunk(chunk.X, labels, weights if chunk.weights is None else weights * chunk.weights)
-
-    return data.changed(coded), names
 
 
 def _answer(name: str, like: Array, number: int, model: Any, block: Any) -> Array:

@@ -13,6 +13,7 @@ from dualfit.design.samples import Samples
 from dualfit.design.shards import Shards
 from dualfit.estimators import inputs, lazy
 from dualfit.estimators.base import Regressor
+from dualfit.estimators.classes import Classes, with_classes
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.linear_model import LinearClassifier, LinearModel
 from dualfit.estimators.parameters import (
@@ -224,7 +225,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         X, y, sample_weight = self._data(X, y, sample_weight)
         if isinstance(X, Shards):
             return self._fit_shards(X, y)
-        classes = inputs.Classes(self, y, sample_weight, X.shape[0])
+        classes = Classes(self, y, sample_weight, X.shape[0])
         self.classes_, rows = classes.names, classes.weights.nonzero()[0]
         count = 1 if len(classes.names) == 2 else len(classes.names)
         samples = self._samples(X, classes.weights, count)
@@ -244,7 +245,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         return self
 
     def _fit_shards(self, X: Shards, y: Any) -> Self:
-        X, self.classes_ = lazy.with_classes(self, X, y)
+        X, self.classes_ = with_classes(self, X, y)
         count, C = 1 if len(self.classes_) == 2 else len(self.classes_), self.C
         data = ShardedSamples(X, bool(self.fit_intercept))
 

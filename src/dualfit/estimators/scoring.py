@@ -1,5 +1,6 @@
 """Folds and scorers for the classes that cross-validate, on values computed in advance."""
 
+import inspect
 from collections.abc import Callable
 from functools import cached_property
 from numbers import Integral
@@ -8,21 +9,27 @@ from typing import Any
 import numpy as np
 
 from dualfit.estimators.parameters import CALLABLE, NONE, Rule
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import NO_SPLIT, Array
+from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.partitions import collected
+
+Split = tuple[Array, Array]
+Scorer = Callable[[Any, Any, Array, Array | None], float]
 
 HELD_OUT_VALUES = 2**24  # that are predicted at a time
 SCORING = NONE | CALLABLE | Rule("a scorer's name", lambda value: isinstance(value, str))
 
 
 def shuffled_splits(
-    cv: Any, random_state: Any, is_stratified: bool, y: Array, groups: Any = None
-) -> list[tuple[Array, Array]]:
-    """An integer `cv` is that many seeded, shuffled folds, which keep groups whole."""
+    cv: Any, random_state: Any, is_stratified: bool, y: Array, groups: Any = None, X: Any = None
+) -> list[Split]:
+    """An integer `cv` is that many seeded, shuffled folds, which keep groups whole.
+
+    A splitter is shown `X`, which should be the user's own, such as a data frame.
+    """
     from sklearn import model_selection as selection
 
-    groups = collected(groups)
-    cv, X = 5 if cv is None else cv, np.empty((len(y), 0))
+    cv = 5 if cv is None else cv
     if isinstance(cv, Integral):
         kinds = [
             [selection.KFold, selection.GroupKFold],
@@ -33,13 +40,52 @@ def shuffled_splits(
             raise ValueError("Cross-validation needs more than 1 sample (of some class).")
         kind = kinds[is_stratified][groups is not None]
         cv = kind(min(int(cv), most), shuffle=True, random_state=random_state)
+    return splits_of(selection.check_cv(cv), X, y, groups)
+
+
+def splits_of(splitter: Any, X: Any, y: Array, groups: Any) -> list[Split]:
+    """Return the training and test rows of each split, as arrays of row numbers."""
+    if X is None or is_lazy(X):
+        X = np.empty((len(y), 0))
     every = np.arange(len(y))
+
+    def numbered(rows: Any) -> Array:
+        if not isinstance(rows, slice):  # NumPy would read a tuple as one index for each axis
+            rows = np.asarray(rows, None if len(rows) else int)
+        return every[rows]
+
     splits = [
-        (every[train], every[test]) for train, test in selection.check_cv(cv).split(X, y, groups)
+        (numbered(train), numbered(test)) for train, test in splitter.split(X, y, collected(groups))
     ]
     if not splits:
         raise ValueError("cv yielded no splits.")
     return splits
+
+
+def weighted_splits(splits: list[Split], weights: Array) -> list[Split]:
+    """Leave out the rows of no weight, and then the splits with no training or no test rows."""
+    kept = [(train[weights[train] > 0], test[weights[test] > 0]) for train, test in splits]
+    kept = [(train, test) for train, test in kept if len(train) and len(test)]
+    if not kept:
+        raise ValueError(NO_SPLIT)
+    return kept
+
+
+def scorer_of(estimator: Any, scoring: Any) -> Scorer:
+    """Return `score(model, X, y, weights)`. Only a scorer that takes weights is given them."""
+    from sklearn.metrics import check_scoring
+
+    scorer = check_scoring(estimator, scoring)
+    # scikit-learn's scorers all take the argument, but their metrics may not.
+    metric = getattr(scorer, "_score_func", scorer)
+    takes_weights = "sample_weight" in inspect.signature(metric).parameters
+
+    def score(model: Any, X: Any, y: Array, weights: Array | None) -> float:
+        if weights is None or not takes_weights:
+            return float(scorer(model, X, y))
+        return float(scorer(model, X, y, sample_weight=weights))
+
+    return score
 
 
 class Precomputed:

@@ -10,6 +10,7 @@ from sklearn.base import MultiOutputMixin, is_classifier
 from dualfit.design.shards import Shards
 from dualfit.estimators import inputs, lazy
 from dualfit.estimators.base import Regressor
+from dualfit.estimators.classes import Classes, label_indicators, with_classes
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.linear_model import LinearClassifier, LinearModel
 from dualfit.estimators.parameters import (
@@ -153,17 +154,17 @@ class LeastSquaresClassifier(LinearClassifier, LeastSquaresModel):
         return tags
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array | None]:
-        indicators = inputs.label_indicators(self, y, sample_weight, n_rows)
+        indicators = label_indicators(self, y, sample_weight, n_rows)
         self._is_multilabel = indicators is not None
         if indicators is not None:
             self.classes_ = np.arange(indicators[0].shape[1])
             return np.where(indicators[0], 1.0, -1.0), indicators[1]
-        classes = inputs.Classes(self, y, sample_weight, n_rows)
+        classes = Classes(self, y, sample_weight, n_rows)
         self.classes_ = classes.names
         return _signs(classes.labels, len(classes.names)), classes.weights
 
     def _sharded_targets(self, shards: Shards, y: Any) -> tuple[Shards, Array]:
-        shards, self.classes_ = lazy.with_classes(self, shards, y)
+        shards, self.classes_ = with_classes(self, shards, y)
         self._is_multilabel, k = False, len(self.classes_)
         return shards.changed(lambda chunk: chunk._replace(y=_signs(chunk.y, k))), _signs(
             np.empty(0), k

@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from dualfit.design.rows import row_count
 from dualfit.estimators import inputs
 from dualfit.estimators.base import Classifier
+from dualfit.estimators.classes import Classes
 from dualfit.estimators.kernel_machine import RULES, KernelMachine
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import fitting
@@ -32,7 +33,7 @@ class _Classifier(Classifier, KernelMachine):
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X = self._checked(X, fitting=True)
-        classes = inputs.Classes(self, y, sample_weight, row_count(X))
+        classes = Classes(self, y, sample_weight, row_count(X))
         n_classes, calibrate = len(classes.names), hasattr(self, "predict_proba")
         with Watch(self.time_limit, self.verbose, pair_count(n_classes)) as watch:
             trained = self._trainer(watch, row_count(X), n_classes - 1).classifier(

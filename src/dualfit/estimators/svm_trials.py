@@ -9,6 +9,7 @@ from scipy import sparse
 from dualfit.design.rows import row_count, take_rows
 from dualfit.estimators import inputs
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
+from dualfit.estimators.classes import Classes
 from dualfit.estimators.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis
 from dualfit.estimators.scoring import HELD_OUT_VALUES, Precomputed
 from dualfit.kernels.linear import LinearExpansion
@@ -177,12 +178,12 @@ class Trials:
 
 class ClassifierTrials(Trials):
     def _read_targets(self, y: Any) -> None:
-        classes = inputs.Classes(self._model, y, self._row_weights, len(self._row_weights))
+        classes = Classes(self._model, y, self._row_weights, len(self._row_weights))
         self.y, self._labels, self._weights = classes.y, classes.labels, classes.weights
         self._model.classes_ = classes.names
 
     def _fold_weights(self, weights: Array) -> Array:
-        return inputs.Classes(self._model, self.y, weights, len(weights)).weights
+        return Classes(self._model, self.y, weights, len(weights)).weights
 
     def _solve(
         self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]

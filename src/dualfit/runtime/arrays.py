@@ -13,6 +13,7 @@ EPS = float(np.finfo(np.float64).eps)
 EPS_SINGLE = float(np.finfo(np.float32).eps)
 SMALLEST_SQUARES = 1e-280
 LARGE_RESULT = 2**16
+NO_SPLIT = "No split of cv has both training and test rows of positive weight."
 NO_WEIGHT = "Sample weights must contain at least one non-zero number."
 
 

@@ -1,0 +1,95 @@
+"""A classifier's labels as numbers, with each row's weight."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.utils import column_or_1d
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import is_multilabel
+
+from dualfit.design.shards import Chunk, Shards
+from dualfit.estimators import inputs
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.device import on_host
+from dualfit.runtime.partitions import collected
+
+
+class Classes:
+    """The labels as numbers from 0, and each row's weight. A class without weight is left out."""
+
+    def __init__(self, estimator: Any, y: Any, sample_weight: Any, n_rows: int) -> None:
+        inputs.require_target(estimator, y)
+        y = inputs.class_labels(on_host(collected(y)))
+        inputs.require_length(len(y), "y", n_rows)
+        weights = inputs.row_weights(sample_weight, n_rows)
+        names = np.unique(y)
+        labels = np.searchsorted(names, y)
+        totals = np.bincount(labels, weights)
+        factors = _class_factors(estimator.class_weight, names, totals)
+        present = totals * factors > 0
+        if present.sum() < 2:
+            raise ValueError(
+                "The number of classes has to be greater than one; got "
+                f"{present.sum()} class{'' if present.all() else ' with positive weight'}."
+            )
+        self.y, self.names, self.factors = y, names[present], factors[present]
+        self.labels = np.maximum(np.cumsum(present) - 1, 0)[labels]
+        self.weights = weights * factors[labels]
+
+
+def _class_factors(class_weight: Any, names: Array, totals: Array) -> Array:
+    if class_weight is None:
+        return np.ones(len(names))
+    if not isinstance(class_weight, Mapping):
+        present = totals > 0
+        return present * totals.sum() / (present.sum() * np.where(present, totals, 1))
+    labels = names.tolist()
+    unweighted = [label for label in labels if label not in class_weight]
+    if unweighted and (unknown := [key for key in class_weight if key not in labels]):
+        raise ValueError(
+            f"The classes, {unweighted}, are not in class_weight, which names {unknown} instead."
+        )
+    factors = inputs.numbers([class_weight.get(label, 1.0) for label in labels], "class_weight")
+    if factors.min() < 0:
+        raise ValueError("class_weight must not be negative.")
+    return factors
+
+
+def label_indicators(
+    estimator: Any, y: Any, sample_weight: Any, n_rows: int
+) -> tuple[Array, Array] | None:
+    """Where each row may have several labels: which it has, and the rows' weights."""
+    if y is None or getattr(y, "ndim", 2) == 1 or not is_multilabel(y):
+        return None
+    members = inputs.numbers(y, "y") > 0
+    inputs.require_length(len(members), "y", n_rows)
+    weights = inputs.row_weights(sample_weight, n_rows)
+    if estimator.class_weight is not None:
+        weights = weights * compute_sample_weight(estimator.class_weight, members.astype(int))
+    return members, weights
+
+
+def _label_totals(chunk: Chunk) -> tuple[list[Array], list[Array]]:
+    names, labels = np.unique(inputs.class_labels(chunk.y), return_inverse=True)
+    return [names], [np.bincount(labels, chunk.weights) * 1.0]
+
+
+def with_classes(estimator: Any, data: Shards, y: Any) -> tuple[Shards, Array]:
+    """With y as the classes' numbers and the classes' weights applied, and the classes."""
+    inputs.require_target(estimator, y)
+    found, totals = map(np.concatenate, data.total(_label_totals))
+    every, which = np.unique(found, return_inverse=True)
+    is_text = every.dtype == object and isinstance(every[0], str)
+    summed = Classes(
+        estimator, every.astype(str) if is_text else every, np.bincount(which, totals), len(every)
+    )
+    names, factors = summed.names.astype(every.dtype), summed.factors
+
+    def coded(chunk: Chunk) -> Chunk:
+        given = column_or_1d(chunk.y)
+        labels = np.searchsorted(names, given).clip(max=len(names) - 1)
+        weights = factors[labels] * (names[labels] == given)
+        return Chunk(chunk.X, labels, weights if chunk.weights is None else weights * chunk.weights)
+
+    return data.changed(coded), names
