@@ -12,9 +12,13 @@ TIME = "It stopped at time_limit; raise time_limit."
 STEPS = "It stopped at max_iter; raise max_iter, or set it to -1."
 
 
-def relative_gap(dual: float, gap: float) -> float:
-    """The gap as a share of the objective."""
-    size = max(abs(dual), abs(dual + gap), gap)
+# An objective below this share of the zero model's is a perfect fit, whose digits are rounding.
+PERFECT_SHARE = 1e-6
+
+
+def relative_gap(dual: float, gap: float, floor: float = 0.0) -> float:
+    """Return the gap as a share of the objective, or of `floor` if that is larger."""
+    size = max(abs(dual), abs(dual + gap), gap, floor)
     return gap / size if 0 < size < math.inf else gap
 
 
@@ -38,6 +42,8 @@ class Certificate:
         The solver's steps.
     note : str
         Why the fit did not converge, or why it has no gap; otherwise empty.
+    floor : float
+        An objective below this counts as a perfect fit, and `relative_gap` is a share of this.
     """
 
     primal: float
@@ -47,10 +53,11 @@ class Certificate:
     converged: bool
     iterations: int
     note: str = ""
+    floor: float = 0.0
 
     @property
     def relative_gap(self) -> float:
-        return relative_gap(self.dual, self.gap)
+        return relative_gap(self.dual, self.gap, self.floor)
 
     def __str__(self) -> str:
         return (
@@ -72,6 +79,7 @@ def combine(parts: Iterable[Certificate]) -> Certificate:
         converged=all(part.converged for part in parts),
         iterations=sum(part.iterations for part in parts),
         note=" ".join(dict.fromkeys(part.note for part in parts if part.note)),
+        floor=sum(part.floor for part in parts),
     )
 
 
