@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from scipy.optimize import minimize_scalar
 from sklearn import svm
 from sklearn.datasets import load_svmlight_file, make_classification
 from sklearn.exceptions import ConvergenceWarning
@@ -20,13 +19,9 @@ CONVEX = ["rbf", "linear", "poly", "laplacian"]
 
 
 def best_primal(sign, f, q, C):
-    """By brute force over the bias, and a scalar search over the rescaling."""
-
-    def at(scale):
-        biases = (sign - scale * f)[:, None]
-        return scale**2 * q / 2 + (np.maximum(0, 1 - sign * (scale * f + biases)) @ C).min()
-
-    return minimize_scalar(at, bounds=(0, 100), method="bounded", options={"xatol": 1e-12}).fun
+    """By brute force over the bias."""
+    biases = (sign - f)[:, None]
+    return q / 2 + (np.maximum(0, 1 - sign * (f + biases)) @ C).min()
 
 
 @pytest.mark.parametrize("kernel", CONVEX)
@@ -47,7 +42,7 @@ def test_violation_and_gap_are_within_tol(kernel, C, n):
 
 @pytest.mark.parametrize("C", [0.1, 10, 1e4])
 @pytest.mark.parametrize("max_iter", [20, 200])
-def test_the_primal_is_that_of_the_best_bias_and_rescaling(rng, C, max_iter):
+def test_an_unfinished_model_has_the_best_bias(rng, C, max_iter):
     (X, y), weights = blobs(600, 3), rng.uniform(0.5, 2, 600)
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model = SVC(C=C, max_iter=max_iter, tol=1e-9).fit(X, y, weights)
@@ -201,14 +196,6 @@ def test_gamma_scale_ignores_a_row_without_weight():
     X, y = blobs(gap=3.0)
     model = SVC().fit(np.r_[X, [[1e3, 1e3]]], np.r_[y, 0], np.r_[np.ones(60), 0])
     assert model._gamma == pytest.approx(1 / (2 * X.var()), rel=1e-12)
-
-
-def test_a_class_without_weight_is_deleted():
-    X = np.array([[0.0], [1], [10], [11], [20], [21]])
-    model = SVC(kernel="linear").fit(X, [0, 0, 1, 1, 2, 2], [0, 0, 1, 1, 1, 1])
-    assert model.classes_.tolist() == [1, 2]
-    assert model.predict(X[2:]).tolist() == [1, 1, 2, 2]
-    assert model.support_.tolist() == [3, 4]
 
 
 @pytest.mark.parametrize(("n", "classes"), [(150, 4), (1200, 2), (5000, 2)])

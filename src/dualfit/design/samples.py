@@ -1,5 +1,6 @@
 """Products with chosen rows of X − origin, light enough to be taken hundreds of times in a fit."""
 
+import math
 from functools import cached_property, reduce
 from operator import iadd
 from typing import Any
@@ -12,7 +13,7 @@ from dualfit.design.layout import centred, with_layout
 from dualfit.design.products import sparse_gram
 from dualfit.design.rows import Rows, span, sparse_add, sparse_dot
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import Array, Matrix, multiply, require_finite
+from dualfit.runtime.arrays import Array, Matrix, inner, multiply, require_finite
 from dualfit.runtime.jit import jit, leaf
 from dualfit.runtime.threads import checkpoint, parallel_map, split
 
@@ -53,6 +54,15 @@ class Samples:
     @cached_property
     def heavy(self) -> Array:
         return heavy_columns(self.column_squares, len(self.squared_norms))
+
+    @cached_property
+    def spreads(self) -> Array:
+        """The root mean square of each column."""
+        return np.asarray(np.sqrt(self.column_squares / len(self.squared_norms)))
+
+    def term_sizes(self, weights: Array) -> Array:
+        """Bound the sum of the terms' sizes in each entry of `combine`, by Cauchy and Schwarz."""
+        return self.spreads * math.sqrt(len(self.squared_norms) * inner(weights, weights))
 
     def hold_products(self, threads: int, rows_per_feature: float = 4) -> None:
         """Keep AAᵀ, if there are at most so many rows, and it saves time."""

@@ -16,7 +16,10 @@ from dualfit.runtime.partitions import collected
 
 
 class Classes:
-    """The labels as numbers from 0, and each row's weight. A class without weight is left out."""
+    """The labels as numbers from 0, each row's weight, and each class's total of those.
+
+    As in scikit-learn, a class without weight keeps its place. Bagging and boosting rely on that.
+    """
 
     def __init__(self, estimator: Any, y: Any, sample_weight: Any, n_rows: int) -> None:
         inputs.require_target(estimator, y)
@@ -25,17 +28,20 @@ class Classes:
         weights = inputs.row_weights(sample_weight, n_rows)
         names = np.unique(y)
         labels = np.searchsorted(names, y)
+        require_several(len(names))
         totals = np.bincount(labels, weights)
-        factors = _class_factors(estimator.class_weight, names, totals)
-        present = totals * factors > 0
-        if present.sum() < 2:
-            raise ValueError(
-                "The number of classes has to be greater than one; got "
-                f"{present.sum()} class{'' if present.all() else ' with positive weight'}."
-            )
-        self.y, self.names, self.factors = y, names[present], factors[present]
-        self.labels = np.maximum(np.cumsum(present) - 1, 0)[labels]
-        self.weights = weights * factors[labels]
+        self.y, self.names, self.labels = y, names, labels
+        self.factors = _class_factors(estimator.class_weight, names, totals)
+        self.weights, self.totals = weights * self.factors[labels], totals * self.factors
+        if not self.totals.any():
+            raise ValueError("class_weight is zero for every class whose rows have any weight.")
+
+
+def require_several(n_classes: int) -> None:
+    if n_classes < 2:
+        raise ValueError(
+            f"The number of classes has to be greater than one; got {n_classes} class."
+        )
 
 
 def _class_factors(class_weight: Any, names: Array, totals: Array) -> Array:
@@ -77,6 +83,11 @@ def _label_totals(chunk: Chunk) -> tuple[list[Array], list[Array]]:
 
 def with_classes(estimator: Any, data: Shards, y: Any) -> tuple[Shards, Array]:
     """With y as the classes' numbers and the classes' weights applied, and the classes."""
+    return with_class_totals(estimator, data, y)[:2]
+
+
+def with_class_totals(estimator: Any, data: Shards, y: Any) -> tuple[Shards, Array, Array]:
+    """Return what `with_classes` does, and each class's total weight."""
     inputs.require_target(estimator, y)
     found, totals = map(np.concatenate, data.total(_label_totals))
     every, which = np.unique(found, return_inverse=True)
@@ -87,9 +98,8 @@ def with_classes(estimator: Any, data: Shards, y: Any) -> tuple[Shards, Array]:
     names, factors = summed.names.astype(every.dtype), summed.factors
 
     def coded(chunk: Chunk) -> Chunk:
-        given = column_or_1d(chunk.y)
-        labels = np.searchsorted(names, given).clip(max=len(names) - 1)
-        weights = factors[labels] * (names[labels] == given)
+        labels = np.searchsorted(names, column_or_1d(chunk.y))
+        weights = factors[labels]
         return Chunk(chunk.X, labels, weights if chunk.weights is None else weights * chunk.weights)
 
-    return data.changed(coded), names
+    return data.changed(coded), names, summed.totals

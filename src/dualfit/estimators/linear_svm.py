@@ -1,7 +1,8 @@
 """Linear support vector machines, with a bias that is not penalised."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +14,7 @@ from dualfit.design.samples import Samples
 from dualfit.design.shards import Shards
 from dualfit.estimators import inputs, lazy
 from dualfit.estimators.base import Regressor
-from dualfit.estimators.classes import Classes, with_classes
+from dualfit.estimators.classes import Classes, with_class_totals
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.linear_model import LinearClassifier, LinearModel
 from dualfit.estimators.parameters import (
@@ -36,6 +37,8 @@ from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import parallel_map, thread_count
 from dualfit.runtime.watch import Watch
 from dualfit.svm import reductions
+from dualfit.svm.certificate import idle_certificate
+from dualfit.svm.converge import drive
 from dualfit.svm.linear import costs
 from dualfit.svm.linear.fit import Loss, fit_linear
 from dualfit.svm.linear.sharded import ShardedSamples, ShardedSolver
@@ -84,14 +87,14 @@ def _tube(
 
 
 class _LinearMachine(LinearModel):
-    def _samples(self, X: Matrix, weights: Array, planes: int = 1) -> Samples:
+    def _samples(self, X: Matrix, weights: Array, watch: Watch, planes: int = 1) -> Samples:
         X = fastest_layout(X)
         X = X if isinstance(X, np.ndarray) else X.astype(np.float64, copy=False)
         origin = (
             typical_row(X, weights.nonzero()[0]) if self.fit_intercept else np.zeros(X.shape[1])
         )
         samples = Samples(X, origin.astype(np.float64))
-        has_time = costs.has_time_for_products(samples, Watch(self.time_limit))
+        has_time = costs.has_time_for_products(samples, watch)
         if getattr(self, "penalty", "l2") == "l2" and has_time:
             # Products save little where Newton's method has one smooth problem, or SMO no bias.
             is_easy = (self._loss.is_squared and planes == 1) or not self.fit_intercept
@@ -124,10 +127,12 @@ class _LinearMachine(LinearModel):
         return shards.gathered("This fit")
 
     def _sharded_plane(
-        self, data: ShardedSamples, pose: Any, scale: float, watch: Watch, part: int
+        self, data: ShardedSamples, pose: Any, settings: Settings, watch: Watch, part: int
     ) -> _Plane:
-        solver = ShardedSolver(data, pose, self._loss, self._settings(1, scale), watch)
-        proof, (w, bias) = solver.solve(part), np.split(solver.point, [len(data.centre)])
+        settings = self._loss.limited(replace(settings, origin=data.centre))
+        solver = ShardedSolver(data, pose, self._loss, settings, watch, part)
+        bias, proof, _ = drive(solver, settings, watch, part)
+        w = solver.point[: len(data.centre)]
         return _Plane(w, float(bias.sum() - data.centre @ w), None, proof)
 
     def _plane(
@@ -144,7 +149,7 @@ class _LinearMachine(LinearModel):
             problem,
             self._loss,
             None if guess is None else guess[problem.rows],
-            settings,
+            replace(settings, origin=samples.centre),
             watch,
             part,
         )
@@ -153,20 +158,21 @@ class _LinearMachine(LinearModel):
         intercept = float(found.bias.sum() - samples.centre @ found.w[0])
         return _Plane(found.w[0], intercept, beta, found.certificate)
 
-    def _settings(self, threads: int, scale: float = 1.0) -> Settings:
+    def _settings(self, threads: int) -> Settings:
         most_steps = np.inf if self.max_iter == -1 else self.max_iter
-        return Settings(float(self.tol), most_steps, threads=threads, scale=scale)
+        return Settings(float(self.tol), most_steps, threads=threads)
 
-    def _fit_planes(self, X: Matrix, count: int, fit: Callable[[int, int, Watch], _Plane]) -> None:
-        """`fit(line, threads, watch)` for each line of coefficients."""
+    def _fit_planes(
+        self, X: Matrix, count: int, fit: Callable[[int, int], _Plane], watch: Watch
+    ) -> None:
+        """`fit(line, threads)` for each line of coefficients."""
         memory.require(80.0 * count * X.shape[1], "The coefficients", "Use fewer features.")
         threads = thread_count(self.n_jobs)
         is_large = not isinstance(X, Shards) and X.size >= PARALLEL_VALUES
         workers = min(threads, count) if is_large else 1
-        with Watch(self.time_limit, self.verbose, count) as watch, serial_blas():
-            planes = parallel_map(
-                lambda line: fit(line, threads // workers, watch), range(count), workers
-            )
+        watch.parts = count
+        with watch, serial_blas():
+            planes = parallel_map(lambda line: fit(line, threads // workers), range(count), workers)
         self.coef_ = np.array([plane.w for plane in planes])
         self.intercept_ = (
             np.array([plane.intercept for plane in planes]) if self.fit_intercept else 0.0
@@ -195,6 +201,8 @@ class LinearSVC(LinearClassifier, _LinearMachine):
     certificate_ : Certificate
     """
 
+    _weightless: Sequence[int] = ()  # the classes that had no weight
+
     def __init__(
         self,
         penalty: str = "l2",
@@ -222,40 +230,74 @@ class LinearSVC(LinearClassifier, _LinearMachine):
             raise ValueError("penalty='l1' is supported with loss='squared_hinge' and a finite C.")
         if math.inf == self.C and not self.fit_intercept:
             raise ValueError("A hard margin, C=inf, needs fit_intercept=True.")
+        watch = Watch(self.time_limit, self.verbose)
         X, y, sample_weight = self._data(X, y, sample_weight)
         if isinstance(X, Shards):
-            return self._fit_shards(X, y)
-        classes = Classes(self, y, sample_weight, X.shape[0])
-        self.classes_, rows = classes.names, classes.weights.nonzero()[0]
-        count = 1 if len(classes.names) == 2 else len(classes.names)
-        samples = self._samples(X, classes.weights, count)
+            X, self.classes_, totals = with_class_totals(self, X, y)
+            solve = self._on_shards(X, watch)
+        else:
+            classes = Classes(self, y, sample_weight, X.shape[0])
+            self.classes_, totals = classes.names, classes.totals
+            solve = self._in_memory(X, classes, watch)
+        self._weightless = np.flatnonzero(totals == 0).tolist()
 
-        def fit(line: int, threads: int, watch: Watch) -> _Plane:
-            positive = line + (count == 1)
+        def fit(line: int, threads: int) -> _Plane:
+            positive = line + (self._n_lines == 1)
+            sides = float(totals[positive]), float(np.delete(totals, positive).sum())
+            if (self.fit_intercept and not min(sides)) or (line and watch.expired()):
+                return self._idle_plane(X, *sides)
+            return solve(line, positive, threads)
+
+        self._fit_planes(X, self._n_lines, fit, watch)
+        return self
+
+    @property
+    def _n_lines(self) -> int:
+        return 1 if len(self.classes_) == 2 else len(self.classes_)
+
+    def _in_memory(
+        self, X: Matrix, classes: Classes, watch: Watch
+    ) -> Callable[[int, int, int], _Plane]:
+        rows = classes.weights.nonzero()[0]
+        samples = self._samples(X, classes.weights, watch, self._n_lines)
+
+        def solve(line: int, positive: int, threads: int) -> _Plane:
             if self.penalty == "l1":
                 sign = np.where(classes.labels == positive, 1.0, -1.0)
                 return self._sparse_plane(X, sign, self.C * classes.weights, line, threads, watch)
             problem = _against_rest(
                 positive, self.C, rows, classes.labels[rows], classes.weights[rows]
             )
-            guess = self._guess(line, count, X.shape[0])
+            guess = self._guess(line, self._n_lines, X.shape[0])
             return self._plane(samples, problem, guess, self._settings(threads), watch, line)
 
-        self._fit_planes(X, count, fit)
-        return self
+        return solve
 
-    def _fit_shards(self, X: Shards, y: Any) -> Self:
-        X, self.classes_ = with_classes(self, X, y)
-        count, C = 1 if len(self.classes_) == 2 else len(self.classes_), self.C
+    def _on_shards(self, X: Shards, watch: Watch) -> Callable[[int, int, int], _Plane]:
         data = ShardedSamples(X, bool(self.fit_intercept))
 
-        def fit(line: int, _threads: int, watch: Watch) -> _Plane:
-            return self._sharded_plane(
-                data, partial(_against_rest, line + (count == 1), C), 1.0, watch, line
-            )
+        def solve(line: int, positive: int, _threads: int) -> _Plane:
+            pose = partial(_against_rest, positive, self.C)
+            return self._sharded_plane(data, pose, self._settings(1), watch, line)
 
-        self._fit_planes(X, count, fit)
-        return self
+        return solve
+
+    def _idle_plane(self, X: Matrix, positive: float, negative: float) -> _Plane:
+        """Return w = 0, for two sides of these weights: one has none, or time has run out."""
+        intercept, losing = 0.0, positive + negative
+        if self.fit_intercept:  # the lighter side's rows are then each 2 short of their margin
+            intercept = 1.0 if positive > negative else -1.0
+            losing = min(positive, negative) * (4 if self._loss.is_squared else 2)
+        proof = idle_certificate(self.C * losing if losing else 0.0, self._settings(1))
+        beta = None if isinstance(X, Shards) else np.zeros(X.shape[0])
+        return _Plane(np.zeros(X.shape[1]), intercept, beta, proof)
+
+    def _decide(self, values: Array) -> Array:
+        """Every other class too may reject a row, so one without weight is ruled out by name."""
+        if self._weightless:
+            values = np.column_stack([-values, values]) if values.ndim == 1 else values.copy()
+            values[:, self._weightless] = -np.inf
+        return super()._decide(values)
 
     def _sparse_plane(
         self, X: Matrix, sign: Array, C: Array, line: int, threads: int, watch: Watch
@@ -315,6 +357,7 @@ class LinearSVR(Regressor, _LinearMachine):
 
     @fitting(REGRESSOR_RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        watch = Watch(self.time_limit, self.verbose)
         X, y, sample_weight = self._data(X, y, sample_weight)
         if isinstance(X, Shards):
             data = ShardedSamples(
@@ -328,18 +371,19 @@ class LinearSVR(Regressor, _LinearMachine):
         centre *= bool(self.fit_intercept)
         pose = partial(_tube, centre, self.epsilon, self.C)
 
-        def fit(line: int, threads: int, watch: Watch) -> _Plane:
+        def fit(line: int, threads: int) -> _Plane:
+            settings = replace(
+                self._settings(threads), scale=spread, most_aim=self.epsilon, offset=abs(centre)
+            )
             if isinstance(X, Shards):
-                plane = self._sharded_plane(data, pose, spread, watch, 0)
+                plane = self._sharded_plane(data, pose, settings, watch, 0)
             else:
-                samples, rows = self._samples(X, weights), weights.nonzero()[0]
+                samples, rows = self._samples(X, weights, watch), weights.nonzero()[0]
                 problem, guess = pose(rows, y[rows], weights[rows]), self._guess(0, 1, len(y))
-                plane = self._plane(
-                    samples, problem, guess, self._settings(threads, spread), watch, 0
-                )
+                plane = self._plane(samples, problem, guess, settings, watch, 0)
             return plane._replace(intercept=plane.intercept + centre)
 
-        self._fit_planes(X, 1, fit)
+        self._fit_planes(X, 1, fit, watch)
         self.coef_ = self.coef_[0]
         return self
 

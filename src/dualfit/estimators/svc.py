@@ -147,7 +147,7 @@ class SVC(_Classifier):
 
     @property
     def margin_(self) -> float:
-        """2 / ‖w‖, for two classes."""
+        """2 / ‖w‖, for two classes. NaN if the kernel is not positive semi-definite."""
         inputs.require_fitted(self)
         if len(self.classes_) != 2:
             raise AttributeError("margin_ is only available for two classes")
@@ -155,7 +155,7 @@ class SVC(_Classifier):
         squared = 2 * (abs(self.dual_coef_).sum() - self.certificate_.dual)
         if self.kernel == "linear":
             squared = (self.coef_ @ self.coef_.T).sum()
-        return 2 / math.sqrt(squared) if squared > 0 else math.inf
+        return math.inf if squared <= 0 else 2 / math.sqrt(squared)
 
 
 class NuSVC(_Classifier):

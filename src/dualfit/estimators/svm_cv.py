@@ -1,6 +1,7 @@
 """Kernel SVMs with C and gamma, and epsilon, chosen by cross-validation."""
 
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Self
@@ -14,7 +15,7 @@ from dualfit.estimators.base import Classifier, Estimator, Regressor
 from dualfit.estimators.grid_search import GridSearch, Point
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import NON_NEGATIVES, NONE, POSITIVES, fitting
-from dualfit.estimators.scoring import SCORING, shuffled_splits
+from dualfit.estimators.scoring import SCORING, shuffled_splits, weighted_splits
 from dualfit.estimators.svc import SVC
 from dualfit.estimators.svm_trials import ClassifierTrials, RegressorTrials, Trials
 from dualfit.estimators.svr import SVR
@@ -32,7 +33,7 @@ RULES = kernel_machine.RULES | {
     "scoring": SCORING,
 }
 TASKS_PER_THREAD = 3
-SEARCH_SHARE = 0.9  # of time_limit; the rest is for the final fit
+SEARCH_SHARE = 0.75  # of time_limit; the rest is for the final fit
 
 
 class _Search(Estimator):
@@ -55,12 +56,13 @@ class _Search(Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """`groups` goes to the splitter."""
         limit = self.time_limit and SEARCH_SHARE * self.time_limit
-        sample_weight = collected(sample_weight)
+        started, sample_weight = time.monotonic(), collected(sample_weight)
         with Watch(limit, self.verbose) as watch:
             trials = self._trials(self._unfitted, X, y, sample_weight, self.scoring, watch.silent())
-            trials.use(
-                shuffled_splits(self.cv, self.random_state, is_classifier(self), trials.y, groups)
+            splits = shuffled_splits(
+                self.cv, self.random_state, is_classifier(self), trials.y, groups, X
             )
+            trials.use(weighted_splits(splits, trials.row_weights))
             given = {"C": self.Cs, "epsilon": getattr(self, "epsilons", None), "gamma": self.gammas}
             spread = (
                 self._on_cluster(trials, sample_weight, watch)
@@ -75,11 +77,10 @@ class _Search(Estimator):
         self.cv_results_, self.best_score_ = search.results(), search.score(best)
         self.best_params_ = dict(zip(search.names, best, strict=True))
         self.best_index_ = self.cv_results_["params"].index(self.best_params_)
-        is_unsearched = np.isnan(self.best_score_)
-        final = self._unfitted(
-            time_limit=self.time_limit if is_unsearched else None, **self.best_params_
-        )
-        self.best_estimator_ = final.fit(X, trials.y, sample_weight)
+        final = self._unfitted(**self.best_params_)
+        if limit:  # it gets what the search has left, and at least its own share
+            final.time_limit = self.time_limit - min(time.monotonic() - started, limit)
+        self.best_estimator_ = final.fit(X, trials.y, sample_weight).set_params(time_limit=None)
         if hasattr(self, "feature_names_in_"):
             delattr(self, "feature_names_in_")
         self._set({name: value for name, value in vars(final).items() if name.endswith("_")})
@@ -142,7 +143,8 @@ class SVCCV(Classifier, _Search):
     scoring : str or callable, optional
         Any scikit-learn scorer. By default, accuracy.
     time_limit : float, optional
-        Seconds after which the search ends, with the best point so far.
+        Seconds for the whole fit. The search ends after three quarters of them, with the best
+        point so far, and the final fit has the rest.
 
     Attributes
     ----------

@@ -1,6 +1,7 @@
 """Score a kernel SVM on held-out folds, for a path of C at a time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from scipy import sparse
 from dualfit.design.rows import row_count, take_rows
 from dualfit.estimators import inputs
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
-from dualfit.estimators.classes import Classes
+from dualfit.estimators.classes import Classes, require_several
 from dualfit.estimators.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis
-from dualfit.estimators.scoring import HELD_OUT_VALUES, Precomputed
+from dualfit.estimators.scoring import HELD_OUT_VALUES, Precomputed, scorer_of
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.stored import KernelStore
 from dualfit.kernels.training import TrainingSet, placed
@@ -22,8 +23,9 @@ from dualfit.svm import reductions
 from dualfit.svm.block import LARGEST_BLOCK
 from dualfit.svm.grid import Grid, follow
 from dualfit.svm.machines import centre_and_spread
-from dualfit.svm.one_vs_one import PairLayout, by_pair, pair_count
+from dualfit.svm.one_vs_one import PairLayout, by_pair, pair_count, stacked_planes
 from dualfit.svm.path import Path
+from dualfit.svm.products import has_time
 from dualfit.svm.solver import Batch
 
 FIRST_CS = PENALTY_STEP ** np.arange(-1, 5)
@@ -49,13 +51,11 @@ class Trials:
         scoring: Any,
         watch: Watch,
     ) -> None:
-        from sklearn.metrics import check_scoring
-
         self._unfitted, self._model, self._watch = unfitted, unfitted(), watch
         self.X = self._model._checked(X, fitting=True, may_stay=False)
-        self._row_weights = inputs.row_weights(sample_weight, row_count(self.X))
+        self.row_weights = inputs.row_weights(sample_weight, row_count(self.X))
         self._is_weighted = sample_weight is not None
-        self._scorer = None if scoring is None else check_scoring(self._model, scoring)
+        self._scorer = None if scoring is None else scorer_of(self._model, scoring)
         self._read_targets(y)
         self._settings = self._model._settings()
         self._store = KernelStore(self._settings.cache_bytes, self._settings.threads)
@@ -75,13 +75,17 @@ class Trials:
     ) -> Grid:
         raise NotImplementedError
 
-    def _batch(self, data: TrainingSet, sizes: Array, bounds: list[Array], Cs: Array) -> Batch:
+    def _batch(
+        self, data: TrainingSet, sizes: Array, bounds: list[Array], Cs: Array, most_aim: float
+    ) -> Batch:
         kernel = data.matrix
         least = WORTH_STORING if sizes.max() > LARGEST_BLOCK else WORTH_STORING_FOR_BLOCKS
-        if kernel.entry_work >= least and not kernel.is_linear:
+        work = len(data.labels) ** 2 / 2 * kernel.entry_work
+        if kernel.entry_work >= least and not kernel.is_linear and has_time(work, self._watch):
             kernel = self._store.hold(kernel)
         largest = Cs[-1] * np.max(bounds)
-        return Batch(kernel, sizes, largest, self._settings, self._watch, len(bounds))
+        settings = replace(self._settings, most_aim=most_aim)
+        return Batch(kernel, sizes, largest, settings, self._watch, len(bounds))
 
     def _methods(self, values: Array) -> dict[str, Any]:
         """What the model would answer, given its decision values."""
@@ -91,18 +95,15 @@ class Trials:
         raise NotImplementedError
 
     def use(self, splits: list[tuple[Array, Array]], first: int = 0) -> None:
-        """These are the folds from the `first` on."""
+        """These are the folds from the `first` on. Each has weight to train on, and to test."""
         self.splits, self._failures, self._folds = splits, {}, []
-        for fold, (train, test) in enumerate(splits):
-            weights = np.bincount(train, minlength=len(self.y)) * self._row_weights
+        for fold, (train, _) in enumerate(splits):
+            weights = np.bincount(train, minlength=len(self.y)) * self.row_weights
             try:
-                inputs.row_weights(self._row_weights[test] if len(test) else 0, len(test) or 1)
-                weights = self._fold_weights(inputs.row_weights(weights, len(weights)))
+                weights = self._fold_weights(weights)
             except ValueError as error:
-                self._failures[fold], weights = (
-                    f"The fold {first + fold} is unusable: {error}",
-                    0 * weights,
-                )
+                self._failures[fold] = f"The fold {first + fold} is unusable: {error}"
+                weights = 0 * weights
             self._folds.append(weights)
 
     def axes(self, given: dict[str, Any]) -> dict[str, Axis]:
@@ -126,6 +127,8 @@ class Trials:
         for fold, (train, test) in enumerate(self.splits):
             if fold in self._failures:
                 grid.notes[:, fold] = self._failures[fold]
+            if not self._reads_residual and not self._has_time_to_score(data, len(test)):
+                grid.notes[:, fold] = None
             sound, X = np.flatnonzero(grid.notes[:, fold] == ""), take_rows(self.X, test)
             size = len(sound) * grid.intercepts.shape[2] * len(test)
             for part in split(len(sound), size // HELD_OUT_VALUES):
@@ -137,6 +140,10 @@ class Trials:
                     )
         return scores, grid.notes
 
+    def _has_time_to_score(self, data: TrainingSet, n_rows: int) -> bool:
+        work = n_rows * len(data.labels) * data.matrix.entry_work
+        return has_time(work, self._watch) or not self._watch.expired()
+
     def _held_out(self, data: TrainingSet, grid: Grid, steps: Array, fold: int, X: Any) -> Array:
         """The decision values of several Cs, which share the kernel's."""
         tables, first = grid.tables[steps, fold], data.distinct.first
@@ -147,11 +154,15 @@ class Trials:
         columns = [
             sparse.csr_array(by_pair(table[chosen], data.labels[chosen])) for table in tables
         ]
-        w = np.array([w for step in steps for _, w in sorted(grid.w.get((step, fold), {}).items())])
+        outputs = grid.intercepts.shape[2]
+        planes = [
+            (np.array([k * outputs + output]), w)
+            for k, step in enumerate(steps)
+            for output, w in grid.w.get((step, fold), {}).items()
+        ]
+        w = stacked_planes(planes, len(steps) * outputs)
         vectors = None if data.is_given else self.X[first[chosen]].astype(np.float64, copy=False)
-        function = data.function(
-            first[chosen], vectors, sparse.hstack(columns, "csr"), w if len(w) else None
-        )
+        function = data.function(first[chosen], vectors, sparse.hstack(columns, "csr"), w)
         values = placed(function, self._model.device)(X, np.transpose, self._settings.threads).T
         if isinstance(function, LinearExpansion):
             values -= function.shift[:, None]
@@ -162,46 +173,58 @@ class Trials:
     def _score(
         self, values: Array, X: Any, train: Array, test: Array, parameters: dict[str, float]
     ) -> float:
-        methods, truth, weights = self._methods(values), self.y[test], self._row_weights[test]
+        methods, truth, weights = self._methods(values), self.y[test], self.row_weights[test]
         if self._scorer is None:
             return self._default_score(methods["predict"](), truth, weights)
 
         def fit() -> Any:
             rows = take_rows(self.X, train)
             rows = rows[:, train] if self._model.kernel == "precomputed" else rows
-            return self._unfitted(**parameters).fit(rows, self.y[train], self._row_weights[train])
+            return self._unfitted(**parameters).fit(rows, self.y[train], self.row_weights[train])
 
         X = X[:, train] if self._model.kernel == "precomputed" else X
-        extra = {"sample_weight": weights} if self._is_weighted else {}
-        return float(self._scorer(Precomputed(self._model, X, methods, fit), X, truth, **extra))
+        model = Precomputed(self._model, X, methods, fit)
+        return self._scorer(model, X, truth, weights if self._is_weighted else None)
 
 
 class ClassifierTrials(Trials):
     def _read_targets(self, y: Any) -> None:
-        classes = Classes(self._model, y, self._row_weights, len(self._row_weights))
+        classes = Classes(self._model, y, self.row_weights, len(self.row_weights))
         self.y, self._labels, self._weights = classes.y, classes.labels, classes.weights
         self._model.classes_ = classes.names
+        self._has_several = np.count_nonzero(classes.totals) > 1
 
     def _fold_weights(self, weights: Array) -> Array:
-        return Classes(self._model, self.y, weights, len(weights)).weights
+        classes = Classes(self._model, self.y, weights, len(weights))
+        if self._has_several:
+            require_several(np.count_nonzero(classes.totals))
+        return classes.weights
 
     def _solve(
         self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]
     ) -> Grid:
-        layout, n_classes = PairLayout(data.labels), len(self._model.classes_)
+        n_classes = len(self._model.classes_)
+        layout = PairLayout(data.labels, n_classes)
         grid = Grid.empty(
             (len(Cs), len(bounds)), (len(data.labels), n_classes - 1), pair_count(n_classes)
         )
-        batch = self._batch(data, layout.sizes, bounds, Cs)
+        grid.intercepts[:] = layout.idle_intercepts(data.labels, data.weights)
+        if not len(layout.numbers):
+            return grid
+        batch = self._batch(data, layout.sizes, bounds, Cs, np.inf)
 
         def solve(pair: range) -> None:
+            if self._watch.expired():
+                grid.notes[:] = None
+                return
             rows, columns, y, edges = layout.variables(pair)
             units = [reductions.classification(rows, y, C[rows], edges[::2].copy()) for C in bounds]
 
             def keep(tables: Array, path: Path) -> None:
                 tables[:, rows, columns] = y - path.residual if self._reads_residual else path.beta
 
-            follow(batch, pair[0], units, Cs, 1.0, grid, keep, self._watch)
+            output = int(layout.numbers[pair[0]])
+            follow(batch, pair[0], output, units, Cs, 1.0, grid, keep, self._watch)
 
         batch.map(solve)
         return grid
@@ -221,8 +244,8 @@ class ClassifierTrials(Trials):
 
 class RegressorTrials(Trials):
     def _read_targets(self, y: Any) -> None:
-        self.y = inputs.targets(self._model, y, len(self._row_weights), several=False)
-        self._weights = self._row_weights
+        self.y = inputs.targets(self._model, y, len(self.row_weights), several=False)
+        self._weights = self.row_weights
         self._labels = np.unique(self.y, return_inverse=True)[1]
         self._centre, self._unit = centre_and_spread(self.y, self._weights)
 
@@ -231,7 +254,7 @@ class RegressorTrials(Trials):
     ) -> Grid:
         y, rows = self.y[data.distinct.first] - self._centre, np.arange(len(data.labels))
         grid = Grid.empty((len(Cs), len(bounds)), (len(y), 1), 1)
-        batch = self._batch(data, np.array([2 * len(y)]), bounds, Cs)
+        batch = self._batch(data, np.array([2 * len(y)]), bounds, Cs, others["epsilon"])
         shared = reductions.regression(rows, y, bounds[0], others["epsilon"])
         units = [
             reductions.regression(rows, y, C, 0)._replace(rows=shared.rows, target=shared.target)
@@ -244,7 +267,7 @@ class RegressorTrials(Trials):
             else:
                 tables[:, :, 0] = path.beta.reshape(len(Cs), 2, -1).sum(axis=1)
 
-        batch.map(lambda _: follow(batch, 0, units, Cs, self._unit, grid, keep, self._watch))
+        batch.map(lambda _: follow(batch, 0, 0, units, Cs, self._unit, grid, keep, self._watch))
         grid.intercepts[:] += self._centre
         return grid
 

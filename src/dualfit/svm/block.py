@@ -6,13 +6,14 @@ import numpy as np
 
 from dualfit.kernels.functions import Kernel
 from dualfit.kernels.matrix import FeatureKernel, KernelMatrix, Source, Store
-from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.arrays import EPS, Array, inner
 from dualfit.runtime.jit import jit
 from dualfit.runtime.lanes import aligned, padded
 from dualfit.runtime.watch import Watch
-from dualfit.svm.gap import Optimality, optimality
+from dualfit.svm import gap
+from dualfit.svm.gap import Optimality
 from dualfit.svm.newton import Room, newton_step
-from dualfit.svm.problem import Problem, Stop
+from dualfit.svm.problem import Problem, Settings, Stop
 from dualfit.svm.smo import MAY_RISE, Block, synchronise, take_steps
 
 LARGEST_BLOCK = 2048  # its kernel rows take 32 MB
@@ -39,14 +40,20 @@ def rounding_floor(magnitudes: Array, rows: Array, beta: Array) -> float:
 
 
 def assess(
-    kernel: KernelMatrix, problem: Problem, beta: Array, residual: Array
-) -> tuple[Optimality, float, bool]:
-    floor = rounding_floor(kernel.magnitudes, problem.rows, beta)
-    return (
-        optimality(problem, beta, residual),
-        floor,
-        kernel.is_positive_semidefinite(problem.rows, beta),
-    )
+    kernel: KernelMatrix,
+    problem: Problem,
+    beta: Array,
+    residual: Array,
+    aim: float,
+    settings: Settings,
+) -> Optimality:
+    """Measure the model Kβ, whose `residual` is that of the problem as it was posed."""
+    rounding = rounding_floor(kernel.magnitudes, problem.rows, beta)
+    bias = gap.chosen_bias(problem, beta, residual, rounding, aim, settings)
+    squared_norm = 0.0 if settings.origin is None else inner(beta, problem.target - residual)
+    blur = float(gap.kernel_blur(rounding, squared_norm, settings))
+    terms = gap.measure(problem, beta, residual, bias, blur)
+    return gap.kernel_optimality(terms, bias, rounding, blur)
 
 
 def polish(block: Block, source: Source, room: Room, most_steps: int) -> int:
@@ -98,6 +105,7 @@ class BlockSolver:
             self.kernel.write_block(rows[missing], rows, gram[n - len(missing) :])
         self.source.scratch.packed[:] = False
         self.beta, self.residual, self.steps = problem.start.copy(), residual.copy(), 0
+        self.aim = 0.0
         diagonal = self.kernel.diagonal[rows]
         self.block = Block(
             problem, residual, diagonal, self.beta, self.residual, gram, slots, work, self.batch
@@ -117,7 +125,10 @@ class BlockSolver:
                 return False
             residual = np.empty(len(block.beta))
             synchronise(block._replace(beta=problem.start, residual=residual))
+            if self.aim:
+                residual -= self.aim * gap.sides(block.problem)
         self.beta, self.residual, self.steps = problem.start.copy(), residual.copy(), 0
+        self.aim = 0.0
         self.block = block._replace(
             problem=problem, start_residual=residual, beta=self.beta, residual=self.residual
         )
@@ -140,8 +151,24 @@ class BlockSolver:
             left = int(min(most_steps - self.steps, MOST_STEP_WORK))
             self.steps += polish(self.block, self.source, self.room, left)
 
-    def assess(self) -> tuple[Optimality, float, bool]:
-        return assess(self.kernel, self.block.problem, self.beta, self.residual)
+    def aim_at(self, aim: float) -> None:
+        shift = (aim - self.aim) * gap.sides(self.block.problem)
+        self.block = self.block._replace(start_residual=self.block.start_residual + shift)
+        self.residual += shift
+        self.aim = aim
+
+    @property
+    def posed_residual(self) -> Array:
+        """The residual without the aim."""
+        if not self.aim:
+            return self.residual
+        return self.residual - self.aim * gap.sides(self.block.problem)
+
+    def assess(self, settings: Settings) -> Optimality:
+        problem = self.block.problem
+        state = assess(self.kernel, problem, self.beta, self.posed_residual, self.aim, settings)
+        is_convex = self.kernel.is_positive_semidefinite(problem.rows, self.beta)
+        return state._replace(is_convex=is_convex)
 
     @property
     def gain(self) -> float:

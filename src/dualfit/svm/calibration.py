@@ -1,6 +1,6 @@
 """Probabilities from decision values: Platt's sigmoid for each pair, coupled across the pairs.
 
-The sigmoid is fitted to held-out decision values, and always rises with the decision value.
+The sigmoid is fitted only to held-out decision values, and always rises with the decision value.
 """
 
 import itertools
@@ -9,9 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dualfit.design.duplicates import Distinct
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.certificate import Certificate, combine
+from dualfit.runtime.certificate import TIME
 from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.watch import Watch
 from dualfit.svm.problem import Problem, Solutions
 from dualfit.svm.reductions import warm_started
 
@@ -19,37 +21,86 @@ FOLDS = 5
 LEAST_SLOPE = 1e-6
 LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM, so that coupling stays well posed
 MOST_STEPS = 100
+CERTAIN_SLOPE = 40.0  # turns a decision value of 1 into a probability of 1, in float64
+MOST_MAKE_UP = 2.0  # a fold that holds out one of two rows doubles the other's bound
+NO_SCALE = 1e-3  # a ν machine whose values are this share of its folds' has no margin
+
+
+def held_out_weights(distinct: Distinct, weights: Array) -> Array:
+    """Return, for each fold, how much of each distinct row's weight it holds out.
+
+    The user's rows are dealt to the folds in turn, so that equal rows part as any others would.
+    They lie by class and then in the order of a hash, so the folds are stratified and random.
+    """
+    folds = np.zeros(len(weights), np.intp)
+    folds[distinct.members] = np.arange(len(distinct.members)) % FOLDS
+    return distinct.total((folds == np.arange(FOLDS)[:, None]) * weights)
 
 
 def calibrate(
     problems: Problem,
-    beta: Array,
-    fitted: Array,
-    weights: Array,
+    edges: Array,
+    found: Solutions,
+    held: Array,
     solve: Callable[[Problem], Solutions],
-) -> tuple[Array, Certificate]:
-    """Each C-SVM's (slope, offset), given its `beta` and `fitted` decisions, and the folds' proof.
+    watch: Watch,
+) -> tuple[Array, str]:
+    """Return each C-SVM's (slope, offset), and why its folds fell short, if they did.
 
-    A held-out row keeps its place with both bounds at zero, so the residual gives its decision
-    value. Rows lie in the order of a hash, so taking every fifth is a stratified random fold.
+    Each class of each problem starts at one of the `edges`, and `held` is as above. A held-out row
+    keeps its place with both bounds at zero, so the residual gives its decision value.
     """
-    decisions, sizes, certificates = np.empty(len(beta)), np.diff(problems.groups), []
+    weights, held = held.sum(axis=0), held.copy()
+    kept, sizes = (1 - np.eye(FOLDS)) @ held, np.diff(problems.groups)
+    class_totals = np.add.reduceat(kept, edges[:-1], axis=1)
+    has_both = (class_totals[:, ::2] > 0) & (class_totals[:, 1::2] > 0)
+    # Each class makes up for what it loses, or else the bias would lean away from the held-out
+    # rows. On a few rows, that would turn their decision values round.
+    with np.errstate(divide="ignore"):
+        make_up = np.minimum(np.add.reduceat(weights, edges[:-1]) / class_totals, MOST_MAKE_UP)
+    decisions, note = np.zeros(held.shape), ""
     for fold in range(FOLDS):
-        held = problems.rows % FOLDS == fold
-        lower, upper = np.where(held, 0, problems.lower), np.where(held, 0, problems.upper)
-        solved = solve(warm_started(problems._replace(lower=lower, upper=upper), beta))
-        values = problems.target - solved.residual + solved.bias[:, 0].repeat(sizes)
-        decisions[held] = values[held]
-        certificates.append(solved.certificate)
-    sigmoids = []
-    for i in map(slice, problems.groups[:-1], problems.groups[1:]):
-        sigmoid = _fit_sigmoid(decisions[i], problems.target[i], weights[i])
-        # On few rows, each fold's bias leans away from what it holds out. And a ν machine with no
-        # margin has none of its folds' scale.
-        if sigmoid[0] == LEAST_SLOPE or abs(fitted[i]).max() < 1e-3 * abs(decisions[i]).max():
-            sigmoid = _fit_sigmoid(fitted[i], problems.target[i], weights[i])
-        sigmoids.append(sigmoid)
-    return np.array(sigmoids), combine(certificates)
+        if watch.expired():
+            held[fold:], note = 0, TIME
+            break
+        factors = kept[fold] / weights * make_up[fold].repeat(np.diff(edges))
+        lower, upper = np.where(factors > 0, [problems.lower, problems.upper], 0) * factors
+        posed = problems._replace(lower=lower, upper=upper)
+        solved = solve(warm_started(posed, found.beta * factors))
+        if not solved.certificate.converged:
+            note = solved.certificate.note
+        if TIME in note:  # what is left of the start has seen the held-out rows
+            held[fold:] = 0
+            break
+        decisions[fold] = _values(problems, solved)
+        held[fold] *= has_both[fold].repeat(sizes)
+
+    variables, folds = held.T.nonzero()
+    values, signs = decisions[folds, variables], problems.target[variables]
+    shares, starts = held[folds, variables], np.searchsorted(variables, edges)
+    scales = np.maximum.reduceat(abs(_values(problems, found)), problems.groups[:-1])
+    sigmoids = np.empty((len(sizes), 2))
+    for k in range(len(sizes)):
+        own, tested = slice(*edges[[2 * k, 2 * k + 2]]), slice(*starts[[2 * k, 2 * k + 2]])
+        has_evidence = starts[2 * k] < starts[2 * k + 1] < starts[2 * k + 2]
+        if has_evidence and scales[k] > NO_SCALE * abs(values[tested]).max():
+            sigmoids[k] = _fit_sigmoid(values[tested], signs[tested], shares[tested])
+        elif has_evidence or TIME in note:  # only the classes' frequencies are known
+            sigmoids[k] = _fit_sigmoid(np.zeros(sizes[k]), problems.target[own], weights[own])
+        else:
+            sigmoids[k] = _through_the_margins(problems.target[own], weights[own])
+    return sigmoids, note
+
+
+def _values(problems: Problem, found: Solutions) -> Array:
+    return problems.target - found.residual + found.bias[:, 0].repeat(np.diff(problems.groups))
+
+
+def _through_the_margins(y: Array, weights: Array) -> tuple[float, float]:
+    """A class of one row cannot be held out. Then the margins are given Platt's two targets."""
+    counts = weights / weights.mean()
+    above, below = math.log1p(counts[y > 0].sum()), -math.log1p(counts[y < 0].sum())
+    return (above - below) / 2, (above + below) / 2
 
 
 @leaf

@@ -1,35 +1,43 @@
 """Drive any of the solvers until its solution is certified, or can get no better."""
 
 import math
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.watch import Watch
 from dualfit.svm.block import BlockSolver
+from dualfit.svm.certificate import AIMED_VIOLATION, certify, judge, next_aim
 from dualfit.svm.gap import Optimality
 from dualfit.svm.linear.solver import LinearSolver
 from dualfit.svm.problem import Settings, Solutions, Stop
-from dualfit.svm.tolerance import certificate, judge
+from dualfit.svm.rounds import RoundSolver
 
 PATIENCE = 3  # passes without progress
 OBSERVED_REDUCTION = 0.3  # of the violation, between two looks by an observer
 
 
 class Solver(Protocol):
-    beta: Array
-    residual: Array
     steps: int
+    aim: float
 
-    def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop: ...
+    def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
+        """Bring the violation of the problem that is aimed at within `tol`."""
 
-    def assess(self) -> tuple[Optimality, float, bool]:
-        """The state of the solution, its rounding floor, and whether the problem is convex."""
+    def aim_at(self, aim: float) -> None:
+        """From now on, aim so far beyond each margin."""
+
+    def assess(self, settings: Settings) -> Optimality:
+        """Measure the model that would be returned, against the problem as it was posed."""
 
 
-def converge(solver: Solver, settings: Settings, watch: Watch, part: int) -> tuple[Solutions, Stop]:
-    """Tighten the solver's goal until the violation and the relative gap are both within `tol`."""
+def drive(
+    solver: Solver, settings: Settings, watch: Watch, part: int
+) -> tuple[Array, Certificate, Stop]:
+    """Tighten the solver's goal until the judge is content. Return the biases and the proof."""
     tol, best_dual, least_violation, idle = settings.tol, -math.inf, math.inf, 0
     is_stepwise = settings.observe is not None and not isinstance(solver, LinearSolver)
     goal = 1.0 if is_stepwise else tol * settings.first_scale
@@ -41,26 +49,45 @@ def converge(solver: Solver, settings: Settings, watch: Watch, part: int) -> tup
             and (goal <= tol or not is_stepwise)
         ):
             solver.polish(settings.max_steps)
-        state, floor, convex = solver.assess()
-        verdict = judge(state, floor, settings, convex)
+        state = solver.assess(settings)
+        verdict = judge(state, settings)
         watch.report([part], "violation", verdict.violation, tol)
         if settings.observe and is_stepwise:
-            settings.observe(state.dual + state.gap, state.dual)
+            settings.observe(state.primal, state.dual)
             if goal > tol and stop is Stop.REACHED:
                 goal = max(goal * OBSERVED_REDUCTION, tol)
                 continue
-        if max(verdict.violation, verdict.relative_gap, verdict.floor) <= tol:
-            stop = Stop.REACHED if verdict.has_margin else Stop.NO_MARGIN
+        if stop in (Stop.STEPS, Stop.TIME):
             break
         idle = 0 if state.dual > best_dual or state.violation < least_violation else idle + 1
         best_dual = max(state.dual, best_dual)
         least_violation = min(state.violation, least_violation)
-        if stop is Stop.REACHED and (state.violation <= floor or idle == PATIENCE):
-            stop = Stop.PRECISION
-        if stop is not Stop.REACHED:
+        # With an aim, the violation that was measured is not the solver's own.
+        reached = goal if solver.aim else state.violation
+        is_stuck = stop is Stop.PRECISION or reached <= state.rounding or idle == PATIENCE
+        if (aim := next_aim(solver.aim, state, settings, is_stuck)) > solver.aim:
+            solver.aim_at(aim)
+            best_dual, least_violation, idle = -math.inf, math.inf, 0
+            goal = max(AIMED_VIOLATION * aim, state.rounding)
+        elif verdict.is_within or is_stuck:
+            stop = Stop.REACHED if verdict.is_within else Stop.PRECISION
             break
-        goal = max(min(goal, state.violation * verdict.tighter(tol)), floor)
-    proof = certificate(state, verdict, convex, stop, solver.steps)
-    w = solver.w[None] if isinstance(solver, LinearSolver) else None
+        elif solver.aim:
+            goal = min(goal, AIMED_VIOLATION * solver.aim) * verdict.tighter(tol)
+        else:
+            goal = min(goal, state.violation * verdict.tighter(tol))
+        goal = max(goal, state.rounding)
+    proof = certify(state, verdict, stop, solver.steps)
+    return state.bias, proof, Stop.REACHED if proof.converged else stop
+
+
+def converge(
+    solver: BlockSolver | RoundSolver | LinearSolver, settings: Settings, watch: Watch, part: int
+) -> tuple[Solutions, Stop]:
+    """Drive a solver whose multipliers are in memory, and gather its solution."""
+    w = None
+    if isinstance(solver, LinearSolver):  # only the gap shows whether its w is the right one
+        settings, w = replace(settings, needs_gap=True), solver.w[None]
+    bias, proof, stop = drive(solver, settings, watch, part)
     steps = np.array([solver.steps])
-    return Solutions(solver.beta, solver.residual, state.bias[None], steps, proof, w), stop
+    return Solutions(solver.beta, solver.posed_residual, bias[None], steps, proof, w), stop

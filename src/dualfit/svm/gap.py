@@ -1,13 +1,13 @@
-"""The duality gap of the quadratic programme, at the best bias and the best rescaling of w.
+"""The objectives and the duality gap of the quadratic programme, at one model and its multipliers.
 
-Let f = Kβ and q = βᵀf = ‖w‖². The dual objective is tᵀβ − ½q. The primal objective of the model
-s·w with bias b exceeds it by
+A model has the errors e = t − f − b, where f = Kβ, or f = Aw for a w found in the primal. Variable
+i has the loss max(βᵢeᵢ − ½Dᵢβᵢ²) over its bounds, where D is zero unless the loss is squared. With
+q = ‖w‖² and the groups' fixed sums s,
 
-    ½ q (s − 1)²  +  Σᵢ (upperᵢ − βᵢ) max(eᵢ, 0) + (βᵢ − lowerᵢ) max(−eᵢ, 0),   e = t − s f − b.
+    primal = ½q + bᵀs + Σ loss,        dual = tᵀβ − ½βᵀ(K + D)β.
 
-No term is negative, so nothing cancels, and a settled variable adds nothing. The best b is a
-weighted quantile. The sum is then convex and piecewise linear in s, so cutting planes find the
-best s.
+Their difference is the sum of what each βᵢ falls short of that maximum, plus ½‖w − Aᵀβ‖². No term
+is negative, so nothing cancels, and a settled variable adds nothing.
 """
 
 import math
@@ -15,51 +15,202 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.runtime.arrays import EPS, Array
-from dualfit.runtime.certificate import relative_gap
+from dualfit.runtime.arrays import EPS, Array, inner
 from dualfit.runtime.jit import integer, jit, leaf
-from dualfit.svm.problem import Problem
+from dualfit.svm.problem import Problem, Settings
 
-MOST_CUTS = 40
-CUT_ACCURACY = 1e-6  # of the gap
-# An infinite bound counts as this many times q: an exact penalty for every rescaling up to 100.
-HARD_PENALTY = 1e4
-LARGEST_RESCALING = 100.0
+NO_SOFTNESS = np.empty(0)
+BOUNDARY_ROUNDINGS = 1000  # by which a region is widened, so that no evaluation loses its boundary
+SUM_ROUNDINGS = 64  # that a long sum is allowed, relative to the size of its terms
+
+
+class Terms(NamedTuple):
+    """Sums over the variables, and then their extremes."""
+
+    linear: float  # the dual objective without its −½βᵀKβ
+    quadratic: float  # βᵀf
+    loss: float  # the primal objective without its ½q
+    slack: float  # the variables' part of the gap
+    doubt: float  # what rounding in the errors could add to that
+    zero_loss: float  # the loss of the model that is zero everywhere
+    free_size: float  # Σ|β| over the free variables
+    rise: float  # the largest error, less Dβ, whose β may rise; at least zero
+    fall: float  # the smallest whose β may fall; at most zero
+    violation: float  # as `problem.py` defines it, whatever the bias
 
 
 class Optimality(NamedTuple):
-    violation: float
-    gap: float
+    """All that is measured of a model. For several models at once, the numbers are arrays."""
+
+    primal: float
     dual: float
+    gap: float
+    violation: float
     bias: Array
+    rounding: float = 0.0  # of a residual, as the solver computes it
+    blur: float = 0.0  # the rounding of a decision value, as the user computes it
+    doubt: float = 0.0
+    zero_loss: float = 0.0
+    free_size: float = 0.0
+    is_convex: bool = True
 
-    @property
-    def relative_gap(self) -> float:
-        return relative_gap(self.dual, self.gap)
+
+def sides(problem: Problem) -> Array:
+    """Return 1 where β cannot be negative and −1 where it cannot be positive, or else 0."""
+    return (problem.lower == 0).astype(float) - (problem.upper == 0)
 
 
-def optimality(
+def measure(
     problem: Problem,
     beta: Array,
     residual: Array,
-    *,
-    whole: tuple[float, float] | None = None,
-    primal: tuple[Array, Array] | None = None,
-) -> Optimality:
-    """If the problem is the unsettled part of a larger one, `whole` is that one's (dual, q).
+    bias: Array,
+    blur: float,
+    softness: Array | None = None,
+) -> Terms:
+    """Add up the variables' terms, for errors that are uncertain by `blur`."""
+    D = NO_SOFTNESS if softness is None else softness
+    return Terms(*add_terms(problem, beta, residual, bias, blur, D))
 
-    If the residual is that of a w found in the primal, `primal` is (w, w − Aᵀβ). That mismatch m
-    adds (s − 1) wᵀm + ½‖m‖² to the gap.
+
+def together(parts: list[Terms]) -> Terms:
+    """Return the terms of a problem with one bias, from those of its shards."""
+    rise, fall = max(part.rise for part in parts), min(part.fall for part in parts)
+    sums = Terms(*np.sum(parts, axis=0).tolist())
+    return sums._replace(rise=rise, fall=fall, violation=rise - fall)
+
+
+def chosen_bias(
+    problem: Problem, beta: Array, residual: Array, rounding: float, aim: float, settings: Settings
+) -> Array:
+    """Return the biases for the model to have, where the solver had this `aim`."""
+    bias = np.empty(len(problem.groups) - 1)
+    aimed = residual + aim * sides(problem) if aim else residual
+    best_bias(problem, beta, aimed, bias, np.empty((2, len(beta))))
+    if settings.encloses:
+        inside = residual[beta < problem.upper].max(initial=-np.inf)
+        bias = np.maximum(bias, inside) + BOUNDARY_ROUNDINGS * rounding
+    return bias
+
+
+def kernel_blur(rounding: Array | float, squared_norm: Array | float, settings: Settings) -> Array:
+    """Return the rounding of a decision value, once the intercept has taken in the offsets."""
+    offset = settings.offset
+    if settings.origin is not None:
+        offset = offset + np.sqrt(abs(squared_norm) * inner(settings.origin, settings.origin))
+    return np.asarray(rounding + EPS * offset)
+
+
+def kernel_optimality(terms: Terms, bias: Array, rounding: float, blur: float) -> Optimality:
+    """Describe the model f = Kβ."""
+    half = terms.quadratic / 2
+    return Optimality(
+        terms.loss + half,
+        terms.linear - half,
+        terms.slack,
+        terms.violation,
+        bias,
+        rounding,
+        blur,
+        terms.doubt,
+        terms.zero_loss,
+        terms.free_size,
+    )
+
+
+class Plane(NamedTuple):
+    """A w that was found in the primal, beside the one that the multipliers imply."""
+
+    w: Array
+    implied: Array  # Aᵀβ
+    sizes: Array  # for each column, a bound on the sum of |βᵢAᵢⱼ|
+
+
+def plane_optimality(
+    terms: Terms, plane: Plane, bias: Array, rounding: float, blur: float
+) -> Optimality:
+    """Describe the model f = Aw.
+
+    In a column of huge units, no float64 β brings Aᵀβ near w. But if Aᵀβ = u + r, any model v has
+    an objective of at least tᵀβ − ½βᵀDβ − ½‖u‖² − vᵀr. So what is within the rounding of Aᵀβ
+    goes into r, where it costs |w|ᵀ|r| and not its square.
     """
-    bias, tilt, extra = np.empty(len(problem.groups) - 1), 0.0, 0.0
-    violation, dual, q = conditions(problem, beta, residual, bias)
-    dual, q = whole or (dual, q)
-    if primal is not None:
-        w, mismatch = primal
-        q, tilt, extra = float(w @ w), float(w @ mismatch), float(mismatch @ mismatch) / 2
-        dual = float((problem.target * beta).sum() - (w - mismatch) @ (w - mismatch) / 2)
-    gap = least_gap(problem, beta, residual, max(q, 0.0), tilt, np.empty((3, len(beta))))
-    return Optimality(violation, max(gap + extra, 0.0), dual, bias)
+    w, noise = plane.w, SUM_ROUNDINGS * EPS * plane.sizes
+    mismatch = w - plane.implied
+    r = np.minimum(np.maximum(mismatch, -noise), noise)
+    mismatch -= r
+    u, cost = w - mismatch, inner(abs(w), abs(r))
+    return Optimality(
+        terms.loss + inner(w, w) / 2,
+        terms.linear - inner(u, u) / 2 - cost,
+        terms.slack + inner(mismatch, mismatch) / 2 + inner(w, r) + cost,
+        terms.rise - terms.fall,
+        bias,
+        rounding,
+        blur,
+        terms.doubt,
+        terms.zero_loss,
+        terms.free_size,
+    )
+
+
+@leaf
+def _best_multiplier(error: float, low: float, high: float, softness: float) -> float:
+    if softness == 0:
+        return high if error > 0 else low if error < 0 else 0.0
+    best = error / softness
+    return low if best < low else high if best > high else best
+
+
+@leaf
+def _shortfall(beta: float, error: float, low: float, high: float, softness: float) -> float:
+    best = _best_multiplier(error, low, high, softness)
+    return (best - beta) * (error - (softness * (best + beta) / 2 if softness else 0.0))
+
+
+@leaf
+def _loss(error: float, low: float, high: float, softness: float) -> float:
+    best = _best_multiplier(error, low, high, softness)
+    return best * (error - (softness * best / 2 if softness else 0.0))
+
+
+@jit
+def add_terms(
+    problem: Problem, beta: Array, residual: Array, bias: Array, blur: float, D: Array
+) -> tuple[float, ...]:
+    """Return the fields of `Terms`. An empty `bias` or `D` stands for zeros."""
+    linear = quadratic = loss = slack = doubt = zero_loss = free_size = 0.0
+    rise = fall = violation = 0.0
+    for group in range(max(len(bias), 1)):
+        first = problem.groups[group] if len(bias) else 0
+        last = problem.groups[group + 1] if len(bias) else len(beta)
+        level = bias[group] if len(bias) else 0.0
+        top, bottom = -math.inf, math.inf
+        total = 0.0
+        for i in range(np.uint64(first), np.uint64(last)):
+            low, high = problem.lower[i], problem.upper[i]
+            softness = D[i] if len(D) else 0.0
+            error = residual[i] - level
+            total += problem.start[i]
+            linear += (problem.target[i] - softness * beta[i] / 2) * beta[i]
+            quadratic += (problem.target[i] - residual[i]) * beta[i]
+            loss += _loss(error, low, high, softness)
+            zero_loss += _loss(problem.target[i], low, high, softness)
+            short = _shortfall(beta[i], error, low, high, softness)
+            above = _shortfall(beta[i], error + blur, low, high, softness)
+            below = _shortfall(beta[i], error - blur, low, high, softness)
+            slack += short
+            doubt += (above if above > below else below) - short
+            free_size += abs(beta[i]) if low < beta[i] < high else 0.0
+            gradient = error - softness * beta[i]
+            top = gradient if gradient > top and beta[i] < high else top
+            bottom = gradient if gradient < bottom and beta[i] > low else bottom
+        loss += level * total
+        rise = top if top > rise else rise
+        fall = bottom if bottom < fall else fall
+        violation = top - bottom if top - bottom > violation else violation
+    slack = slack if not slack < 0 else 0.0
+    return linear, quadratic, loss, slack, doubt, zero_loss, free_size, rise, fall, violation
 
 
 @leaf
@@ -71,26 +222,6 @@ def _interval(problem: Problem, beta: Array, e: Array, group: int) -> tuple[floa
         rising = e[i] if beta[i] < problem.upper[i] else -math.inf
         bottom, top = falling if falling < bottom else bottom, rising if rising > top else top
     return bottom, top
-
-
-@jit
-def conditions(
-    problem: Problem, beta: Array, residual: Array, bias: Array
-) -> tuple[float, float, float]:
-    """The violation, the dual and q. The bias is the free variables' mean residual, if any."""
-    violation = linear = q = 0.0
-    for group in range(len(bias)):
-        bottom, top = _interval(problem, beta, residual, group)
-        violation = top - bottom if top - bottom > violation else violation
-        total = count = 0.0
-        for i in range(np.uint64(problem.groups[group]), np.uint64(problem.groups[group + 1])):
-            free = (problem.lower[i] < beta[i]) & (beta[i] < problem.upper[i])
-            total, count = total + free * residual[i], count + free
-            linear += beta[i] * problem.target[i]
-            q += beta[i] * (problem.target[i] - residual[i])
-        middle = top if bottom == math.inf else bottom if top == -math.inf else (top + bottom) / 2
-        bias[group] = total / count if count else middle if abs(middle) < math.inf else 0.0
-    return violation, linear - q / 2, q
 
 
 @leaf
@@ -114,80 +245,29 @@ def _quantile(values: Array, weights: Array, count: int, wanted: float) -> float
     return pivot
 
 
-@leaf
-def _room(distance: float, penalty: float) -> float:
-    return distance if distance < math.inf else penalty
-
-
-@leaf
-def _slack(
-    problem: Problem, beta: Array, residual: Array, s: float, penalty: float, work: Array
-) -> tuple[float, float]:
-    """The sum above at the best biases, and its slope in s."""
-    e, values, weights = work[0], work[1], work[2]
-    for i in range(len(beta)):
-        e[i] = residual[i] - (s - 1) * (problem.target[i] - residual[i])
-    slack = slope = 0.0
-    for group in range(len(problem.groups) - 1):
-        members = range(np.uint64(problem.groups[group]), np.uint64(problem.groups[group + 1]))
-        bottom, top = _interval(problem, beta, e, group)
-        if top <= bottom:
-            continue
-        count, wanted = integer(0), 0.0
-        for i in members:
-            if bottom <= e[i] <= top:  # the best bias is in this interval
-                rise = _room(problem.upper[i] - beta[i], penalty)
-                fall = _room(beta[i] - problem.lower[i], penalty)
-                values[count], weights[count] = e[i], rise + fall
-                count, wanted = count + 1, wanted + rise
-        bias = _quantile(values, weights, count, wanted)
-        net = tied = tied_f = 0.0
-        for i in members:
-            if bottom <= e[i] <= top:
-                f = problem.target[i] - residual[i]
-                rise = _room(problem.upper[i] - beta[i], penalty)
-                fall = _room(beta[i] - problem.lower[i], penalty)
-                pull = rise if e[i] > bias else -fall
-                slack, slope, net = slack + pull * (e[i] - bias), slope - pull * f, net + pull
-                if e[i] == bias:
-                    tied, tied_f = tied + rise + fall, tied_f + (rise + fall) * f
-        if tied > 0:  # the variables at the bias share what keeps the sum fixed
-            slope += net * tied_f / tied
-    return slack, slope
-
-
 @jit
-def least_gap(
-    problem: Problem, beta: Array, residual: Array, q: float, tilt: float, work: Array
-) -> float:
-    penalty, hard = HARD_PENALTY * q if q > 0 else 1.0, False
-    for i in range(len(beta)):
-        hard |= problem.upper[i] - problem.lower[i] == math.inf
-    # Two lines under the sum, left and right of the best s, as (value, slope) in u = s − 1.
-    left = right = (0.0, tilt)
-    best, u = math.inf, 0.0
-    for _ in range(MOST_CUTS):
-        slack, slope = _slack(problem, beta, residual, 1 + u, penalty, work)
-        slack, slope = slack + tilt * u, slope + tilt
-        gap = q * u * u / 2 + slack
-        best = gap if gap < best else best
-        if q == 0:
-            break
-        if q * u + slope < 0:
-            left = (slack - slope * u, slope)
-        else:
-            right = (slack - slope * u, slope)
-        if left[1] == right[1]:
-            break
-        crossing = (left[0] - right[0]) / (right[1] - left[1])
-        least = -right[1] / q
-        most = -left[1] / q
-        previous, u = u, least if crossing < least else most if crossing > most else crossing
-        line = left if u < crossing else right
-        if best - (q * u * u / 2 + line[0] + line[1] * u) <= CUT_ACCURACY * abs(best):
-            break
-        if abs(u - previous) < 4 * EPS:  # on a kink: step off it, to the gentler side
-            u += 8 * EPS if abs(left[1]) > abs(right[1]) else -8 * EPS
-    if hard and best > q * (LARGEST_RESCALING - 1) ** 2 / 2:
-        return math.inf
-    return best
+def best_bias(problem: Problem, beta: Array, residual: Array, bias: Array, work: Array) -> float:
+    """Set each bias to the one of least loss, a weighted quantile. Return the violation."""
+    values, weights = work[0], work[1]
+    violation = 0.0
+    for group in range(len(bias)):
+        bottom, top = _interval(problem, beta, residual, group)
+        if not top > bottom:  # any bias between them is as good
+            middle = (top + bottom) / 2
+            middle = top if bottom == math.inf else bottom if top == -math.inf else middle
+            bias[group] = middle if abs(middle) < math.inf else 0.0
+            continue
+        violation = top - bottom if top - bottom > violation else violation
+        count = integer(0)
+        rises = falls = total = 0.0
+        for i in range(np.uint64(problem.groups[group]), np.uint64(problem.groups[group + 1])):
+            if bottom <= residual[i] <= top:
+                values[count] = residual[i]
+                weights[count] = problem.upper[i] - problem.lower[i]
+                rises += problem.upper[i] - beta[i]
+                falls += beta[i] - problem.lower[i]
+                total += residual[i]
+                count += 1
+        is_bounded = rises + falls < math.inf
+        bias[group] = _quantile(values, weights, count, rises) if is_bounded else total / count
+    return violation

@@ -44,6 +44,7 @@ class Grid(NamedTuple):
 def follow(
     batch: Batch,
     part: int,
+    output: int,
     units: list[Problem],
     Cs: Array,
     scale: float,
@@ -51,7 +52,7 @@ def follow(
     keep: Callable[[Array, Path], None],
     watch: Watch,
 ) -> None:
-    """`units` are each fold's problem at C = 1, and `Cs` ascend.
+    """`units` are each fold's problem at C = 1, and `Cs` ascend. They give the grid's `output`.
 
     `keep(tables, path)` writes a fold's solutions into its tables.
     """
@@ -68,10 +69,10 @@ def follow(
         if not is_new and grid.notes[step - 1, fold] == "" and not batch.is_primal:
             paths[fold].store(step, problem.start, residual, paths[fold].bias[step - 1])
             return
-        found = batch.solve(problem, range(part, part + 1), scale, residual)
+        found = batch.solve(problem, range(part, part + 1), scale, residual, is_fold=True)
         paths[fold].store(step, found.beta, found.residual, found.bias[0, 0])
         if found.w is not None:
-            grid.w.setdefault((step, fold), {})[part] = found.w[0]
+            grid.w.setdefault((step, fold), {})[output] = found.w
         if not found.certificate.converged:
             grid.notes[step, fold] = None if watch.expired() else found.certificate.note
 
@@ -80,7 +81,7 @@ def follow(
         unit, step = units[fold], 0
         while step < len(Cs):
             if not watch.expired():
-                step = path.walk(batch.block(1), unit, paths[fold], step, batch.tol, scale)
+                step = path.walk(batch.block(1), unit, paths[fold], step, batch.tol * scale)
             if step < len(Cs):
                 solve(step, fold)
                 step += 1
@@ -91,7 +92,7 @@ def follow(
         _in_turn(batch, solve, len(Cs), len(units))
     for fold, found in enumerate(paths):
         keep(grid.tables[:, fold], found)
-        grid.intercepts[:, fold, part] = found.bias
+        grid.intercepts[:, fold, output] = found.bias
 
 
 def _in_turn(batch: Batch, solve: Callable[[int, int], None], steps: int, folds: int) -> None:

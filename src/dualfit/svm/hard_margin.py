@@ -12,11 +12,14 @@ import numpy as np
 
 from dualfit.design.samples import Samples
 from dualfit.kernels.matrix import KernelMatrix
-from dualfit.runtime.arrays import Array
-from dualfit.svm.gap import optimality
+from dualfit.runtime.arrays import EPS, Array
+from dualfit.svm import gap
+from dualfit.svm.block import rounding_floor
+from dualfit.svm.certificate import AIM_BLURS, certify, judge
+from dualfit.svm.gap import Optimality
+from dualfit.svm.linear.solver import plane_rounding
 from dualfit.svm.problem import Problem, Settings, Solutions, Stop
 from dualfit.svm.reductions import warm_started
-from dualfit.svm.tolerance import certificate, judge
 
 THRESHOLD = 1e-7  # of the data's spread: hulls nearer than this are taken to meet
 UNRESOLVED = 1e-4  # and so are these, if float64 gave out before the gap between them was found
@@ -67,6 +70,7 @@ class NotSeparableError(ValueError):
 
 class KernelGeometry:
     def __init__(self, kernel: KernelMatrix) -> None:
+        self._kernel = kernel
         every = np.arange(0, len(kernel.diagonal), len(kernel.diagonal) // SPREAD_ROWS + 1)
         variance = kernel.diagonal[every].mean() - kernel.block(every, every).mean()
         self.spread = math.sqrt(variance) if variance > 0 else 1.0
@@ -75,8 +79,11 @@ class KernelGeometry:
         squared_norm = max((found.beta * (problem.target - found.residual)).sum(), 0)
         return float(2 * math.sqrt(squared_norm) / abs(found.beta).sum() / self.spread)
 
-    def primal(self, problem: Problem, found: Solutions) -> tuple[Array, Array] | None:
-        return None
+    def blur(self, problem: Problem, found: Solutions, settings: Settings) -> float:
+        return rounding_floor(self._kernel.magnitudes, problem.rows, found.beta)
+
+    def optimality(self, problem: Problem, found: Solutions, terms: gap.Terms) -> Optimality:
+        return gap.kernel_optimality(terms, found.bias[0], 0.0, 0.0)
 
 
 class LinearGeometry:
@@ -89,10 +96,36 @@ class LinearGeometry:
         between = self._samples.combine(problem.rows, found.beta * 2 / abs(found.beta).sum(), 1)
         return float(abs(between / self._spreads).max())
 
-    def primal(self, problem: Problem, found: Solutions) -> tuple[Array, Array] | None:
+    def blur(self, problem: Problem, found: Solutions, settings: Settings) -> float:
+        samples = self._samples
+        if found.w is not None:
+            return plane_rounding(samples.spreads, found.w[0], found.bias[0], settings)[1]
+        rounding = rounding_floor(np.sqrt(samples.squared_norms), problem.rows, found.beta)
+        squared_norm = float(found.beta @ (problem.target - found.residual))
+        return float(gap.kernel_blur(rounding, squared_norm, settings))
+
+    def optimality(self, problem: Problem, found: Solutions, terms: gap.Terms) -> Optimality:
         if found.w is None:
-            return None
-        return found.w[0], found.w[0] - self._samples.combine(problem.rows, found.beta, 1)
+            return gap.kernel_optimality(terms, found.bias[0], 0.0, 0.0)
+        implied = self._samples.combine(problem.rows, found.beta, 1)
+        plane = gap.Plane(found.w[0], implied, self._samples.term_sizes(found.beta))
+        return gap.plane_optimality(terms, plane, found.bias[0], 0.0, 0.0)
+
+
+def _on_the_margin(problem: Problem, found: Solutions, blur: float) -> Solutions:
+    """Scale a model that separates the classes, so that no row is within its margin."""
+    f = problem.target - found.residual
+    low = f[problem.upper > 0].min(initial=np.inf)
+    high = f[problem.lower < 0].max(initial=-np.inf)
+    if not 0 < low - high < np.inf:
+        return found
+    factor = 2 * (1 + AIM_BLURS * (blur + EPS)) / (low - high)
+    return found._replace(
+        beta=factor * found.beta,
+        residual=problem.target - factor * f,
+        bias=np.array([[-factor * (low + high) / 2]]),
+        w=None if found.w is None else factor * found.w,
+    )
 
 
 def solve_hard_margin(
@@ -124,6 +157,8 @@ def solve_hard_margin(
             is_unbound = abs(beta).max() < C
             if (is_unbound and stop is Stop.REACHED) or not beta.any():
                 return found, stop, C
+            if stop is Stop.TIME:
+                return found, stop, C
             f, distance = hard.target - found.residual, geometry.hull_distance(soft, found)
             separates = f[hard.upper > 0].min() > f[hard.lower < 0].max()
             is_at_limit = stop is Stop.PRECISION or C > LARGEST_PRICE
@@ -133,7 +168,7 @@ def solve_hard_margin(
                     hard.rows[support], beta[support] * 2 / abs(beta).sum(), distance
                 )
             if (
-                stop in (Stop.STEPS, Stop.TIME)
+                stop is Stop.STEPS
                 or is_unbound
                 or (is_at_limit and not separates)
                 or C > LARGEST_PRICE
@@ -151,12 +186,13 @@ def solve_hard_margin(
     if settings.observe:  # no bound is met at the last price, so it has the same optimum
         for objectives in history:
             settings.observe(*objectives)
-    state = optimality(problem, found.beta, found.residual, primal=geometry.primal(problem, found))
-    convex = not math.isnan(found.certificate.gap)
-    verdict = judge(state, 0.0, settings, convex)
-    if max(verdict.violation, verdict.relative_gap) > settings.tol:
-        stop = Stop.PRECISION if stop is Stop.REACHED else stop
-    elif stop is not Stop.PRECISION:
-        stop = Stop.REACHED
-    proof = certificate(state, verdict, convex, stop, steps)
-    return found._replace(bias=state.bias[None], steps=np.array([steps]), certificate=proof)
+    found = found._replace(steps=np.array([steps]))
+    if math.isnan(found.certificate.primal):  # there was no time to measure it
+        return found
+    blur = geometry.blur(problem, found, settings)
+    found = _on_the_margin(problem, found, blur)
+    terms = gap.measure(problem, found.beta, found.residual, found.bias[0], 0.0)
+    state = geometry.optimality(problem, found, terms)._replace(
+        rounding=blur, doubt=0.0, is_convex=not math.isnan(found.certificate.gap)
+    )
+    return found._replace(certificate=certify(state, judge(state, settings), stop, steps))

@@ -1,21 +1,20 @@
 """Fit the machines that are a single problem: regression and one-class."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dualfit.kernels.training import TrainingSet
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import Array, inner
 from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.watch import Watch
 from dualfit.svm import reductions
-from dualfit.svm.block import rounding_floor
 from dualfit.svm.problem import Problem, Scale, Settings, Solutions
 from dualfit.svm.solver import Batch
 
 NORMAL_DEVIATIONS = 1.4826  # median absolute deviations in a standard one
 RESOLVED_WEIGHT = 10  # a one-class margin is resolved to the pull of so many rows, times tol
-BOUNDARY_ROUNDINGS = 1000
 
 
 class Machine(NamedTuple):
@@ -29,6 +28,7 @@ class Machine(NamedTuple):
     sigmoids: Array | None = None  # a classifier's calibration
     squared_norms: Array | None = None  # a classifier's ‖w‖², for each pair
     epsilon: float = 0.0  # the tube that ν-regression found
+    objective: float = 0.0  # ½βᵀKβ − tᵀβ of a single problem, even one that is not convex
 
     def negated(self) -> "Machine":
         """The same machine with the other class as the positive one."""
@@ -66,6 +66,10 @@ def _solve(
     return batch.map(lambda parts: batch.solve(problem, parts, scale))[0]
 
 
+def _objective(problem: Problem, found: Solutions) -> float:
+    return -inner(found.beta, problem.target + found.residual) / 2
+
+
 def fit_regression(
     data: TrainingSet,
     y: Array,
@@ -82,13 +86,15 @@ def fit_regression(
     pose = reductions.nu_regression if "nu" in tube else reductions.regression
     problem = pose(rows, y - centre, C, *tube.values())
     guess = None if guess is None else np.tile(guess[:, 0], 2)
+    settings = replace(settings, most_aim=tube.get("epsilon", 0.0), offset=abs(centre))
     found = _solve(data, problem, guess, spread, settings, watch)
     coefficients = found.beta.reshape(2, -1).sum(axis=0)[:, None]
     bias, epsilon = (
         found.bias.mean(axis=1) + centre,
         float(found.bias[0, 0] - found.bias[0, -1]) / 2,
     )
-    return Machine(coefficients, bias, found.steps, found.certificate, found.w, epsilon=epsilon)
+    machine = Machine(coefficients, bias, found.steps, found.certificate, found.w)
+    return machine._replace(epsilon=epsilon, objective=_objective(problem, found))
 
 
 def fit_one_class(
@@ -97,9 +103,8 @@ def fit_one_class(
     problem = reductions.one_class(np.arange(len(data.weights)), data.weights, nu)
     share = min(RESOLVED_WEIGHT / (nu * len(data.weights)), 1)
     guess = None if guess is None else guess[:, 0]
-    found = _solve(data, problem, guess, lambda bias: share * abs(bias[..., 0]), settings, watch)
     # Only a row at its bound may fall outside, so that at most ν of the weight does.
-    inside = found.residual[found.beta < problem.upper]
-    rounding = BOUNDARY_ROUNDINGS * rounding_floor(data.matrix.magnitudes, problem.rows, found.beta)
-    bias = np.maximum(found.bias[0], inside.max(initial=-np.inf)) + rounding
-    return Machine(found.beta[:, None], bias, found.steps, found.certificate, found.w)
+    settings = replace(settings, encloses=True)
+    found = _solve(data, problem, guess, lambda bias: share * abs(bias[..., 0]), settings, watch)
+    machine = Machine(found.beta[:, None], found.bias[0], found.steps, found.certificate, found.w)
+    return machine._replace(objective=_objective(problem, found))

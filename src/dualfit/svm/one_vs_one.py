@@ -4,6 +4,8 @@ Coefficients are kept in LIBSVM's layout: a row of class c has one for each othe
 In the pair (i, j), i < j, class i is the positive one.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,11 +15,12 @@ from scipy import sparse
 
 from dualfit.kernels.training import TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.runtime.certificate import combine
+from dualfit.runtime.certificate import Certificate, combine
 from dualfit.runtime.jit import jit
 from dualfit.runtime.watch import Watch
 from dualfit.svm import reductions
-from dualfit.svm.calibration import calibrate
+from dualfit.svm.calibration import CERTAIN_SLOPE, LEAST_SLOPE, calibrate
+from dualfit.svm.certificate import idle_certificate
 from dualfit.svm.machines import Machine
 from dualfit.svm.problem import Problem, Settings, Solutions
 from dualfit.svm.reductions import warm_started
@@ -37,13 +40,23 @@ def pair_number(a: Any, b: Any, n_classes: int) -> Any:
 
 
 class PairLayout:
-    """Where each pair's variables lie, among rows that are sorted by their labels."""
+    """Where each pair's variables lie, among rows that are sorted by their labels.
 
-    def __init__(self, labels: Array) -> None:
-        self._counts = np.bincount(labels)
-        self._starts, classes = self._counts.cumsum() - self._counts, np.arange(len(self._counts))
-        self._pairs = np.array((classes[:, None] < classes).nonzero()).T
+    Only a pair with rows in both classes poses a problem. `numbers` are those pairs' places.
+    """
+
+    def __init__(self, labels: Array, n_classes: int) -> None:
+        self._counts = np.bincount(labels, minlength=n_classes)
+        self._starts, classes = self._counts.cumsum() - self._counts, np.arange(n_classes)
+        self.every_pair = np.array((classes[:, None] < classes).nonzero()).T
+        self.numbers = self._counts[self.every_pair].all(axis=1).nonzero()[0]
+        self._pairs = self.every_pair[self.numbers]
         self.sizes = self._counts[self._pairs].sum(axis=1)
+
+    def idle_intercepts(self, labels: Array, weights: Array) -> Array:
+        """Return the best bias of each pair at w = 0, which votes for the heavier class."""
+        first, second = np.bincount(labels, weights, len(self._counts))[self.every_pair].T
+        return np.asarray(np.sign(first - second))
 
     def variables(self, parts: range) -> tuple[Array, Array, Array, Array]:
         """For these pairs end to end: rows, table columns, y, and where each class starts."""
@@ -58,24 +71,36 @@ class PairLayout:
 
 def largest_nu(data: TrainingSet) -> float:
     totals = np.bincount(data.labels, data.weights)
-    return float(2 * totals.min() / (totals.min() + totals.max()))
+    least = totals[totals > 0].min()
+    return float(2 * least / (least + totals.max()))
 
 
 def fit_pairs(
     data: TrainingSet,
+    n_classes: int,
     bounds: Array,
     nu: float | None,
-    calibration_weights: Array | None,
+    held: Array | None,
     guess: Array | None,
     settings: Settings,
     watch: Watch,
 ) -> Machine:
-    """`bounds` are each row's C, or given `nu` its weight. `guess` is a table to start from."""
-    layout = PairLayout(data.labels)
-    coefficients = np.zeros((len(data.labels), data.labels[-1]))
-    batch = Batch(data.matrix, layout.sizes, bounds.max(), settings, watch)
+    """`bounds` are each row's C, or given `nu` its weight. `guess` is a table to start from.
 
-    def fit(parts: range) -> Machine:
+    Given the weights that each fold has `held` out, the machine is calibrated. A pair stays *idle*,
+    with w = 0, if it lacks a class or if time runs out before its turn.
+    """
+    layout, count = PairLayout(data.labels, n_classes), pair_count(n_classes)
+    coefficients = np.zeros((len(data.labels), n_classes - 1))
+    intercepts = layout.idle_intercepts(data.labels, data.weights)
+    steps, norms, is_idle = np.zeros(count, np.int64), np.zeros(count), np.ones(count, bool)
+    sigmoids = np.tile([CERTAIN_SLOPE, 0.0], (count, 1))
+    sigmoids[layout.numbers, 0] = LEAST_SLOPE
+    planes: list[tuple[Array, Array | None]] = []
+
+    def fit(parts: range) -> Certificate | None:
+        if parts.start and watch.expired():
+            return None
         rows, columns, y, edges = layout.variables(parts)
         start, C = None if guess is None else guess[rows, columns], bounds[rows]
         if nu is None:
@@ -86,25 +111,43 @@ def fit_pairs(
                 batch, reductions.nu_classification(rows, y, C, nu, edges), start, parts
             )
             problems = reductions.classification(rows, y, C, edges[::2].copy())
-        coefficients[rows, columns], sigmoids, proof = found.beta, None, found.certificate
-        if calibration_weights is not None:
-            fitted = (
-                problems.target - found.residual + found.bias[:, 0].repeat(np.diff(problems.groups))
-            )
-            solve = partial(batch.solve, parts=parts)
-            sigmoids, folds = calibrate(
-                problems, found.beta, fitted, calibration_weights[rows], solve
-            )
-            if proof.converged and not folds.converged:
-                note = f"The folds behind the probabilities fell short. {folds.note}"
-                proof = replace(proof, converged=False, note=note)
-        norms = np.add.reduceat(found.beta * (y - found.residual), edges[:-1:2])
-        return Machine(coefficients, found.bias[:, 0], found.steps, proof, found.w, sigmoids, norms)
+        pairs, proof = layout.numbers[parts.start : parts.stop], found.certificate
+        coefficients[rows, columns], intercepts[pairs] = found.beta, found.bias[:, 0]
+        steps[pairs], is_idle[pairs] = found.steps, False
+        norms[pairs] = np.add.reduceat(found.beta * (y - found.residual), edges[:-1:2])
+        planes.append((pairs, found.w))
+        if held is None:
+            return proof
+        solve = partial(batch.solve, parts=parts, is_fold=True)
+        sigmoids[pairs], note = calibrate(problems, edges, found, held[:, rows], solve, watch)
+        if proof.converged and note:
+            note = f"The folds behind the probabilities fell short. {note}"
+            proof = replace(proof, converged=False, note=note)
+        return proof
 
-    _, intercepts, steps, proofs, *optional, _ = zip(*batch.map(fit), strict=True)
-    w, sigmoids, norms = (None if part[0] is None else np.concatenate(part) for part in optional)
-    bias, proof = np.concatenate(intercepts), combine(proofs)
-    return Machine(coefficients, bias, np.concatenate(steps), proof, w, sigmoids, norms)
+    proofs = []
+    if len(layout.numbers):
+        batch = Batch(data.matrix, layout.sizes, bounds.max(), settings, watch)
+        proofs = [proof for proof in batch.map(fit) if proof is not None]
+    if is_idle.any():
+        totals = np.bincount(data.labels, bounds, n_classes)
+        objective = 2 * float(totals[layout.every_pair[is_idle]].min(axis=1).sum())
+        if nu is not None and objective:  # a ν machine cannot have β = 0
+            objective = math.nan
+        proofs.append(idle_certificate(objective, settings))
+    w, calibration = stacked_planes(planes, count), None if held is None else sigmoids
+    return Machine(coefficients, intercepts, steps, combine(proofs), w, calibration, norms)
+
+
+def stacked_planes(planes: Sequence[tuple[Array, Array | None]], count: int) -> Array | None:
+    """Put some pairs' w in their places among `count`, if all were solved in the primal."""
+    found = [(pairs, w) for pairs, w in planes if w is not None]
+    if not found or len(found) < len(planes):
+        return None
+    stacked = np.zeros((count, found[0][1].shape[1]))
+    for pairs, w in found:
+        stacked[pairs] = w
+    return stacked
 
 
 def _solve_nu(

@@ -6,18 +6,17 @@ import numpy as np
 
 from dualfit.kernels.matrix import Source
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.jit import jit
 from dualfit.svm.block import (
     STEPS_PER_VARIABLE,
     BlockSolver,
     rounding_floor,
 )
-from dualfit.svm.gap import conditions, least_gap
+from dualfit.svm.gap import best_bias
 from dualfit.svm.problem import Problem
 from dualfit.svm.smo import SNAP, Block, synchronise, take_steps
 
 LOWER, UPPER, START, RESIDUAL = range(4)
-TIGHTENING, MOST_TIGHTENINGS = 0.25, 4  # of the violation, while the gap is too wide
 
 
 class Path(NamedTuple):
@@ -62,47 +61,19 @@ def _rescale(unit: Problem, path: Path, step: int, scaled: Array) -> bool:
     return was_bound
 
 
-def walk(
-    solver: BlockSolver, unit: Problem, path: Path, first: int, tol: float, scale: float
-) -> int:
+def walk(solver: BlockSolver, unit: Problem, path: Path, first: int, tol: float) -> int:
     """Solve from step `first` on in one compiled call. Return the first step that is not solved.
 
-    This is the short way through `converge`, for small problems that plain SMO settles.
+    This is the short way to a violation of `tol`, for small folds that plain SMO settles.
     """
     kernel, n = solver.kernel, len(unit.rows)
     if not solver.reload(unit, unit.target):
         solver.load(unit, unit.target)
     limits = solver.call_limits()
     room = np.empty((2, 4, n))
-    tols = tol * scale, tol
     return _walk(
-        solver.block, solver.source, unit, path, first, tols, limits, kernel.magnitudes, room
+        solver.block, solver.source, unit, path, first, tol, limits, kernel.magnitudes, room
     )
-
-
-@leaf
-def _settle(
-    block: Block,
-    source: Source,
-    tols: tuple[float, float],
-    limits: tuple[int, int],
-    bias: Array,
-    work: Array,
-) -> tuple[int, bool]:
-    """Count the steps, and say whether the violation and the relative gap are within `tols`."""
-    goal, steps = tols[0], 0
-    for _ in range(MOST_TIGHTENINGS):
-        taken, reached = take_steps(block, source, goal, limits[0] - steps, limits[1])
-        steps += taken
-        if not reached:
-            break
-        synchronise(block)
-        violation, dual, q = conditions(block.problem, block.beta, block.residual, bias)
-        gap = least_gap(block.problem, block.beta, block.residual, max(q, 0.0), 0.0, work)
-        if violation <= tols[0] and gap <= tols[1] * abs(dual):
-            return steps, True
-        goal *= TIGHTENING
-    return steps, False
 
 
 @jit
@@ -112,7 +83,7 @@ def _walk(
     unit: Problem,
     path: Path,
     first: int,
-    tols: tuple[float, float],
+    tol: float,
     limits: tuple[int, int],
     magnitudes: Array,
     room: Array,
@@ -133,11 +104,11 @@ def _walk(
         block = Block(
             problem, scaled[RESIDUAL], loaded.diagonal, beta, residual, gram, slots, work, batch
         )
-        allowed = min(STEPS_PER_VARIABLE * n, steps_left), most_rows
-        steps, is_solved = _settle(
-            block, source, tols, allowed, path.bias[step : step + 1], room[1]
-        )
-        if not is_solved or rounding_floor(magnitudes, unit.rows, beta) > tols[0]:
+        most_steps = min(STEPS_PER_VARIABLE * n, steps_left)
+        steps, _ = take_steps(block, source, tol, most_steps, most_rows)
+        synchronise(block)
+        violation = best_bias(problem, beta, residual, path.bias[step : step + 1], room[1])
+        if not violation <= tol or rounding_floor(magnitudes, unit.rows, beta) > tol:
             return step
         steps_left -= steps
     return len(path.Cs)

@@ -61,6 +61,12 @@ class Settings:
     method: str = "auto"  # for a linear kernel: "dual" is SMO, and "primal" Newton's method
     scale: Scale = 1.0
     observe: Callable[[float, float], None] | None = None  # is shown the primal and dual, at times
+    most_aim: float = np.inf  # the most that a solver may aim beyond a margin, or within a tube
+    encloses: bool = False  # whether the bias must put every row with room to rise on its side
+    needs_gap: bool = True  # a fold's model is never returned, so its violation suffices
+    # What was subtracted from each row and from each target. The intercept takes on their rounding.
+    origin: Array | None = None
+    offset: float = 0.0
 
     @property
     def first_scale(self) -> float:

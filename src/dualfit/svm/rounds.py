@@ -17,9 +17,10 @@ from dualfit.runtime.threads import thread_share
 from dualfit.runtime.watch import Watch
 from dualfit.svm.active import ActiveSet
 from dualfit.svm.block import LARGEST_BLOCK, BlockSolver, assess, rounding_floor
-from dualfit.svm.gap import Optimality, optimality
+from dualfit.svm.certificate import AIMED_VIOLATION, judge, next_aim, unmeasured
+from dualfit.svm.gap import Optimality, chosen_bias, sides
 from dualfit.svm.problem import Problem, Settings, Stop
-from dualfit.svm.tolerance import judge
+from dualfit.svm.products import SLOW_WORK_RATE, product, sampled_residual
 
 BLOCK = 1024
 BLOCK_REDUCTION = 0.15  # a block's violation need not fall further, since the rest will disturb it
@@ -32,23 +33,12 @@ NOISE_MARGIN = 4  # float32 serves while the violation is this many times its no
 ROUGH_STALLS = 3  # and until this many blocks in a row have needed Newton's method
 HEADROOM = 0.8  # aim below the tolerance, so that the exact residual is still within it
 REFRESH_COST = 2.5  # a float64 value's time, in float32 values
-SLOW_WORK_RATE = 1e10  # multiply-adds a second that any core manages
 PATIENCE = 50  # rounds without progress
 
 
-def product(kernel: KernelMatrix, rows: Array, v: Array, threads: int) -> Array:
-    """K[rows, rows] @ v, for a v with many zeros and rows that may repeat."""
-    n = len(kernel.diagonal)
-    weights, result = np.bincount(rows, v, n), np.zeros(n)
-    support = np.flatnonzero(weights)
-    if len(support):
-        others = np.flatnonzero((np.bincount(rows, minlength=n) > 0) & (weights == 0))
-        result[support] = kernel.symmetric_matvec(support, weights[support], threads)
-        result[others] = kernel.matvec(others, support, weights[support], threads)
-    return result[rows]
-
-
 class RoundSolver:
+    """`posed_residual` is NaN if there was no time to compute it."""
+
     def __init__(
         self,
         kernel: KernelMatrix,
@@ -59,60 +49,101 @@ class RoundSolver:
     ) -> None:
         self.kernel, self.problem, self.settings, self.part = kernel, problem, settings, part
         self.beta, self.steps, self._rough = problem.start.copy(), 0, kernel.rough
-        self._exact = np.zeros(len(self.beta)), problem.target  # a β, and its float64 residual
-        is_exact = residual is not None or self._rough is kernel
-        if residual is None:
-            residual = problem.target - product(
-                self._rough, problem.rows, self.beta, settings.threads
-            )
-        self.residual = residual
-        if is_exact:
-            self._exact = self.beta, residual
+        self.aim = 0.0
+        self.posed_residual = np.full(len(self.beta), np.nan) if residual is None else residual
+        # A β, and its float64 residual.
+        self._exact = (0 * self.beta, problem.target) if residual is None else (self.beta, residual)
+        self._is_measured = residual is not None
+        self._clock = _Clock()
 
-    def assess(self) -> tuple[Optimality, float, bool]:
-        return assess(self.kernel, self.problem, self.beta, self.residual)
+    def aim_at(self, aim: float) -> None:
+        self.aim = aim
+
+    def assess(self, settings: Settings) -> Optimality:
+        kernel, problem, beta = self.kernel, self.problem, self.beta
+        if not self._is_measured:
+            part, residual = sampled_residual(kernel, problem, beta, settings.threads)
+            return unmeasured(chosen_bias(part, part.start, residual, 0.0, 0.0, settings))
+        state = assess(kernel, problem, beta, self.posed_residual, self.aim, settings)
+        return state._replace(is_convex=kernel.is_positive_semidefinite(problem.rows, beta))
+
+    def _measure(self, kernel: KernelMatrix, watch: Watch) -> bool:
+        """Compute the residual of β with this `kernel`, and say whether there was time."""
+        known, residual = self._exact
+        change, started = self.beta - known, time.perf_counter()
+        values = product(kernel, self.problem.rows, change, self.settings.threads, watch)
+        self._is_measured = values is not None
+        self.posed_residual = residual - (np.nan if values is None else values)
+        if values is not None and kernel is self.kernel:
+            self._exact = self.beta, self.posed_residual
+        elif change.any():
+            self._clock.count(started, len(change) * np.count_nonzero(change))
+        return self._is_measured
 
     def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
         """Run one pass towards a violation of `tol`."""
-        active = ActiveSet(self.problem, self.beta, self.residual)
-        rounds = _Pass(self._rough, self.problem, active, self.settings, watch)
+        if not self._is_measured:
+            first = self._rough if self.beta.any() else self.kernel
+            if not self._measure(first, watch):
+                return Stop.TIME
+        residual = self.posed_residual + self.aim * sides(self.problem)
+        active = ActiveSet(self.problem, self.beta, residual)
+        rounds = _Pass(self._rough, self, active, watch, self._clock)
         if self._exact[0] is not self.beta:  # the start's residual is an estimate too
             rounds.count_noise(self.problem.rows, self.beta)
         stop = rounds.run(tol, most_steps - self.steps, self.part)
         self.steps += rounds.steps
-        self.beta, (known, residual), threads = active.beta, self._exact, self.settings.threads
-        self.residual = residual - product(
-            self.kernel, self.problem.rows, self.beta - known, threads
-        )
-        self._exact = self.beta, self.residual
+        self.beta = active.beta
+        if not self._measure(self.kernel, watch):
+            return Stop.TIME
         if self._rough is self.kernel:
             return stop
-        noise = abs(self.residual[active.variables] - active.residual).max()
+        estimate = active.residual - self.aim * sides(active.problem)
+        noise = abs(self.posed_residual[active.variables] - estimate).max()
         if stop is Stop.PRECISION or noise * NOISE_MARGIN > tol:
             self._rough = self.kernel
         return Stop.REACHED if stop is Stop.PRECISION else stop
+
+
+class _Clock:
+    """Learns how long a kernel value takes, so that time can be kept for the float64 residual."""
+
+    def __init__(self) -> None:
+        self._seconds = self._values = 0.0
+
+    def count(self, started: float, values: float) -> None:
+        self._seconds += time.perf_counter() - started
+        self._values += values
+
+    def refresh_seconds(self, values: float) -> float:
+        return REFRESH_COST * values * self._seconds / max(self._values, 1)
 
 
 class _Pass:
     def __init__(
         self,
         kernel: KernelMatrix,
-        problem: Problem,
+        solver: RoundSolver,
         active: ActiveSet,
-        settings: Settings,
         watch: Watch,
+        clock: _Clock,
     ) -> None:
+        """The residual of `active` includes the `solver`'s aim, which this pass may raise."""
+        problem, settings = solver.problem, solver.settings
         self.kernel, self.problem, self.active = kernel, problem, active
         self.settings, self.watch, self.steps = settings, watch, 0
+        self._solver, self._clock = solver, clock
         self._is_rough = kernel.dtype != np.float64
-        self._dual = float((active.beta * (problem.target + active.residual)).sum()) / 2
+        # That of the problem that is aimed at.
+        self._dual = float((active.beta * (problem.target + solver.posed_residual)).sum()) / 2
+        self._dual += solver.aim * float(abs(active.beta).sum())
         share = thread_share(settings.threads)
         self._cache = RowCache(kernel, problem.rows, settings.cache_bytes, share)
         self._block = BlockSolver(kernel, LARGEST_BLOCK, len(problem.groups) - 1)
         self._usual_size = LARGEST_BLOCK if kernel.is_remote else BLOCK  # a round trip is costly
         self._size, self._noise = self._usual_size, 0.0
         self._has_moved = active.beta != 0
-        self._seconds = self._values = 0.0
+        self._is_first_update = True
 
     def run(self, tol: float, most_steps: float, part: int) -> Stop:
         active, goal = self.active, HEADROOM * tol
@@ -120,8 +151,13 @@ class _Pass:
         while True:
             violation = active.measure()
             self.watch.report([part], "violation", violation, tol)
-            if violation <= goal and violation <= (goal := self._goal_for_gap(violation)):
-                return Stop.REACHED
+            if violation <= goal:
+                aim = self._solver.aim
+                goal = self._goal_for_gap(violation)
+                if self._solver.aim > aim:
+                    continue
+                if violation <= goal:
+                    return Stop.REACHED
             if self.steps >= most_steps:
                 return Stop.STEPS
             if self.watch.expired(self._refresh_seconds()):
@@ -149,19 +185,26 @@ class _Pass:
             least = min(least, violation)
 
     def _goal_for_gap(self, violation: float) -> float:
-        """The violation at which the gap should be within the tolerance too."""
-        active = self.active
-        q = 2 * (float((self.problem.target * active.beta).sum()) - self._dual)
-        if self.settings.observe:  # the caller sets each goal
+        """The violation at which the gap should be within the tolerance too. May raise the aim."""
+        active, solver, settings = self.active, self._solver, self.settings
+        if settings.observe:  # the caller sets each goal
             return violation
-        whole = (self._dual, q)
-        state = optimality(active.problem, active.problem.start, active.residual, whole=whole)
-        floor = rounding_floor(self.kernel.magnitudes, self.problem.rows, active.beta)
-        return violation * judge(state, floor, self.settings).tighter(HEADROOM * self.settings.tol)
+        signs, size = sides(active.problem), float(abs(active.beta).sum())
+        residual = active.residual - solver.aim * signs
+        part = active.problem
+        state = assess(self.kernel, part, part.start, residual, solver.aim, settings)
+        dual = self._dual - solver.aim * size
+        rounding = rounding_floor(self.kernel.magnitudes, self.problem.rows, active.beta)
+        state = state._replace(primal=dual + state.gap, dual=dual, rounding=rounding)
+        if (aim := next_aim(solver.aim, state, settings)) > solver.aim:
+            active.residual = residual + aim * signs
+            self._dual = dual + aim * size
+            solver.aim_at(aim)
+            return AIMED_VIOLATION * aim
+        return violation * judge(state, settings).tighter(HEADROOM * settings.tol)
 
     def _refresh_seconds(self) -> float:
-        values = len(self._has_moved) * np.count_nonzero(self._has_moved)
-        return REFRESH_COST * values * self._seconds / max(self._values, 1)
+        return self._clock.refresh_seconds(len(self._has_moved) * np.count_nonzero(self._has_moved))
 
     def _shrink(self) -> None:
         if self.settings.shrinking and not self._cache.is_complete:
@@ -190,12 +233,12 @@ class _Pass:
         if len(chosen) == len(active):
             active.residual = block.residual
         else:
-            if not self._values and len(moved) > MOSTLY_SUPPORT * BLOCK:
+            if self._is_first_update and len(moved) > MOSTLY_SUPPORT * BLOCK:
                 self._fill_cache()
+            self._is_first_update = False
             started = time.perf_counter()
             active.residual -= self._cache.matvec(rows, change, free[moved], threads)
-            self._seconds += time.perf_counter() - started
-            self._values += len(active) * len(moved)
+            self._clock.count(started, len(active) * len(moved))
         self.count_noise(rows, change)
         return stop
 

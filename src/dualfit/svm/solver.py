@@ -24,7 +24,8 @@ from dualfit.svm.hard_margin import KernelGeometry, LinearGeometry, solve_hard_m
 from dualfit.svm.linear import costs
 from dualfit.svm.linear.solver import LinearSolver
 from dualfit.svm.problem import Problem, Scale, Settings, Solutions, Stop
-from dualfit.svm.rounds import RoundSolver, product
+from dualfit.svm.products import product
+from dualfit.svm.rounds import RoundSolver
 
 Result = TypeVar("Result")
 
@@ -93,16 +94,23 @@ class Batch:
         parallel_map(task, range(count), self._repeaters)
 
     def solve(
-        self, problems: Problem, parts: range, scale: Scale = 1.0, residual: Array | None = None
+        self,
+        problems: Problem,
+        parts: range,
+        scale: Scale = 1.0,
+        residual: Array | None = None,
+        *,
+        is_fold: bool = False,
     ) -> Solutions:
         """`problems` is those of the `parts`, laid end to end, each with as many groups.
 
         `residual` is that of their start, if it is known.
         """
-        n_groups = (len(problems.groups) - 1) // len(parts)
-        settings = (
-            self._settings if scale == 1 else dataclasses.replace(self._settings, scale=scale)
-        )
+        n_groups, settings = (len(problems.groups) - 1) // len(parts), self._settings
+        if scale != 1 or is_fold:
+            settings = dataclasses.replace(settings, scale=scale, needs_gap=not is_fold)
+        if n_groups > 1 or settings.encloses:  # a ν machine sets its own margin
+            settings = dataclasses.replace(settings, most_aim=0.0)
         if len(parts) == 1 and (problems.upper - problems.lower).max() == math.inf:
             kernel, solve = self.kernel, partial(self._solve_one, part=parts[0])
             geometry = (
@@ -115,7 +123,7 @@ class Batch:
         beta, residual = problems.start.copy(), problems.target.copy()
         bias, steps = np.empty((len(parts), n_groups)), np.zeros(len(parts), np.int64)
         certificates, left = [], list(range(len(parts)))
-        if block.is_lazy and self.is_plain(problems) and not self._watch.expired():
+        if block.is_lazy and self.is_plain(problems):
             done, left = tiny.solve(block, problems, settings, beta, residual, bias, steps)
             certificates.append(done)
             self._watch.report(parts, "violation", done.violation, self._settings.tol)
@@ -157,18 +165,20 @@ class Batch:
     def _solve_dual(
         self, problem: Problem, settings: Settings, part: int, residual: Array | None
     ) -> tuple[Solutions, Stop]:
-        kernel = self.kernel
+        kernel, watch = self.kernel, self._watch
+
+        def in_rounds() -> tuple[Solutions, Stop]:
+            rounds = RoundSolver(kernel, problem, settings, part, residual)
+            return converge(rounds, settings, watch, part)
+
         if len(problem.rows) > LARGEST_BLOCK:
-            return converge(
-                RoundSolver(kernel, problem, settings, part, residual), settings, self._watch, part
-            )
+            return in_rounds()
         solver = self.block(len(problem.groups) - 1)
         if not solver.reload(problem, residual):
             if residual is None:
-                residual = problem.target
-                if problem.start.any():
-                    residual = residual - product(
-                        kernel, problem.rows, problem.start, settings.threads
-                    )
+                values = product(kernel, problem.rows, problem.start, settings.threads, watch)
+                if values is None:  # rounds know how to end without a residual
+                    return in_rounds()
+                residual = problem.target - values
             solver.load(problem, residual)
-        return converge(solver, settings, self._watch, part)
+        return converge(solver, settings, watch, part)

@@ -1,28 +1,28 @@
 """Solve many tiny problems in one compiled call, since Python's share of each would dominate.
 
-This is the short way through `solver.py`: step, polish, certify. A problem that needs more is
-handed back.
+This is the short way through `solver.py`: step, polish, measure. A problem that the judge is
+not content with is handed back.
 """
 
 import numpy as np
 
 from dualfit.kernels.matrix import Source
-from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.jit import jit, leaf
 from dualfit.runtime.lanes import width
+from dualfit.runtime.vectors import dot
 from dualfit.svm.block import POLISHED_SIZE, STEPS_PER_VARIABLE, BlockSolver, polish, rounding_floor
-from dualfit.svm.gap import conditions, least_gap
+from dualfit.svm.certificate import certify_together, is_reproducible, judge
+from dualfit.svm.gap import Terms, add_terms, best_bias, kernel_blur, kernel_optimality
 from dualfit.svm.newton import Room
 from dualfit.svm.problem import Problem, Settings
 from dualfit.svm.smo import MAY_RISE, Block, compute_rows, synchronise, take_steps
-from dualfit.svm.tolerance import LEAST_MARGIN
 
 FEWEST_BUNDLED = 3
 BUNDLE_WORK = 3e8  # multiply-adds: some 10 ms
 STEP_WORK = 200  # the most that SMO and Newton add to the work of each kernel value
 PROBLEM_WORK = 1e5
-VIOLATION, DUAL, GAP, FLOOR = range(4)
 
 _polish = leaf(polish)
 
@@ -47,25 +47,52 @@ def solve(
 ) -> tuple[Certificate, list[int]]:
     """Fill in the solutions. Return the certificate of those solved, and the others' numbers."""
     kernel, size = block.kernel, min(len(beta), POLISHED_SIZE)
-    report = np.zeros((4, len(bias)))
+    roundings, norms = np.empty((2, len(bias)))
     _solve_each(
         problems,
         (kernel.diagonal[problems.rows], kernel.magnitudes),
         settings.tol * settings.first_scale,
-        (beta, residual, bias, steps, report),
+        (beta, residual, bias, steps, roundings, norms),
         block.source,
         block.room,
         (block.memory, block.batch, np.empty((4, size)), np.empty((2, size + 1), np.int64)),
     )
-    scale = settings.scale(bias) if callable(settings.scale) else settings.scale
-    solved = np.maximum(report[VIOLATION], report[FLOOR]) <= settings.tol * scale
-    if callable(settings.scale):
-        solved &= scale > LEAST_MARGIN / EPS * report[FLOOR]
-    solved &= report[GAP] <= settings.tol * abs(report[DUAL])
-    dual, gap = report[[DUAL, GAP]][:, solved].sum(axis=1).tolist()
-    violation = float((report[VIOLATION] / np.where(solved, scale, np.inf)).max())
-    certificate = Certificate(dual + gap, dual, gap, violation, True, int(steps[solved].sum()))
-    return certificate, (~solved).nonzero()[0].tolist()
+    blurs = kernel_blur(roundings, norms, settings)
+    table = np.empty((len(Terms._fields), len(bias)))
+    _measure_each(problems, beta, residual, bias, blurs, table, np.empty(bias.shape[1] + 1, int))
+    states = kernel_optimality(Terms(*table), bias, roundings, blurs)
+    verdicts = judge(states, settings)
+    solved = verdicts.is_within & verdicts.has_margin & is_reproducible(states, settings)
+    return certify_together(states, verdicts, steps, solved), (~solved).nonzero()[0].tolist()
+
+
+@leaf
+def _part(problems: Problem, k: int, groups: Array) -> tuple[Problem, slice]:
+    """Return problem k, whose own edges go into `groups`, and where its variables lie."""
+    n_groups = len(groups) - 1
+    first = problems.groups[k * n_groups]
+    for group in range(n_groups + 1):
+        groups[group] = problems.groups[k * n_groups + group] - first
+    span = slice(first, first + groups[n_groups])
+    rows, target, lower, upper, start, _ = problems
+    return Problem(rows[span], target[span], lower[span], upper[span], start[span], groups), span
+
+
+@jit
+def _measure_each(
+    problems: Problem,
+    beta: Array,
+    residual: Array,
+    bias: Array,
+    blurs: Array,
+    table: Array,
+    groups: Array,
+) -> None:
+    for k in range(len(bias)):
+        problem, span = _part(problems, k, groups)
+        terms = add_terms(problem, beta[span], residual[span], bias[k], blurs[k], beta[:0])
+        for field in range(len(terms)):
+            table[field, k] = terms[field]
 
 
 @jit
@@ -73,23 +100,21 @@ def _solve_each(
     problems: Problem,
     kernel: tuple[Array, Array],
     tol: float,
-    results: tuple[Array, Array, Array, Array, Array],
+    results: tuple[Array, Array, Array, Array, Array, Array],
     source: Source,
     room: Room,
     workspace: tuple[Array, Array, Array, Array],
 ) -> None:
     diagonal, magnitudes = kernel
-    betas, residuals, bias, steps, report = results
+    betas, residuals, bias, steps, roundings, norms = results
     memory, batch, floats, integers = workspace
     n_groups = bias.shape[1]
     for k in range(len(bias)):
-        first, last = problems.groups[k * n_groups], problems.groups[(k + 1) * n_groups]
-        span, n = slice(first, last), last - first
-        groups, slots = integers[0][: n_groups + 1], integers[1][:n]
-        for group in range(n_groups + 1):
-            groups[group] = problems.groups[k * n_groups + group] - first
-        rows, target, zero = problems.rows[span], problems.target[span], floats[3][:n]
-        lower, upper, beta = problems.lower[span], problems.upper[span], betas[span]
+        (rows, target, lower, upper, _, groups), span = _part(
+            problems, k, integers[0][: n_groups + 1]
+        )
+        n, beta = len(rows), betas[span]
+        slots, zero = integers[1][:n], floats[3][:n]
         for i in range(n):
             slots[i], zero[i] = i, 0.0
         for panel in range(len(source.scratch.packed)):
@@ -106,7 +131,6 @@ def _solve_each(
         steps[k], _ = take_steps(block, source, tol, most_steps, n + 1)
         synchronise(block)
         steps[k] += _polish(block, source, room, most_steps)
-        violation, dual, q = conditions(problem, beta, residual, bias[k])
-        gap = least_gap(problem, beta, residual, max(q, 0.0), 0.0, floats)
-        report[VIOLATION, k], report[DUAL, k], report[GAP, k] = violation, dual, gap
-        report[FLOOR, k] = rounding_floor(magnitudes, rows, beta)
+        best_bias(problem, beta, residual, bias[k], floats)
+        roundings[k] = rounding_floor(magnitudes, rows, beta)
+        norms[k] = dot(beta, target) - dot(beta, residual)

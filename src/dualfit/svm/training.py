@@ -1,7 +1,7 @@
 """From checked rows and labels to a trained kernel machine, in terms of the user's rows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,12 @@ from dualfit.kernels.stored import held_if_costly
 from dualfit.kernels.training import Function, KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.watch import Watch
+from dualfit.svm.calibration import held_out_weights
 from dualfit.svm.hard_margin import NotSeparableError
 from dualfit.svm.machines import Machine, centre_and_spread, fit_one_class, fit_regression
 from dualfit.svm.one_vs_one import by_pair, fit_pairs, largest_nu
 from dualfit.svm.problem import Settings
+from dualfit.svm.products import has_time
 
 HARD_TUBE_PRICE = 1e8
 
@@ -45,7 +47,10 @@ class Trainer:
     def classifier(
         self, X: Any, labels: Array, weights: Array, factors: Array, calibrate: bool
     ) -> Trained:
-        """`weights` include the `factors` of the rows' classes, whose `labels` count from 0."""
+        """`weights` include the `factors` of the rows' classes, whose `labels` count from 0.
+
+        A class without weight keeps its place, and loses to every other.
+        """
         data, sign = self._data(X, labels, weights), -1.0 if len(factors) == 2 else 1.0
         if self.nu is not None and self.nu > largest_nu(data) * (1 + 1e-12):
             raise ValueError(
@@ -53,20 +58,24 @@ class Trainer:
                 f"nu={math.floor(largest_nu(data) * 1e6) / 1e6 or largest_nu(data):g}."
             )
         capacities, guess = np.where(weights > 0, self.C, 0) * weights, self._guess(data)
+        held = None
+        if calibrate:  # to the classes' frequencies, whatever their factors
+            held = held_out_weights(data.distinct, weights) / factors[data.labels]
         try:
             machine = fit_pairs(
                 data,
+                len(factors),
                 data.distinct.total(capacities),
                 self.nu,
-                data.weights / factors[data.labels] if calibrate else None,
+                held,
                 None if guess is None else sign * guess,
-                self.settings,
+                settings_for(data, self.settings),
                 self.watch,
             )
         except NotSeparableError as error:
             raise error.among(data.distinct.first, sign) from None
         machine = machine.negated() if sign < 0 else machine
-        return _trained(X, data, machine, capacities if self.nu is None else None, data.labels)
+        return _trained(X, data, machine, capacities if self.nu is None else None, len(factors))
 
     def regressor(self, X: Any, y: Array, weights: Array, epsilon: float | None) -> Trained:
         data = self._data(X, np.unique(y, return_inverse=True)[1], weights)
@@ -85,7 +94,7 @@ class Trainer:
             data.distinct.total(capacities),
             {name: float(value) for name, value in tube.items() if value is not None},
             self._guess(data),
-            self.settings,
+            settings_for(data, self.settings),
             self.watch,
         )
         is_bound = abs(machine.coefficients[:, 0]) >= data.distinct.total(capacities)
@@ -94,25 +103,31 @@ class Trainer:
                 "With C=inf every row must lie within epsilon, but no function "
                 "that float64 can find does that. Set a finite C."
             )
-        return _trained(X, data, machine, capacities, 0 * data.labels)
+        return _trained(X, data, machine, capacities, 1)
 
     def one_class(self, X: Any, weights: Array) -> Trained:
         assert self.nu is not None
         data = self._data(X, np.zeros(len(weights), np.intp), weights, may_shift=False)
         machine = fit_one_class(data, float(self.nu), self._guess(data), self.settings, self.watch)
-        return _trained(X, data, machine, weights, data.labels)
+        return _trained(X, data, machine, weights, 1)
 
     def _data(self, X: Any, labels: Array, weights: Array, may_shift: bool = True) -> TrainingSet:
         data = TrainingSet(X, labels, weights, self.kernel, self.settings.cache_bytes, may_shift)
-        data.matrix = held_if_costly(data.matrix, self.settings.threads)
+        if has_time(len(data.labels) ** 2 / 2 * data.matrix.entry_work, self.watch):
+            data.matrix = held_if_costly(data.matrix, self.settings.threads)
         return data
 
     def _guess(self, data: TrainingSet) -> Array | None:
         return None if self.start is None else data.distinct.total(self.start).T
 
 
+def settings_for(data: TrainingSet, settings: Settings) -> Settings:
+    """Tell the judge where a linear kernel's rows were moved from."""
+    return replace(settings, origin=getattr(data, "_origin", None))
+
+
 def _trained(
-    X: Any, data: TrainingSet, machine: Machine, capacities: Array | None, classes: Array
+    X: Any, data: TrainingSet, machine: Machine, capacities: Array | None, n_classes: int
 ) -> Trained:
     """`capacities` bound the user's rows' coefficients. If None, copies share by weight."""
     members, intercepts = data.distinct.members, machine.intercepts
@@ -120,16 +135,15 @@ def _trained(
         shares = data.share_by_weight(machine.coefficients)
     else:
         shares = data.distinct.share(machine.coefficients, capacities)
-    labels, chosen = (
-        classes.repeat(np.diff(data.distinct.starts)),
-        np.flatnonzero(shares.any(axis=1)),
-    )
+    classes = data.labels if n_classes > 1 else 0 * data.labels
+    labels = classes.repeat(np.diff(data.distinct.starts))
+    chosen = np.flatnonzero(shares.any(axis=1))
     chosen = chosen[np.argsort(labels[chosen] * row_count(X) + members[chosen])]
     support, shares, labels = members[chosen], shares[chosen], labels[chosen]
     vectors = np.empty((0, 0)) if data.is_given else X[support].astype(np.float64, copy=False)
     function = data.function(support, vectors, by_pair(shares, labels), machine.w)
     if isinstance(function, LinearExpansion):
         intercepts = intercepts - function.shift
-    counts = np.bincount(labels, minlength=classes[-1] + 1)
+    counts = np.bincount(labels, minlength=n_classes)
     machine = machine._replace(coefficients=shares, intercepts=intercepts)
     return Trained(function, support, vectors, counts, data.gamma, machine)

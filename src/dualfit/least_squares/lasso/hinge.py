@@ -14,9 +14,12 @@ import numpy as np
 from dualfit.design.matrix import Design
 from dualfit.least_squares.lasso import path
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within
-from dualfit.least_squares.problem import PRECISION, Limits, Regression, design_of
+from dualfit.least_squares.problem import Limits, Regression, design_of
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.certificate import STEPS, TIME, Certificate
+from dualfit.runtime.certificate import Certificate
+from dualfit.svm import certificate
+from dualfit.svm.gap import Optimality
+from dualfit.svm.problem import Settings, Stop
 
 BISECTIONS = 30
 PATIENCE = 3
@@ -89,24 +92,41 @@ def fit(design: Design, y: Array, C: Array, limits: Limits) -> SparseMachine:
         slack = slack - length * change
         steps += 1
 
-        beta, primal, gap, violation, total = _certify(design, y, C, w, slack)
+        _, primal, gap, violation, total = _measure(design, y, C, w, slack)
         # The method ends exactly a step or two after it comes near, and then the zeros are right.
         is_done = length == 1 and is_within(goal, primal, gap, violation, total)
         least, idle = (primal, 0) if primal < least or share < 1 else (least, idle + 1)
         is_cut_short = steps == limits.max_iter
         if is_done or is_cut_short or idle == PATIENCE or limits.watch.expired():
-            converged = bool(is_within(limits.tol, primal, gap, violation, total))
-            note = STEPS if is_cut_short else TIME if limits.watch.expired() else PRECISION
-            proof = Certificate(
-                primal, primal - gap, gap, violation, converged, steps, "" if converged else note
+            stop = Stop.TIME if limits.watch.expired() else Stop.PRECISION
+            return _judged(
+                design, y, C, w, bias, Stop.STEPS if is_cut_short else stop, steps, limits
             )
-            return SparseMachine(w, float(bias - design.mean @ w), beta, proof)
         share = min(GROWTH * share, 1.0)
         if is_rough:
             inner_tol = max(ROUGH_TOL * min(gap / primal, 1), goal / 2)
 
 
-def _certify(
+def _judged(
+    design: Design,
+    y: Array,
+    C: Array,
+    w: Array,
+    bias: float,
+    stop: Stop,
+    steps: int,
+    limits: Limits,
+) -> SparseMachine:
+    """Measure the model afresh, since the slack that was carried along has gathered rounding."""
+    slack = 1 - y * (design.times(w[:, None])[:, 0] + bias)
+    beta, primal, gap, violation, _ = _measure(design, y, C, w, slack)
+    state = Optimality(primal, primal - gap, gap, violation, np.array([bias]))
+    verdict = certificate.judge(state, Settings(limits.tol))
+    proof = certificate.certify(state, verdict, stop, steps)
+    return SparseMachine(w, float(bias - design.mean @ w), beta, proof)
+
+
+def _measure(
     design: Design, y: Array, C: Array, w: Array, slack: Array
 ) -> tuple[Array, float, float, float, float]:
     """The dual point is β = 2Cy·slack₊, with the heavier class scaled down so that Σβ = 0."""

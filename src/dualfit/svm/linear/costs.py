@@ -15,6 +15,8 @@ NEWTON_STEPS = {True: 6, False: 50}
 GRADIENT_STEPS = {True: 40, False: 200}  # within one of those
 EARLY = 0.02  # of Newton's cost: before this, a rate says little
 REGRET = 0.08
+FIRST_STEP = 6  # times a later one, since all of its Gram matrix is new
+SHORT_STEP = 0.1  # seconds, by which any solver may pass a deadline
 
 
 def row_pass(samples: Samples) -> float:
@@ -44,6 +46,12 @@ def factored_step(samples: Samples, free: int) -> float:
     )
     is_known = samples.products is not None and size == free
     return size**3 / 6 / BLAS_RATE + 2 * size**2 + (0 if is_known else gram / 8)
+
+
+def has_time_to_factor(samples: Samples, free: int, watch: Watch) -> bool:
+    """Whether a Newton step by Cholesky, which a deadline cannot cut short, would end in time."""
+    seconds = FIRST_STEP * factored_step(samples, free) / 1e9
+    return not (SHORT_STEP < seconds < math.inf and watch.expired(reserve=seconds))
 
 
 def gradient_step(samples: Samples, free: int) -> float:

@@ -123,6 +123,8 @@ class NewtonSystem:
         """(dw, db), for the `pull` on (w, b)."""
         samples, d, count = self.samples, self.samples.n_features, int(np.count_nonzero(free))
         worth = costs.factored_step(samples, count) / costs.gradient_step(samples, count)
+        if count and not costs.has_time_to_factor(samples, count, watch):
+            return self._iterate(free.nonzero()[0], slopes, pull, MOST_GRADIENT_STEPS, watch)[0]
         if count and worth > USUAL_GRADIENT_STEPS and not self._is_hard:
             most_steps = int(min(worth, MOST_GRADIENT_STEPS))
             step, is_good = self._iterate(free.nonzero()[0], slopes, pull, most_steps, watch)

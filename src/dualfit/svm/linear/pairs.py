@@ -12,7 +12,7 @@ from dualfit.design.samples import Samples
 from dualfit.kernels.given import GivenKernel
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.watch import Watch
-from dualfit.svm.gap import conditions
+from dualfit.svm.gap import best_bias
 from dualfit.svm.linear import costs
 from dualfit.svm.problem import Problem, Settings, Stop
 from dualfit.svm.rounds import BLOCK, RoundSolver
@@ -46,8 +46,10 @@ class Pairs:
             K = K.copy()
             K[problem.rows, problem.rows] += softness
         kernel = GivenKernel.precomputed(K, np.arange(len(K)))
-        settings = dataclasses.replace(settings, observe=None, cache_bytes=0)
-        self._solver, self._bias = RoundSolver(kernel, problem, settings, 0, None), bias
+        settings = dataclasses.replace(settings, observe=None, cache_bytes=0, needs_gap=False)
+        implied = np.bincount(problem.rows, problem.start, len(K))
+        residual = problem.target - (K @ implied)[problem.rows] if implied.any() else problem.target
+        self._solver, self._bias = RoundSolver(kernel, problem, settings, 0, residual), bias
         self._watch, self._step_cost = watch.silent(), costs.PAIR_STEP * min(len(K), BLOCK)
         self.beta, self.active, self.violation, self.is_stuck = problem.start, 0, math.inf, False
 
@@ -61,7 +63,9 @@ class Pairs:
 
     def measure(self) -> None:
         problem, self.beta = self._solver.problem, self._solver.beta
-        self.violation = conditions(problem, self.beta, self._solver.residual, self._bias)[0]
+        residual, work = self._solver.posed_residual, np.empty((2, len(self.beta)))
+        if not np.isnan(residual[0]):  # or else time has run out
+            self.violation = best_bias(problem, self.beta, residual, self._bias, work)
         self.active = int(
             np.count_nonzero((problem.lower < self.beta) & (self.beta < problem.upper))
         )

@@ -21,15 +21,14 @@ from dualfit.design.samples import Samples
 from dualfit.design.shards import Chunk, Shards, byte_size
 from dualfit.runtime import cluster, memory
 from dualfit.runtime.arrays import EPS, NO_WEIGHT, Array, inner
-from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.watch import Watch
+from dualfit.svm import gap
 from dualfit.svm.gap import Optimality
 from dualfit.svm.linear import costs, newton, smoothed, solver
 from dualfit.svm.linear.fit import Loss
 from dualfit.svm.linear.smoothed import Smoothed
-from dualfit.svm.linear.stage import MOST_STEPS, Plane
+from dualfit.svm.linear.stage import MOST_STEPS, Allowance, Plane
 from dualfit.svm.problem import Problem, Settings, Stop
-from dualfit.svm.tolerance import certificate, judge
 
 SHARD_BYTES = 2**26  # smaller chunks are joined, since each costs a task in every round
 SAMPLED_TARGETS = 2**16
@@ -49,6 +48,7 @@ class _Stage(NamedTuple):
     problem: Problem
     softness: Array | None
     loss: Smoothed
+    aim: float = 0.0
 
 
 class _Look(NamedTuple):
@@ -127,6 +127,8 @@ def _sizes(_: Shard, stage: _Stage) -> tuple[Any, ...]:
 def _respond(point: Array, shard: Shard, stage: _Stage) -> tuple[Plane, Array, Array, Array, float]:
     plane = Plane(shard.samples, stage.problem, 1)
     errors = stage.problem.target - plane.values(point)
+    if stage.aim:
+        errors += stage.aim * gap.sides(stage.problem)
     beta, free = np.zeros(len(errors)), np.zeros(len(errors), bool)
     return plane, errors, beta, free, smoothed.respond(stage.loss, errors, beta, free)[1]
 
@@ -159,13 +161,36 @@ def _sharpened(point: Array | None, factor: float, shard: Shard, stage: _Stage) 
     return stage._replace(loss=stage.loss._replace(offset=anchor, slope=factor * stage.loss.slope))
 
 
-def _audit(point: Array, shares: Array, shard: Shard, stage: _Stage) -> tuple[Any, ...]:
-    """The dual point is β with each side scaled by its share, so that it sums to zero."""
-    plane, errors, beta, _, _ = _respond(point, shard, stage)
-    rise, fall = solver.row_terms(stage.problem, beta, errors, stage.softness)[2:]
+def _aimed(aim: float, _: Shard, stage: _Stage) -> _Stage:
+    return stage._replace(aim=aim)
+
+
+class _Audit(NamedTuple):
+    """What the certificate needs. All of these add up over the shards."""
+
+    implied: Array  # Aᵀβ, and then Σβ
+    squares: float  # ‖β‖²
+    sides: Array  # the sums of the positive and of the negative β, before they were balanced
+    terms: list[gap.Terms]
+
+
+def _audit(
+    point: Array, step: Array | None, shares: Array, blur: float, shard: Shard, stage: _Stage
+) -> _Audit:
+    """The dual point is β after a Newton `step` in β alone, with each side scaled by its share."""
+    plane, _, beta, free, _ = _respond(point, shard, stage)
+    problem, d = stage.problem, shard.samples.n_features
+    if step is not None:
+        beta -= stage.loss.slope * free * plane.values(step)
+        beta = beta.clip(problem.lower, problem.upper)
+    sides = np.array([beta[beta > 0].sum(), -beta[beta < 0].sum()])
+    residual = problem.target - plane.values(point[:d])
+    before = gap.measure(problem, beta, residual, point[d:], blur, stage.softness)
     beta *= np.where(beta > 0, *shares)
-    linear, slack = solver.row_terms(stage.problem, beta, errors, stage.softness)[:2]
-    return plane.pull(beta), linear, slack, [rise], [fall]
+    terms = gap.measure(problem, beta, residual, point[d:], blur, stage.softness)
+    # Scaling takes each β a hair off its bound, which would count as a violation.
+    terms = terms._replace(rise=before.rise, fall=before.fall, free_size=before.free_size)
+    return _Audit(plane.pull(beta), inner(beta, beta), sides, [terms])
 
 
 class ShardedSolver:
@@ -178,17 +203,16 @@ class ShardedSolver:
         loss: Loss,
         settings: Settings,
         watch: Watch,
+        part: int,
     ) -> None:
         self._data, self._loss, self._settings, self._watch = data, loss, settings, watch
         self._stages = cluster.hold(data.shards.each(partial(_posed, pose, loss)))
         n, targets, ranges, largest = data.shards.total(_sizes, self._stages)
-        self._d, self.steps = data.shards.n_columns, 0
-        self.point, self._tol = (
-            np.zeros(self._d + loss.has_bias),
-            settings.tol * settings.first_scale,
-        )
-        if n <= solver.EXACT_SIZE:
-            self._tol = min(self._tol, solver.EXACT_TOL * (max(largest) or 1.0))
+        self._d, self._part = data.shards.n_columns, part
+        self.steps, self.aim = 0, 0.0
+        self.point = np.zeros(self._d + loss.has_bias)
+        is_small = n <= solver.EXACT_SIZE
+        self._largest_tol = solver.EXACT_TOL * (max(largest) or 1.0) if is_small else math.inf
         self._slope = ranges / n
         self._visits: list[Any] = []
         if not loss.is_squared:
@@ -223,12 +247,12 @@ class ShardedSolver:
             low, high, length = smoothed.next_trial(low, high, length, slope, bend)
         return length, look
 
-    def _minimise(self, accuracy: float) -> tuple[_Look, Stop | None]:
+    def _minimise(self, accuracy: float, most_steps: float) -> tuple[_Look, Stop | None]:
         self._visits = [None] * len(self._stages)
         look = self._look(self.point)
         for _ in range(MOST_STEPS):
-            if self.steps >= self._settings.max_steps or self._watch.expired():
-                return look, Stop.STEPS if self.steps >= self._settings.max_steps else Stop.TIME
+            if stop := Allowance(self.steps, most_steps, self._watch).end():
+                return look, stop
             self.steps += 1
             step = newton.solve_in_features(look.moments, self._d, look.pull, self._slope)
             decrement, w = inner(step, look.pull), self.point[: self._d]
@@ -240,34 +264,57 @@ class ShardedSolver:
                 break
         return look, None
 
-    def _state(self, look: _Look) -> Optimality:
-        shares = look.sides.min() / (look.sides + 1e-300) if self._loss.has_bias else np.ones(2)
-        pull, linear, slack, rises, falls = self._data.shards.total(
-            partial(_audit, self.point, shares), self._stages
-        )
-        implied, bias = pull[: self._d], self.point[self._d :]
-        mismatch = self.point[: self._d] - implied
-        gap = max(slack, 0.0) + inner(mismatch, mismatch) / 2
-        return Optimality(max(rises) - min(falls), gap, linear - inner(implied, implied) / 2, bias)
+    def _audited(self, step: Array | None, sides: Array) -> tuple[Optimality, bool, _Audit]:
+        """Also say whether β needs refining. `sides` are its sums, once it has taken the `step`."""
+        data, (w, bias) = self._data, np.split(self.point, [self._d])
+        shares = sides.min() / (sides + 1e-300) if self._loss.has_bias else np.ones(2)
+        spreads = np.sqrt(data.column_squares / data.shards.shape[0])
+        rounding, blur = solver.plane_rounding(spreads, w, bias, self._settings)
+        audit = partial(_audit, self.point, step, shares, blur)
+        found = _Audit(*data.shards.total(audit, self._stages))
+        terms, sizes = gap.together(found.terms), np.sqrt(data.column_squares * found.squares)
+        plane = gap.Plane(w, found.implied[: self._d], sizes)
+        state = gap.plane_optimality(terms, plane, bias, rounding, blur)
+        return state, solver.needs_refinement(state, terms, sizes, self._settings.tol), found
 
-    def solve(self, part: int) -> Certificate:
-        tol, is_smooth, least, idle = self._tol, self._loss.is_squared, math.inf, 0
+    def _measure(self, look: _Look) -> Optimality:
+        state, needs_refinement, _ = self._audited(None, look.sides)
+        step, even = np.zeros(len(self.point)), np.ones(2)
+        descent = look.pull
+        for _ in range(solver.MOST_REFINEMENTS):
+            if not needs_refinement or self._watch.expired():
+                break
+            step = step + newton.solve_in_features(look.moments, self._d, descent, self._slope)
+            found = self._audited(step, even)[2]
+            descent = found.implied - np.append(self.point[: self._d], [0] * self._loss.has_bias)
+            refined, needs_refinement, _ = self._audited(step, found.sides)
+            state = refined if refined.gap < state.gap else state
+        return state
+
+    def aim_at(self, aim: float) -> None:
+        self._stages = cluster.hold(self._data.shards.each(partial(_aimed, aim), self._stages))
+        self.aim = aim
+
+    def assess(self, settings: Settings) -> Optimality:
+        return self._state
+
+    def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
+        tol, is_smooth = min(tol, self._largest_tol), self._loss.is_squared
+        least, idle = math.inf, 0
         accuracy = 0.0 if is_smooth else solver.STAGE_ACCURACY
         for stages_left in reversed(range(solver.MOST_STAGES)):
-            look, stop = self._minimise(accuracy)
+            look, stop = self._minimise(accuracy, most_steps)
             violation = 0.0 if is_smooth else 2 * max(look.moves)
             if stop or violation <= 2 * tol or not stages_left:
-                state = self._state(look)
-                worst = max(state.violation / tol, state.relative_gap / self._settings.tol)
+                self._state = self._measure(look)
+                worst = solver.excess(self._state, self.aim, tol, self._settings)
                 least, idle = (worst, 0) if worst < 0.9 * least else (least, idle + 1)
-                if stop or worst <= 1 or idle == solver.PATIENCE:
+                if stop or worst <= 1:
+                    return stop or Stop.REACHED
+                if idle == solver.PATIENCE:
                     break
-            self._watch.report([part], "violation", violation, tol)
+            watch.report([self._part], "violation", violation, tol)
             accuracy = 0.0 if violation <= solver.SHARPENING**2 * tol else accuracy
             if not is_smooth:
                 self._sharpen(self.point, solver.SHARPENING)
-        verdict = judge(state, 0.0, self._settings)
-        is_within = max(verdict.violation, verdict.relative_gap) <= self._settings.tol
-        return certificate(
-            state, verdict, True, Stop.REACHED if is_within else stop or Stop.PRECISION, self.steps
-        )
+        return Stop.PRECISION

@@ -7,16 +7,19 @@ and takes stages only if Newton's method stalls on it.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from dualfit.design.samples import Samples
-from dualfit.runtime.arrays import EPS, Array, inner
-from dualfit.runtime.jit import jit
+from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.watch import Watch
-from dualfit.svm.gap import Optimality, optimality
+from dualfit.svm import gap
+from dualfit.svm.certificate import judge
+from dualfit.svm.gap import Optimality
 from dualfit.svm.linear import costs, pairs
 from dualfit.svm.linear.descent import Descent
+from dualfit.svm.linear.newton import NewtonSystem
 from dualfit.svm.linear.smoothed import Smoothed
 from dualfit.svm.linear.stage import Allowance, Plane, Stage
 from dualfit.svm.problem import Problem, Settings, Stop
@@ -32,6 +35,8 @@ PATIENCE = 4
 EXACT_SIZE, EXACT_TOL = 512, 1e-11  # a small problem is solved to the end
 FEWEST_EPOCHS = 60  # coordinate descent is not tried if Newton's method costs less
 FIRST_NU_MARGIN = 1e-2  # a guess, as a share of the most that it could be
+CANCELLATION = 1e4  # terms of Aᵀβ this many times √objective magnify the errors of β too much
+MOST_REFINEMENTS = 3
 
 
 def first_sharpness(margin: float, column_squares: Array, rows: int, span: float) -> float:
@@ -42,29 +47,29 @@ def first_sharpness(margin: float, column_squares: Array, rows: int, span: float
     return float(min(1 / margin, FIRST_PULL / (np.median(squares) * len(squares) / rows * span)))
 
 
-@jit
-def _row_terms(problem: Problem, beta: Array, errors: Array, D: Array) -> tuple[float, ...]:
-    linear = slack = rise = fall = 0.0
-    for i in range(len(beta)):
-        low, high, error = problem.lower[i], problem.upper[i], errors[i]
-        softness, best = 0.0, high if error > 0 else low
-        if len(D):
-            softness, best = D[i], error / D[i]
-            best = low if best < low else high if best > high else best
-        linear += (problem.target[i] - softness * beta[i] / 2) * beta[i]
-        slack += (best - beta[i]) * (error - softness * (best + beta[i]) / 2)
-        pull = error - softness * beta[i]
-        rise = pull if pull > rise and beta[i] < high else rise
-        fall = pull if pull < fall and beta[i] > low else fall
-    return linear, slack, rise, fall
+def plane_rounding(
+    spreads: Array, w: Array, bias: Array, settings: Settings
+) -> tuple[float, float]:
+    """Return the rounding of a value of the plane, for the centred rows and for the user's own."""
+    size = abs(w)
+    rounding = EPS * float(spreads @ size)
+    offset = settings.offset + float(abs(bias).sum())
+    if settings.origin is not None:
+        offset += float(abs(settings.origin) @ size)
+    return rounding, rounding + EPS * offset
 
 
-def row_terms(problem: Problem, beta: Array, errors: Array, D: Array | None) -> tuple[float, ...]:
-    """The dual objective without its −½‖Aᵀβ‖², and the rows' part of the gap.
+def needs_refinement(state: Optimality, terms: gap.Terms, sizes: Array, tol: float) -> bool:
+    """Whether only columns of huge units keep the gap open, by magnifying the errors of β."""
+    size = abs(state.primal)
+    is_blocked = state.gap > tol * size / 2 and state.gap > 2 * terms.slack
+    return bool(is_blocked and sizes.max() > CANCELLATION * math.sqrt(size))
 
-    Then the largest pull on a β that may rise, and the least on one that may fall.
-    """
-    return _row_terms(problem, beta, errors, np.empty(0) if D is None else D)
+
+def excess(state: Optimality, aim: float, tol: float, settings: Settings) -> float:
+    """At most 1, if the solver's own violation is within `tol` and the gap is small enough."""
+    relative_gap = float(judge(state, settings).relative_gap)
+    return max((state.violation - 2 * aim) / tol, relative_gap / settings.tol)
 
 
 class LinearSolver:
@@ -78,7 +83,14 @@ class LinearSolver:
         part: int,
         softness: Array | None = None,
     ) -> None:
-        self._samples, self._problem, self._settings = samples, problem, settings
+        self._samples, self._settings = samples, replace(settings, scale=1.0, needs_gap=True)
+        self._posed = self._problem = problem  # the second has the targets that are aimed at
+        self.aim = 0.0
+        self._margin_floor = 0.0
+        if callable(settings.scale) and (squares := samples.column_squares).any():
+            # The margin of a ν machine too is lost in rounding at some point.
+            least = squares[squares > 0].min() / len(problem.rows)
+            self._margin_floor = float(EPS * least * abs(problem.start).sum())
         self._softness, self._part = softness, part
         self._plane, d = Plane(samples, problem, settings.threads), samples.n_features
         self._point = np.zeros(d + len(self._plane.groups))
@@ -110,6 +122,12 @@ class LinearSolver:
         is_cheap = steps >= FEWEST_EPOCHS * n * costs.visit(samples)
         return is_cheap or pairs.suits(samples, self._problem, self._softness)
 
+    def aim_at(self, aim: float) -> None:
+        posed = self._posed
+        self._problem = posed._replace(target=posed.target + aim * gap.sides(posed))
+        self._plane.problem = self._problem
+        self.aim, self._best = aim, None
+
     def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
         if self._zero_is_optimal():
             return Stop.REACHED
@@ -122,12 +140,42 @@ class LinearSolver:
             self._conclude(from_beta=False)
         return stop
 
-    def _noted_state(self) -> Optimality:
+    def _noted_state(self, watch: Watch) -> Optimality:
         """Also keep the best that has closed the gap, since rounding can spoil later stages."""
-        state = self._plain_state()
-        if state.relative_gap <= (self._best[0] if self._best else self._settings.tol):
-            self._best = state.relative_gap, self._point.copy(), self.beta.copy()
+        state, terms = self._measure(self.bias)
+        for _ in range(MOST_REFINEMENTS):
+            sizes = self._samples.term_sizes(self.beta)
+            if not needs_refinement(state, terms, sizes, self._settings.tol) or watch.expired():
+                break
+            before = self.beta, self._implied
+            self._refine_multipliers(watch)
+            refined, terms = self._measure(self.bias)
+            if not refined.gap < state.gap:
+                self.beta, self._implied = before
+                break
+            state = refined
+        relative_gap = float(judge(state, self._settings).relative_gap)
+        if relative_gap <= (self._best[0] if self._best else self._settings.tol):
+            self._best = relative_gap, self._point.copy(), self.beta.copy()
         return state
+
+    def _refine_multipliers(self, watch: Watch) -> None:
+        """Take a Newton step in β alone, which brings Aᵀβ to w in the columns of huge units.
+
+        A step in w would be lost in the rounding of the errors, from which β is computed.
+        """
+        problem, plane, beta = self._problem, self._plane, self.beta
+        room = np.minimum(beta - problem.lower, problem.upper - beta)
+        if self._softness is not None:
+            room = np.minimum(room, abs(beta).max())
+        if not room.any():
+            return
+        slopes = room / (float(abs(problem.target - self.posed_residual).mean()) or 1.0)
+        descent = np.concatenate([self._implied - self.w, plane.sums(beta - problem.start)])
+        system = NewtonSystem(self._samples, problem, plane.threads)
+        change = slopes * plane.values(system.solve(room > 0, slopes, descent, watch))
+        self.beta = warm_started(problem, beta - change).start
+        self._implied = plane.pull(self.beta)[: len(self.w)]
 
     def _zero_is_optimal(self) -> bool:
         """As with one class, or a target that lies within the tube."""
@@ -147,12 +195,13 @@ class LinearSolver:
         """Start from the w and b that β implies, as sharply as their violation allows."""
         self._conclude(from_beta=True)
         problem, beta = self._problem, self.beta
-        pull = self.residual if self._softness is None else self.residual - self._softness * beta
+        pull = self.posed_residual
+        pull = pull if self._softness is None else pull - self._softness * beta
         free = (problem.lower < beta) & (beta < problem.upper)
         for g, group in enumerate(self._plane.groups):
             self.bias[g] = np.median(pull[group][free[group]]) if free[group].any() else 0.0
-        state = self._plain_state()
-        if state.gap < row_terms(problem, 0 * beta, problem.target, self._softness)[1]:
+        state = self._measure(self.bias)[0]
+        if state.gap < state.zero_loss:
             self._sharpen_for(state.violation + self._settings.tol * self._scale())
         else:  # worse than no guess: large units magnify any change in β
             self._point[:], self.beta[:] = 0, 0
@@ -163,38 +212,37 @@ class LinearSolver:
     def _conclude(self, *, from_beta: bool) -> None:
         """Make β feasible, and recompute what the certificate needs."""
         self.beta = warm_started(self._problem, self.beta).start
-        implied = self._plane.pull(self.beta)[: len(self.w)]
+        self._implied = self._plane.pull(self.beta)[: len(self.w)]
         if from_beta:
-            self.w[:] = implied
-        self._mismatch = self.w - implied
-        self.residual = self._problem.target - self._plane.values(self.w)
+            self.w[:] = self._implied
+        self.posed_residual = self._posed.target - self._plane.values(self.w)
         if self._settings.observe:
-            state = self.assess()[0]
-            self._settings.observe(state.dual + state.gap, state.dual)
+            state = self.assess(self._settings)
+            self._settings.observe(state.primal, state.dual)
 
     def _errors(self) -> Array:
-        errors = self.residual.copy()
+        """Those of the problem that is aimed at."""
+        errors = self.posed_residual + (self._problem.target - self._posed.target)
         for group, bias in zip(self._plane.groups, self.bias, strict=True):
             errors[group] -= bias
         return errors
 
-    def _plain_state(self) -> Optimality:
-        """At w and b just as they are."""
-        terms = row_terms(self._problem, self.beta, self._errors(), self._softness)
-        (linear, slack, rise, fall), implied = terms, self.w - self._mismatch
-        gap = max(slack, 0.0) + inner(self._mismatch, self._mismatch) / 2
-        return Optimality(rise - fall, gap, linear - inner(implied, implied) / 2, self.bias)
+    def _measure(self, bias: Array) -> tuple[Optimality, gap.Terms]:
+        samples, beta = self._samples, self.beta
+        rounding, blur = plane_rounding(samples.spreads, self.w, bias, self._settings)
+        terms = gap.measure(self._posed, beta, self.posed_residual, bias, blur, self._softness)
+        plane = gap.Plane(self.w, self._implied, samples.term_sizes(beta))
+        rounding = max(rounding, self._margin_floor)
+        return gap.plane_optimality(terms, plane, bias, rounding, blur), terms
 
-    def assess(self) -> tuple[Optimality, float, bool]:
-        floor = EPS * (np.sqrt(self._samples.column_squares / len(self.beta)) @ abs(self.w))
-        if callable(self._settings.scale):  # the margin too is lost in rounding at some point
-            squares = self._samples.column_squares
-            least = squares[squares > 0].min() if squares.any() else 0.0
-            floor = max(floor, EPS * least / len(self.beta) * abs(self.beta).sum())
+    def assess(self, settings: Settings) -> Optimality:
         if self._softness is not None or not len(self.bias):
-            return self._plain_state(), float(floor), True
-        state = optimality(self._problem, self.beta, self.residual, primal=(self.w, self._mismatch))
-        return state, float(floor), True
+            return self._measure(self.bias)[0]
+        rounding = plane_rounding(self._samples.spreads, self.w, self.bias, settings)[1]
+        residual = self.posed_residual
+        bias = gap.chosen_bias(self._posed, self.beta, residual, rounding, self.aim, settings)
+        state, terms = self._measure(bias)
+        return state._replace(violation=terms.violation)
 
     def _rounded(self) -> tuple[Smoothed, Array | None]:
         """The next stage's loss, and its 1/σ, unless σ is zero."""
@@ -230,8 +278,9 @@ class LinearSolver:
             del anchor, ease, loss
             if stop or violation <= 2 * tol or self._settings.observe:
                 self._conclude(from_beta=False)
-                state = self._noted_state()
-                violation, worst = state.violation, self._excess(state, tol)
+                state = self._noted_state(watch)
+                violation = state.violation - 2 * self.aim
+                worst = excess(state, self.aim, tol, self._settings)
                 if stop or worst <= 1:
                     return stop or Stop.REACHED
                 is_early = violation > 2 * tol and self._settings.observe and not is_smooth
@@ -245,7 +294,7 @@ class LinearSolver:
                 accuracy = 0.0
             self._sharpness *= SHARPENING
         self._conclude(from_beta=False)
-        self._noted_state()
+        self._noted_state(watch)
         return Stop.PRECISION
 
     def _in_the_dual(self, tol: float, most_steps: float, watch: Watch) -> Stop | None:
@@ -271,19 +320,15 @@ class LinearSolver:
             if stop or is_lost or violation <= goal:
                 self.beta = method.beta.copy()
                 self._conclude(from_beta=True)
-                state = self._noted_state()
-                if (excess := self._excess(state, tol)) <= 1 or stop:
-                    return Stop.REACHED if excess <= 1 else stop
+                state = self._noted_state(watch)
+                if (worst := excess(state, self.aim, tol, self._settings)) <= 1 or stop:
+                    return Stop.REACHED if worst <= 1 else stop
                 if is_lost:
                     break
-                goal = violation / min(2 * excess, 100)
+                goal = violation / min(2 * worst, 100)
             method.improve(goal)
         self._sharpen_for(state.violation + tol)
         return None
-
-    def _excess(self, state: Optimality, tol: float) -> float:
-        """At most 1, if both the violation and the gap are small enough."""
-        return max(state.violation / tol, state.relative_gap / self._settings.tol)
 
     def _sharpen_for(self, violation: float) -> None:
         """Round the hinge so that this `violation` moves a β by about its own size."""
