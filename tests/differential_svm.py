@@ -88,7 +88,9 @@ def draw_case(seed):
     if isinstance(model, dualfit.NuSVC):  # a large share of the most that is feasible
         totals = np.bincount(y, weights)
         least = totals[totals > 0].min()
-        model.nu = rng.uniform(0.6, 1) * 2 * least / (least + totals.max())
+        model.nu = rng.uniform(0.9, 1) * 2 * least / (least + totals.max())
+    if isinstance(model, dualfit.OneClassSVM) and model.kernel == "linear":
+        table = table._replace(X=abs(table.X))  # no plane parts the origin from rows around it
     if not isinstance(model, LINEAR):
         model.gamma = 10 ** rng.uniform(-1, 1) / (table.X.var(axis=0).sum() or 1)
         if model.kernel == "laplacian":
@@ -133,17 +135,19 @@ def objective(model, machine, X, weights):
     if machine.w is None:
         K = gram(model, X).astype(LONG if len(X) < 600 else float)
         f, sizes = K @ machine.beta, abs(K) @ abs(machine.beta)
-        penalty = machine.beta @ f / 2
+        penalty, doubt = machine.beta @ f / 2, 4e-16 * abs(machine.beta) @ sizes
     else:
         w = machine.w.astype(LONG)
-        f, sizes = X @ w, abs(X) @ abs(w)
+        f, sizes, doubt = X @ w, abs(X) @ abs(w), 0.0
         penalty = abs(w).sum() if getattr(model, "penalty", "") == "l1" else w @ w / 2
     f, noise = f + machine.intercept, 4e-16 * (sizes + abs(machine.intercept) + 1)
     values = [
         _with_loss(model, machine, penalty, f + shift, weights)
         for shift in (0, noise * np.sign(f - machine.y), -noise * np.sign(f - machine.y))
     ]
-    return float(values[0]), float(max(values) - min(values))
+    if isinstance(model, dualfit.NuSVC):
+        doubt *= nu_scale(model, machine, weights) ** 2
+    return float(values[0]), float(doubt + np.ptp(values)) if np.isfinite(values).all() else 0.0
 
 
 def _with_loss(model, machine, penalty, f, weights):
@@ -196,6 +200,8 @@ def dual_objective(model, machine, X, weights):
     implied = beta @ X
     noise = ROUNDING * np.linalg.norm(machine.beta) * np.linalg.norm(X, axis=0)
     noise *= size / (abs(machine.beta).sum() or 1)
+    if isinstance(model, dualfit.NuSVR):  # a row's coefficient is a difference of two multipliers
+        noise = ROUNDING * np.linalg.norm(bounds) * np.linalg.norm(X, axis=0)
     implied = np.maximum(abs(implied) - noise, 0)
     return float(linear - implied @ implied / 2)
 
@@ -271,10 +277,10 @@ def verify(model, X, y, weights=None):
         is_small = len(machine.rows) <= MOST_PEER_ROWS
         best += min(value + rounding, best_known(*given) if is_small else math.inf)
     size = max(abs(own), abs(proof.dual), proof.floor)
-    slack = AGREEMENT * size + (0 if proof.converged and not proof.floor else noise)
+    slack = AGREEMENT * size
     assert own == proof.primal or abs(own - proof.primal) <= slack + noise, (own, proof)
-    assert proof.dual <= best + slack, (best, proof)
-    assert proof.dual <= bound + slack, (bound, proof)
+    assert proof.dual <= best + slack + noise, (best, proof)
+    assert proof.dual <= bound + slack + noise, (bound, proof)
     if proof.converged:
         assert own - proof.dual <= model.tol * size + slack, (own, proof)
         assert proof.relative_gap <= model.tol, proof

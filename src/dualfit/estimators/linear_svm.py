@@ -129,7 +129,7 @@ class _LinearMachine(LinearModel):
     def _sharded_plane(
         self, data: ShardedSamples, pose: Any, settings: Settings, watch: Watch, part: int
     ) -> _Plane:
-        settings = self._loss.limited(replace(settings, origin=data.centre))
+        settings = replace(settings, origin=data.centre)
         solver = ShardedSolver(data, pose, self._loss, settings, watch, part)
         bias, proof, _ = drive(solver, settings, watch, part)
         w = solver.point[: len(data.centre)]

@@ -15,7 +15,7 @@ from dualfit.design.matrix import Design
 from dualfit.least_squares.lasso import path
 from dualfit.least_squares.lasso.gap import Penalty, certify, is_within
 from dualfit.least_squares.problem import Limits, Regression, design_of
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.certificate import Certificate
 from dualfit.svm import certificate
 from dualfit.svm.gap import Optimality
@@ -120,7 +120,11 @@ def _judged(
     """Measure the model afresh, since the slack that was carried along has gathered rounding."""
     slack = 1 - y * (design.times(w[:, None])[:, 0] + bias)
     beta, primal, gap, violation, _ = _measure(design, y, C, w, slack)
+    # The multipliers are 2C times the slack, and so is their rounding.
+    blur = EPS * (1 + abs(bias) + float(np.sqrt(design.squared_norms / len(y)) @ abs(w)))
+    doubt = 2 * blur * float(C[slack > -blur].sum())
     state = Optimality(primal, primal - gap, gap, violation, np.array([bias]))
+    state = state._replace(doubt=doubt, zero_loss=float(C.sum()))
     verdict = certificate.judge(state, Settings(limits.tol))
     proof = certificate.certify(state, verdict, stop, steps)
     return SparseMachine(w, float(bias - design.mean @ w), beta, proof)

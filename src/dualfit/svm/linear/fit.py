@@ -1,7 +1,6 @@
 """One linear machine, with its loss plain or squared, and with or without a bias."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,10 +32,6 @@ class Loss(NamedTuple):
             problem.upper, -problem.lower
         )
 
-    def limited(self, settings: Settings) -> Settings:
-        """A squared loss has no kink to aim beyond."""
-        return replace(settings, most_aim=0.0) if self.is_squared else settings
-
 
 def fit_linear(
     samples: Samples,
@@ -59,5 +54,4 @@ def fit_linear(
     if (problem.upper - problem.lower).max() == math.inf:
         return solve_hard_margin(problem, LinearGeometry(samples), solve, settings)
     problem, softness = loss.applied(problem)
-    settings = loss.limited(settings)
     return solve(problem if guess is None else warm_started(problem, guess), settings, softness)[0]

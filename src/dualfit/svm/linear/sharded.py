@@ -157,7 +157,7 @@ def _visit(point: Array, shard: Shard, stage: _Stage, last: _Visit | None) -> _V
 
 
 def _sharpened(point: Array | None, factor: float, shard: Shard, stage: _Stage) -> _Stage:
-    anchor = stage.loss.offset if point is None else _respond(point, shard, stage)[2]
+    anchor = stage.problem.start if point is None else _respond(point, shard, stage)[2]
     return stage._replace(loss=stage.loss._replace(offset=anchor, slope=factor * stage.loss.slope))
 
 
@@ -214,6 +214,9 @@ class ShardedSolver:
         is_small = n <= solver.EXACT_SIZE
         self._largest_tol = solver.EXACT_TOL * (max(largest) or 1.0) if is_small else math.inf
         self._slope = ranges / n
+        self._span, self._scale = self._slope, max(largest) or 1.0
+        self._spreads = np.sqrt(data.column_squares / data.shards.shape[0])
+        self._is_softened = False
         self._visits: list[Any] = []
         if not loss.is_squared:
             rows = data.shards.shape[0]
@@ -268,8 +271,7 @@ class ShardedSolver:
         """Also say whether β needs refining. `sides` are its sums, once it has taken the `step`."""
         data, (w, bias) = self._data, np.split(self.point, [self._d])
         shares = sides.min() / (sides + 1e-300) if self._loss.has_bias else np.ones(2)
-        spreads = np.sqrt(data.column_squares / data.shards.shape[0])
-        rounding, blur = solver.plane_rounding(spreads, w, bias, self._settings)
+        rounding, blur = solver.plane_rounding(self._spreads, w, bias, self._settings)
         audit = partial(_audit, self.point, step, shares, blur)
         found = _Audit(*data.shards.total(audit, self._stages))
         terms, sizes = gap.together(found.terms), np.sqrt(data.column_squares * found.squares)
@@ -291,6 +293,15 @@ class ShardedSolver:
             state = refined if refined.gap < state.gap else state
         return state
 
+    def _soften(self, look: _Look) -> bool:
+        """Start again from a far rounder hinge, if that is called for."""
+        softer = solver.softer_slope(look.sides.max(), self._slope, self._span, self._spreads)
+        if softer is None or self._is_softened:
+            return False
+        self._sharpen(None, softer / self._slope)
+        self.point, self._is_softened = 0 * self.point, True
+        return True
+
     def aim_at(self, aim: float) -> None:
         self._stages = cluster.hold(self._data.shards.each(partial(_aimed, aim), self._stages))
         self.aim = aim
@@ -303,7 +314,10 @@ class ShardedSolver:
         least, idle = math.inf, 0
         accuracy = 0.0 if is_smooth else solver.STAGE_ACCURACY
         for stages_left in reversed(range(solver.MOST_STAGES)):
+            before = self.steps
             look, stop = self._minimise(accuracy, most_steps)
+            if not (stop or is_smooth) and stages_left and self._soften(look):
+                continue
             violation = 0.0 if is_smooth else 2 * max(look.moves)
             if stop or violation <= 2 * tol or not stages_left:
                 self._state = self._measure(look)
@@ -316,5 +330,7 @@ class ShardedSolver:
             watch.report([self._part], "violation", violation, tol)
             accuracy = 0.0 if violation <= solver.SHARPENING**2 * tol else accuracy
             if not is_smooth:
-                self._sharpen(self.point, solver.SHARPENING)
+                roundness, taken = self._span / (self._slope * self._scale), self.steps - before
+                factor = solver.sharpening(roundness, violation / self._scale, taken)
+                self._sharpen(self.point, factor)
         return Stop.PRECISION

@@ -8,6 +8,7 @@ and takes stages only if Newton's method stalls on it.
 
 import math
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from dualfit.svm.problem import Problem, Settings, Stop
 from dualfit.svm.reductions import warm_started
 
 SHARPENING = 3  # of the hinge, from one stage to the next
+# The same, while the hinge is very round, and short stages leave the violation large.
+LEAP, EASY_STEPS, IDLE_VIOLATION = 100, 2, 0.1
 FIRST_PULL = 100  # the most that a typical row may outweigh ‖w‖² in the first stage
 STAGE_ACCURACY = 0.01  # an early stage ends when its decrement is this share of the anchor's move
 WARM_SHARPNESS = 0.3
@@ -37,6 +40,7 @@ FEWEST_EPOCHS = 60  # coordinate descent is not tried if Newton's method costs l
 FIRST_NU_MARGIN = 1e-2  # a guess, as a share of the most that it could be
 CANCELLATION = 1e4  # terms of Aᵀβ this many times √objective magnify the errors of β too much
 MOST_REFINEMENTS = 3
+RESOLVED_BETA = 1e-8  # of a row's slope or its span: a smaller β has too few correct digits
 
 
 def first_sharpness(margin: float, column_squares: Array, rows: int, span: float) -> float:
@@ -45,6 +49,26 @@ def first_sharpness(margin: float, column_squares: Array, rows: int, span: float
     if not (len(squares) and margin):
         return 1.0
     return float(min(1 / margin, FIRST_PULL / (np.median(squares) * len(squares) / rows * span)))
+
+
+def sharpening(roundness: float, violation: float, steps: int) -> float:
+    """Return the next stage's sharpness over that of one which took so many Newton `steps`.
+
+    Huge units make the first hinge very round. Its `roundness` and the `violation` are in margins.
+    """
+    is_idle = roundness > LEAP**2 and violation > IDLE_VIOLATION and steps <= EASY_STEPS
+    return LEAP if is_idle else SHARPENING
+
+
+def softer_slope(largest_beta: float, slope: float, span: float, spreads: Array) -> float | None:
+    """Return a slope to start again with, if β is too small for this one to resolve.
+
+    Where a column of huge units parts the classes, Σ|β| = ‖w‖² is below the rounding of slope · e.
+    """
+    if not largest_beta < RESOLVED_BETA * min(slope, span):
+        return None
+    softer = FIRST_PULL / (float(spreads.max()) ** 2 or 1.0)
+    return softer if softer < RESOLVED_BETA * slope else None
 
 
 def plane_rounding(
@@ -85,7 +109,7 @@ class LinearSolver:
     ) -> None:
         self._samples, self._settings = samples, replace(settings, scale=1.0, needs_gap=True)
         self._posed = self._problem = problem  # the second has the targets that are aimed at
-        self.aim = 0.0
+        self.aim, self._is_softened = 0.0, False
         self._margin_floor = 0.0
         if callable(settings.scale) and (squares := samples.column_squares).any():
             # The margin of a ν machine too is lost in rounding at some point.
@@ -111,8 +135,25 @@ class LinearSolver:
             float(np.mean(abs(problem.target)))
             or self._samples.squared_norms.mean() * abs(problem.start).sum() * FIRST_NU_MARGIN
         )
+        return first_sharpness(size, squares, len(self._samples.squared_norms), self._span)
+
+    @cached_property
+    def _span(self) -> float:
+        """The mean price of a unit of error."""
+        problem = self._problem
         spans = problem.upper - problem.lower if self._softness is None else 0.5 / self._softness
-        return first_sharpness(size, squares, len(self._samples.squared_norms), float(spans.mean()))
+        return float(spans.mean())
+
+    def _soften(self) -> bool:
+        """Start again from a far rounder hinge, if that is called for."""
+        span, largest = self._span, float(abs(self.beta).max())
+        slope = span * min(self._sharpness, PLAIN_SHARPNESS)
+        softer = softer_slope(largest, slope, span, self._samples.spreads)
+        if softer is None or self._is_softened or len(self.bias) > 1:
+            return False
+        self._sharpness, self._is_softened = softer / span, True
+        self._point[:], self.beta[:] = 0, self._problem.start
+        return True
 
     def _dual_is_worth_trying(self) -> bool:
         samples, n, is_smooth = self._samples, len(self.beta), self._softness is not None
@@ -268,9 +309,13 @@ class LinearSolver:
             )
             allowance = Allowance(self.steps, most, watch)
             stage = Stage(self._point, 0.0 if is_smooth else accuracy, allowance)
-            stop, self.steps = stage.run(self._plane, loss, errors, self.beta), allowance.taken
+            stop = stage.run(self._plane, loss, errors, self.beta)
+            taken, self.steps = allowance.taken - self.steps, allowance.taken
             if stop is Stop.STEPS and self.steps < most_steps:  # as stiff as a hard margin
                 self.beta[:], self._sharpness = 0, self._first_sharpness()
+                continue
+            if not stop and self._soften():
+                errors = self._problem.target.copy()
                 continue
             # A β that the stage has moved by δ is off its optimality condition by σδ.
             anchor -= self.beta
@@ -292,7 +337,8 @@ class LinearSolver:
             watch.report([self._part], "violation", violation, tol)
             if violation <= SHARPENING**2 * tol:
                 accuracy = 0.0
-            self._sharpness *= SHARPENING
+            scale = self._scale()
+            self._sharpness *= sharpening(1 / (self._sharpness * scale), violation / scale, taken)
         self._conclude(from_beta=False)
         self._noted_state(watch)
         return Stop.PRECISION
