@@ -3,7 +3,6 @@
 The sigmoid is fitted only to held-out decision values, and always rises with the decision value.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 
@@ -21,7 +20,8 @@ FOLDS = 5
 LEAST_SLOPE = 1e-6
 LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM, so that coupling stays well posed
 MOST_STEPS = 100
-CERTAIN_SLOPE = 40.0  # turns a decision value of 1 into a probability of 1, in float64
+# Of a pair that lacks a class. It turns a decision value of 1 into a probability of 1.
+CERTAIN_SLOPE = 40.0
 MOST_MAKE_UP = 2.0  # a fold that holds out one of two rows doubles the other's bound
 NO_SCALE = 1e-3  # a ν machine whose values are this share of its folds' has no margin
 
@@ -161,7 +161,7 @@ def pair_probabilities(decisions: Array, sigmoids: Array) -> Array:
 
 def couple(pairwise: Array, n_classes: int) -> Array:
     """The p that sums to 1 and minimises Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)²."""
-    first, second = np.array(list(itertools.combinations(range(n_classes), 2))).T
+    first, second = np.triu_indices(n_classes, 1)
     r = np.zeros((pairwise.shape[1], n_classes, n_classes))
     r[:, first, second] = np.clip(pairwise.T, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     r[:, second, first] = 1 - r[:, first, second]

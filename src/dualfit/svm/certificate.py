@@ -60,7 +60,8 @@ def judge(state: Optimality, settings: Settings) -> Verdict:
     if callable(scale):  # the margin, which the ν machines find as they go
         scale = scale(state.bias)
         least = LEAST_MARGIN * rounding / EPS + TINY
-        has_margin = (scale >= least) | (np.maximum(state.violation, rounding) < tol * scale)
+        is_resolved = (np.maximum(state.violation, rounding) < tol * scale) & (gap <= tol)
+        has_margin = (scale >= least) | is_resolved
         scale = np.where(has_margin, scale, least)
         gap, rounding = np.where(has_margin, gap, 0), rounding * has_margin
     violation, rounding = state.violation / scale, rounding / scale

@@ -7,7 +7,7 @@ import numpy as np
 from dualfit.kernels.expansion import Finish
 from dualfit.kernels.training import Function
 from dualfit.runtime.arrays import Array
-from dualfit.svm.calibration import couple, pair_probabilities
+from dualfit.svm.calibration import CERTAIN_SLOPE, couple, pair_probabilities
 from dualfit.svm.one_vs_one import tally
 
 
@@ -50,4 +50,11 @@ def probabilities(values: Array, sigmoids: Array, n_classes: int) -> Array:
     pairwise = pair_probabilities(values, sigmoids)
     if n_classes == 2:
         return np.column_stack([1 - pairwise[0], pairwise[0]])
-    return couple(pairwise, n_classes)
+    # Coupling would give a class without weight some of what the other pairs disagree about.
+    pairs, is_certain = np.array(np.triu_indices(n_classes, 1)), sigmoids[:, 0] == CERTAIN_SLOPE
+    is_present = np.ones(n_classes, bool)
+    is_present[pairs[0, is_certain & (values < 0).all(axis=1)]] = False
+    is_present[pairs[1, is_certain & (values > 0).all(axis=1)]] = False
+    coupled = np.zeros((values.shape[1], n_classes))
+    coupled[:, is_present] = couple(pairwise[is_present[pairs].all(axis=0)], is_present.sum())
+    return coupled

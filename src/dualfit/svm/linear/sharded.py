@@ -293,9 +293,9 @@ class ShardedSolver:
             state = refined if refined.gap < state.gap else state
         return state
 
-    def _soften(self, look: _Look) -> bool:
+    def _soften(self, largest_beta: float) -> bool:
         """Start again from a far rounder hinge, if that is called for."""
-        softer = solver.softer_slope(look.sides.max(), self._slope, self._span, self._spreads)
+        softer = solver.softer_slope(largest_beta, self._slope, self._span, self._spreads)
         if softer is None or self._is_softened:
             return False
         self._sharpen(None, softer / self._slope)
@@ -316,7 +316,7 @@ class ShardedSolver:
         for stages_left in reversed(range(solver.MOST_STAGES)):
             before = self.steps
             look, stop = self._minimise(accuracy, most_steps)
-            if not (stop or is_smooth) and stages_left and self._soften(look):
+            if not (stop or is_smooth) and stages_left and self._soften(look.sides.max()):
                 continue
             violation = 0.0 if is_smooth else 2 * max(look.moves)
             if stop or violation <= 2 * tol or not stages_left:
@@ -326,7 +326,12 @@ class ShardedSolver:
                 if stop or worst <= 1:
                     return stop or Stop.REACHED
                 if idle == solver.PATIENCE:
-                    break
+                    # Far from the optimum, huge units have trapped the steps on a sharp hinge.
+                    is_trapped = self._state.gap > self._state.primal / 2 and not is_smooth
+                    if not (is_trapped and stages_left and self._soften(0.0)):
+                        break
+                    least, idle, accuracy = math.inf, 0, solver.STAGE_ACCURACY
+                    continue
             watch.report([self._part], "violation", violation, tol)
             accuracy = 0.0 if violation <= solver.SHARPENING**2 * tol else accuracy
             if not is_smooth:
