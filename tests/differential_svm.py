@@ -196,7 +196,7 @@ def dual_objective(model, machine, X, weights):
         return float(linear - beta @ (gram(model, X) @ beta) / 2)
     if getattr(model, "fit_intercept", not is_one_class):
         X = X - np.median(X, axis=0)
-    # In a column of huge units, the last digits of β decide Xᵀβ. Changing them costs next to nothing.
+    # In a column of huge units, the last digits of β decide Xᵀβ. They could be any others.
     implied = beta @ X
     noise = ROUNDING * np.linalg.norm(machine.beta) * np.linalg.norm(X, axis=0)
     noise *= size / (abs(machine.beta).sum() or 1)
@@ -255,7 +255,7 @@ def kernel_peer(model, machine, X, weights):
 
 def best_known(model, machine, X, weights):
     """Return the objective of an independent solver's model, which no true bound can exceed."""
-    is_plain = not hasattr(model, "nu") and model.C < math.inf
+    is_plain = not hasattr(model, "nu") and math.inf > model.C
     if machine.w is not None and not is_plain:
         return math.inf  # LIBSVM's kernel values cannot carry these units
     peer = (kernel_peer if machine.w is None else linear_peer)(model, machine, X, weights)
@@ -263,7 +263,7 @@ def best_known(model, machine, X, weights):
 
 
 def verify(model, X, y, weights=None):
-    """Assert that dual ≤ optimum ≤ primal = the model's own objective, and what `converged` says."""
+    """Assert that dual ≤ optimum ≤ primal = the model's own objective, and `converged`."""
     weights = np.ones(len(X)) if weights is None else weights
     proof, (own, noise, bound, best) = model.certificate_, np.zeros(4)
     has_bound = getattr(model, "penalty", "l2") == "l2" and model.dual_coef_ is not None

@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from truth import blobs
 
-from dualfit import SVC, SVCCV, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
+from dualfit import SVC, SVCCV, SVR, LinearSVC, LinearSVR, NuSVC, OneClassSVM
 from dualfit.estimators import lazy
 from dualfit.kernels.matrix import FeatureKernel
 from dualfit.runtime.watch import Watch

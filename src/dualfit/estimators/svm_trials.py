@@ -197,7 +197,7 @@ class ClassifierTrials(Trials):
     def _fold_weights(self, weights: Array) -> Array:
         classes = Classes(self._model, self.y, weights, len(weights))
         if self._has_several:
-            require_several(np.count_nonzero(classes.totals))
+            require_several(int(np.count_nonzero(classes.totals)))
         return classes.weights
 
     def _solve(

@@ -15,6 +15,7 @@ import numpy as np
 
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.certificate import NOT_CONVEX, PERFECT_SHARE, Certificate
+from dualfit.runtime.jit import strict_jit
 from dualfit.svm.gap import Optimality
 from dualfit.svm.problem import Settings, Stop
 
@@ -47,28 +48,51 @@ class Verdict(NamedTuple):
 
 
 def judge(state: Optimality, settings: Settings) -> Verdict:
-    """Decide whether a model is within the tolerance. Several may be judged at once."""
-    tol, scale = settings.tol, settings.scale
-    size = np.maximum(abs(state.dual), abs(state.primal))
-    floor = np.minimum(PERFECT_DOUBTS * state.doubt / tol, PERFECT_SHARE * state.zero_loss)
-    is_finite = size < math.inf
-    gap = state.gap + state.doubt
-    gap = np.where(is_finite, gap, np.inf) / np.where(is_finite, np.fmax(size, floor) + TINY, 1)
-    if not (state.is_convex and settings.needs_gap):
-        gap = np.zeros_like(gap)
-    rounding, has_margin = state.rounding, np.True_
-    if callable(scale):  # the margin, which the ν machines find as they go
-        scale = scale(state.bias)
-        least = LEAST_MARGIN * rounding / EPS + TINY
-        is_resolved = (np.maximum(state.violation, rounding) < tol * scale) & (gap <= tol)
-        has_margin = (scale >= least) | is_resolved
-        scale = np.where(has_margin, scale, least)
-        gap, rounding = np.where(has_margin, gap, 0), rounding * has_margin
-    violation, rounding = state.violation / scale, rounding / scale
-    is_within = (violation <= tol) & (gap <= tol) & (rounding <= tol)
-    return Verdict(
-        violation, gap, rounding, np.where(floor > size, floor, 0), has_margin, is_within
-    )
+    """Decide whether a model is within the tolerance."""
+    numbers = np.array(_numbers(state, settings), np.float64)
+    needs_gap = state.is_convex and settings.needs_gap
+    return Verdict(*_verdict(numbers, float(settings.tol), needs_gap, callable(settings.scale)))
+
+
+def judge_each(states: Optimality, settings: Settings) -> Verdict:
+    """Give the same verdict on several convex models at once. Its fields are then arrays."""
+    numbers = np.column_stack(np.broadcast_arrays(*_numbers(states, settings)))
+    table = np.empty((len(Verdict._fields), len(numbers)))
+    _verdicts(numbers, float(settings.tol), settings.needs_gap, callable(settings.scale), table)
+    return Verdict(*table[:-2], *(table[-2:] > 0))
+
+
+def _numbers(state: Optimality, settings: Settings) -> tuple[float | Array, ...]:
+    scale = settings.scale(state.bias) if callable(settings.scale) else settings.scale
+    gap = state.gap, state.doubt, state.zero_loss
+    return state.primal, state.dual, *gap, state.violation, state.rounding, scale
+
+
+@strict_jit
+def _verdict(
+    numbers: Array, tol: float, needs_gap: bool, finds_margin: bool
+) -> tuple[float, float, float, float, bool, bool]:
+    """A ν machine `finds_margin` as it goes, and that is its scale."""
+    primal, dual, gap, doubt, zero_loss, violation, rounding, scale = numbers
+    size = max(abs(primal), abs(dual))
+    floor = min(PERFECT_DOUBTS * doubt / tol, PERFECT_SHARE * zero_loss)
+    floor = floor if floor > size else 0.0
+    gap = (gap + doubt) / (max(size, floor) + TINY) if size < math.inf else math.inf
+    gap = gap if needs_gap else 0.0
+    least = LEAST_MARGIN * rounding / EPS + TINY
+    is_within = violation <= tol * scale and rounding <= tol * scale and gap <= tol
+    if finds_margin and scale < least and not (is_within and scale > 0):
+        return violation / least, 0.0, 0.0, floor, False, violation <= tol * least
+    return violation / scale, gap, rounding / scale, floor, True, is_within
+
+
+@strict_jit
+def _verdicts(
+    numbers: Array, tol: float, needs_gap: bool, finds_margin: bool, table: Array
+) -> None:
+    for k in range(len(numbers)):
+        verdict = _verdict(numbers[k], tol, needs_gap, finds_margin)
+        table[0, k], table[1, k], table[2, k], table[3, k], table[4, k], table[5, k] = verdict
 
 
 def certify(state: Optimality, verdict: Verdict, stop: Stop, steps: int) -> Certificate:

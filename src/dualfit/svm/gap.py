@@ -52,6 +52,7 @@ class Optimality(NamedTuple):
     doubt: float = 0.0
     zero_loss: float = 0.0
     free_size: float = 0.0
+    largest_sum: float = 0.0  # the largest of `Plane.sizes`
     is_convex: bool = True
 
 
@@ -95,9 +96,9 @@ def chosen_bias(
 
 def kernel_blur(rounding: Array | float, squared_norm: Array | float, settings: Settings) -> Array:
     """Return the rounding of a decision value, once the intercept has taken in the offsets."""
-    offset = settings.offset
+    offset: Array | float = settings.offset
     if settings.origin is not None:
-        offset = offset + np.sqrt(abs(squared_norm) * inner(settings.origin, settings.origin))
+        offset = offset + np.sqrt(np.abs(squared_norm) * inner(settings.origin, settings.origin))
     return np.asarray(rounding + EPS * offset)
 
 
@@ -151,6 +152,7 @@ def plane_optimality(
         terms.doubt,
         terms.zero_loss,
         terms.free_size,
+        float(plane.sizes.max(initial=0)),
     )
 
 

@@ -49,7 +49,7 @@ class PairLayout:
         self._counts = np.bincount(labels, minlength=n_classes)
         self._starts, classes = self._counts.cumsum() - self._counts, np.arange(n_classes)
         self.every_pair = np.array((classes[:, None] < classes).nonzero()).T
-        self.numbers = self._counts[self.every_pair].all(axis=1).nonzero()[0]
+        self.numbers = np.flatnonzero(self._counts[self.every_pair].all(axis=1))
         self._pairs = self.every_pair[self.numbers]
         self.sizes = self._counts[self._pairs].sum(axis=1)
 

@@ -77,7 +77,7 @@ class RoundSolver:
         if values is not None and kernel is self.kernel:
             self._exact = self.beta, self.posed_residual
         elif change.any():
-            self._clock.count(started, len(change) * np.count_nonzero(change))
+            self._clock.count(started, len(change) * int(np.count_nonzero(change)))
         return self._is_measured
 
     def solve(self, tol: float, most_steps: float, watch: Watch) -> Stop:
@@ -204,7 +204,8 @@ class _Pass:
         return violation * judge(state, settings).tighter(HEADROOM * settings.tol)
 
     def _refresh_seconds(self) -> float:
-        return self._clock.refresh_seconds(len(self._has_moved) * np.count_nonzero(self._has_moved))
+        moved = int(np.count_nonzero(self._has_moved))
+        return self._clock.refresh_seconds(len(self._has_moved) * moved)
 
     def _shrink(self) -> None:
         if self.settings.shrinking and not self._cache.is_complete:

@@ -13,7 +13,7 @@ from dualfit.runtime.jit import jit, leaf
 from dualfit.runtime.lanes import width
 from dualfit.runtime.vectors import dot
 from dualfit.svm.block import POLISHED_SIZE, STEPS_PER_VARIABLE, BlockSolver, polish, rounding_floor
-from dualfit.svm.certificate import certify_together, is_reproducible, judge
+from dualfit.svm.certificate import certify_together, is_reproducible, judge_each
 from dualfit.svm.gap import Terms, add_terms, best_bias, kernel_blur, kernel_optimality
 from dualfit.svm.newton import Room
 from dualfit.svm.problem import Problem, Settings
@@ -60,9 +60,11 @@ def solve(
     blurs = kernel_blur(roundings, norms, settings)
     table = np.empty((len(Terms._fields), len(bias)))
     _measure_each(problems, beta, residual, bias, blurs, table, np.empty(bias.shape[1] + 1, int))
-    states = kernel_optimality(Terms(*table), bias, roundings, blurs)
-    verdicts = judge(states, settings)
-    solved = verdicts.is_within & verdicts.has_margin & is_reproducible(states, settings)
+    # Each number of these records is an array, with an entry for each problem.
+    states = kernel_optimality(Terms(*table), bias, roundings, blurs)  # type: ignore[arg-type]
+    verdicts = judge_each(states, settings)
+    solved = np.asarray(verdicts.is_within & verdicts.has_margin)
+    solved &= is_reproducible(states, settings)
     return certify_together(states, verdicts, steps, solved), (~solved).nonzero()[0].tolist()
 
 

@@ -277,7 +277,7 @@ class ShardedSolver:
         terms, sizes = gap.together(found.terms), np.sqrt(data.column_squares * found.squares)
         plane = gap.Plane(w, found.implied[: self._d], sizes)
         state = gap.plane_optimality(terms, plane, bias, rounding, blur)
-        return state, solver.needs_refinement(state, terms, sizes, self._settings.tol), found
+        return state, solver.needs_refinement(state, terms, self._settings.tol), found
 
     def _measure(self, look: _Look) -> Optimality:
         state, needs_refinement, _ = self._audited(None, look.sides)

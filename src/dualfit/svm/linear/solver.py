@@ -83,16 +83,16 @@ def plane_rounding(
     return rounding, rounding + EPS * offset
 
 
-def needs_refinement(state: Optimality, terms: gap.Terms, sizes: Array, tol: float) -> bool:
+def needs_refinement(state: Optimality, terms: gap.Terms, tol: float) -> bool:
     """Whether only columns of huge units keep the gap open, by magnifying the errors of β."""
     size = abs(state.primal)
     is_blocked = state.gap > tol * size / 2 and state.gap > 2 * terms.slack
-    return bool(is_blocked and sizes.max() > CANCELLATION * math.sqrt(size))
+    return bool(is_blocked and state.largest_sum > CANCELLATION * math.sqrt(size))
 
 
 def excess(state: Optimality, aim: float, tol: float, settings: Settings) -> float:
     """At most 1, if the solver's own violation is within `tol` and the gap is small enough."""
-    relative_gap = float(judge(state, settings).relative_gap)
+    relative_gap = judge(state, settings).relative_gap
     return max((state.violation - 2 * aim) / tol, relative_gap / settings.tol)
 
 
@@ -120,6 +120,8 @@ class LinearSolver:
         self._point = np.zeros(d + len(self._plane.groups))
         self.w, self.bias = self._point[:d], self._point[d:]
         self.beta, self.steps = problem.start.copy(), 0
+        self._state: Optimality | None = None  # at the solver's own bias, since it last concluded
+        self._implied: Array  # Aᵀβ
         self._best: tuple[float, Array, Array] | None = None
         self._sharpness = self._first_sharpness() if softness is None else math.inf
         self._tries_dual = self._dual_is_worth_trying()
@@ -185,8 +187,7 @@ class LinearSolver:
         """Also keep the best that has closed the gap, since rounding can spoil later stages."""
         state, terms = self._measure(self.bias)
         for _ in range(MOST_REFINEMENTS):
-            sizes = self._samples.term_sizes(self.beta)
-            if not needs_refinement(state, terms, sizes, self._settings.tol) or watch.expired():
+            if not needs_refinement(state, terms, self._settings.tol) or watch.expired():
                 break
             before = self.beta, self._implied
             self._refine_multipliers(watch)
@@ -195,7 +196,8 @@ class LinearSolver:
                 self.beta, self._implied = before
                 break
             state = refined
-        relative_gap = float(judge(state, self._settings).relative_gap)
+        relative_gap = judge(state, self._settings).relative_gap
+        self._state = state
         if relative_gap <= (self._best[0] if self._best else self._settings.tol):
             self._best = relative_gap, self._point.copy(), self.beta.copy()
         return state
@@ -253,7 +255,7 @@ class LinearSolver:
     def _conclude(self, *, from_beta: bool) -> None:
         """Make β feasible, and recompute what the certificate needs."""
         self.beta = warm_started(self._problem, self.beta).start
-        self._implied = self._plane.pull(self.beta)[: len(self.w)]
+        self._implied, self._state = self._plane.pull(self.beta)[: len(self.w)], None
         if from_beta:
             self.w[:] = self._implied
         self.posed_residual = self._posed.target - self._plane.values(self.w)
@@ -278,7 +280,7 @@ class LinearSolver:
 
     def assess(self, settings: Settings) -> Optimality:
         if self._softness is not None or not len(self.bias):
-            return self._measure(self.bias)[0]
+            return self._state or self._measure(self.bias)[0]
         rounding = plane_rounding(self._samples.spreads, self.w, self.bias, settings)[1]
         residual = self.posed_residual
         bias = gap.chosen_bias(self._posed, self.beta, residual, rounding, self.aim, settings)
