@@ -241,5 +241,8 @@ def test_svmguide1_gives_the_published_accuracies(data_folder):
     scaler = MinMaxScaler((-1, 1)).fit(dense(X))
     scaled = scaler.transform(dense(X)), scaler.transform(dense(T))
     runs = [((X, T), 1, "auto"), (scaled, 1, "auto"), (scaled, 2, 2)]
-    right = [(SVC(C=C, gamma=g).fit(A, y).predict(B) == truth).sum() for (A, B), C, g in runs]
-    assert right == [2677, 3846, 3875]
+    for ((A, B), C, gamma), published in zip(runs, [2677, 3846, 3875], strict=True):
+        margins = (2 * truth - 1) * SVC(C=C, gamma=gamma).fit(A, y).decision_function(B)
+        # LIBSVM stopped at a violation of 1e-3, so a row nearer the boundary fell on either side.
+        assert (margins > 1e-3).sum() <= published <= (margins > -1e-3).sum()
+        assert (abs(margins) <= 1e-3).sum() <= 3

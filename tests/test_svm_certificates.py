@@ -37,6 +37,11 @@ def test_awkward_cases():
     assert outcomes.count("converged") >= 55
 
 
+@pytest.mark.parametrize("seed", [61, 398, 4112, 4678])
+def test_awkward_cases_where_nanoseconds_once_led_the_steps_astray(seed):
+    assert differential_svm.check(seed) == "converged"
+
+
 @pytest.mark.parametrize("C", [1e3, 1e6, 1e10, math.inf])
 @pytest.mark.parametrize(("rows", "classes"), [(300, 10), (900, 2)])
 def test_the_primal_is_the_models_own_at_a_large_price(C, rows, classes):

@@ -239,7 +239,8 @@ class LinearSVC(LinearClassifier, _LinearMachine):
             classes = Classes(self, y, sample_weight, X.shape[0])
             self.classes_, totals = classes.names, classes.totals
             solve = self._in_memory(X, classes, watch)
-        self._weightless = np.flatnonzero(totals == 0).tolist()
+        if self._weightless or not totals.all():
+            self._weightless = np.flatnonzero(totals == 0).tolist()
 
         def fit(line: int, threads: int) -> _Plane:
             positive = line + (self._n_lines == 1)

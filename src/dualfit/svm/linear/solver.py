@@ -40,6 +40,8 @@ FEWEST_EPOCHS = 60  # coordinate descent is not tried if Newton's method costs l
 FIRST_NU_MARGIN = 1e-2  # a guess, as a share of the most that it could be
 CANCELLATION = 1e4  # terms of Aᵀβ this many times √objective magnify the errors of β too much
 MOST_REFINEMENTS = 3
+WILD_ERROR = 1e10  # margins: only a step that huge units have led astray makes such an error
+STALE_ERRORS = 1e3  # errors that have shrunk this much are mostly the rounding of larger ones
 RESOLVED_BETA = 1e-8  # of a row's slope or its span: a smaller β has too few correct digits
 
 
@@ -146,12 +148,13 @@ class LinearSolver:
         spans = problem.upper - problem.lower if self._softness is None else 0.5 / self._softness
         return float(spans.mean())
 
-    def _soften(self) -> bool:
+    def _soften(self, largest_error: float) -> bool:
         """Start again from a far rounder hinge, if that is called for."""
-        span, largest = self._span, float(abs(self.beta).max())
+        is_astray = largest_error > WILD_ERROR * self._scale()
+        span, largest = self._span, 0.0 if is_astray else float(abs(self.beta).max())
         slope = span * min(self._sharpness, PLAIN_SHARPNESS)
         softer = softer_slope(largest, slope, span, self._samples.spreads)
-        if softer is None or self._is_softened or len(self.bias) > 1:
+        if softer is None or self._is_softened or not self._problem.target.any():
             return False
         self._sharpness, self._is_softened = softer / span, True
         self._point[:], self.beta[:] = 0, self._problem.start
@@ -301,6 +304,7 @@ class LinearSolver:
     def _stages(self, tol: float, most_steps: float, watch: Watch) -> Stop:
         least, idle, accuracy = math.inf, 0, STAGE_ACCURACY
         errors = self._problem.target - self._plane.values(self._point)
+        peak = 0.0  # of the errors, since they were last computed afresh
         for number in range(MOST_STAGES):
             (loss, ease), anchor = self._rounded(), self.beta.copy()
             is_smooth = ease is None
@@ -316,9 +320,12 @@ class LinearSolver:
             if stop is Stop.STEPS and self.steps < most_steps:  # as stiff as a hard margin
                 self.beta[:], self._sharpness = 0, self._first_sharpness()
                 continue
-            if not stop and self._soften():
-                errors = self._problem.target.copy()
+            largest = max(float(errors.max()), -float(errors.min()))
+            if not stop and self._soften(largest):
+                errors, peak = self._problem.target.copy(), 0.0
                 continue
+            if (peak := max(peak, largest)) > STALE_ERRORS * largest:
+                errors, peak = self._problem.target - self._plane.values(self._point), largest
             # A β that the stage has moved by δ is off its optimality condition by σδ.
             anchor -= self.beta
             violation = 0.0 if ease is None else 2 * float((abs(anchor) / (ease + 1e-300)).max())
