@@ -39,6 +39,15 @@ def test_coin_flips_get_the_classes_frequencies(machine, classes, weight, seed):
         assert np.ptp(model.predict_proba(X[200:])[:, 0]) < 0.8
 
 
+@pytest.mark.parametrize("gamma", [0.15, 0.3, 1])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_narrow_kernel_on_unfair_coin_flips(gamma, seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.standard_normal((1200, 50)), rng.random(1200) < 0.2
+    found = SVC(gamma=gamma, probability=True).fit(X[:200], y[:200]).predict_proba(X[200:])
+    assert found[:, 1].mean() == pytest.approx(y[:200].mean(), abs=0.05)
+
+
 @pytest.mark.parametrize("model", [SVC(kernel="linear"), SVC(), NuSVC(nu=0.5)], ids=repr)
 def test_repeated_rows_get_their_rates(rng, model):
     X = rng.integers(2, size=(2000, 2))

@@ -22,7 +22,8 @@ LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM, so that coupling stays well
 MOST_STEPS = 100
 # Of a pair that lacks a class. It turns a decision value of 1 into a probability of 1.
 CERTAIN_SLOPE = 40.0
-MOST_MAKE_UP = 2.0  # a fold that holds out one of two rows doubles the other's bound
+MOST_MAKE_UP = 2.0  # a fold that has lost most of a class's weight raises its bounds no further
+MOST_DRIFT = 0.05  # of the margin: a larger change in the bias goes with a change in w
 NO_SCALE = 1e-3  # a ν machine whose values are this share of its folds' has no margin
 
 
@@ -54,10 +55,12 @@ def calibrate(
     kept, sizes = (1 - np.eye(FOLDS)) @ held, np.diff(problems.groups)
     class_totals = np.add.reduceat(kept, edges[:-1], axis=1)
     has_both = (class_totals[:, ::2] > 0) & (class_totals[:, 1::2] > 0)
-    # Each class makes up for what it loses, or else the bias would lean away from the held-out
-    # rows. On a few rows, that would turn their decision values round.
-    with np.errstate(divide="ignore"):
-        make_up = np.minimum(np.add.reduceat(weights, edges[:-1]) / class_totals, MOST_MAKE_UP)
+    # Each fold restores the balance of its classes' bounds, or else its bias would lean away from
+    # the held-out rows. On a few rows, that would turn their decision values round.
+    shares = class_totals / np.add.reduceat(weights, edges[:-1])
+    mean_shares = ((shares[:, ::2] + shares[:, 1::2]) / 2).repeat(2, axis=1)
+    make_up = mean_shares / np.maximum(shares, mean_shares / MOST_MAKE_UP + 1e-300)
+    drifts = np.zeros(len(sizes))  # of the folds' mean bias, from the model's own
     decisions, note = np.zeros(held.shape), ""
     for fold in range(FOLDS):
         if watch.expired():
@@ -74,19 +77,21 @@ def calibrate(
             break
         decisions[fold] = _values(problems, solved)
         held[fold] *= has_both[fold].repeat(sizes)
+        drifts += has_both[fold] * (solved.bias[:, 0] - found.bias[:, 0]) / FOLDS
 
     variables, folds = held.T.nonzero()
     values, signs = decisions[folds, variables], problems.target[variables]
-    shares, starts = held[folds, variables], np.searchsorted(variables, edges)
+    counts, starts = held[folds, variables], np.searchsorted(variables, edges)
     scales = np.maximum.reduceat(abs(_values(problems, found)), problems.groups[:-1])
+    drifts = np.minimum(abs(drifts), MOST_DRIFT * np.minimum(scales, 1))
     sigmoids = np.empty((len(sizes), 2))
     for k in range(len(sizes)):
         own, tested = slice(*edges[[2 * k, 2 * k + 2]]), slice(*starts[[2 * k, 2 * k + 2]])
         has_evidence = starts[2 * k] < starts[2 * k + 1] < starts[2 * k + 2]
         if has_evidence and scales[k] > NO_SCALE * abs(values[tested]).max():
-            sigmoids[k] = _fit_sigmoid(values[tested], signs[tested], shares[tested])
+            sigmoids[k] = _fit_sigmoid(values[tested], drifts[k], signs[tested], counts[tested])
         elif has_evidence or TIME in note:  # only the classes' frequencies are known
-            sigmoids[k] = _fit_sigmoid(np.zeros(sizes[k]), problems.target[own], weights[own])
+            sigmoids[k] = _fit_sigmoid(np.zeros(sizes[k]), 0.0, problems.target[own], weights[own])
         else:
             sigmoids[k] = _through_the_margins(problems.target[own], weights[own])
     return sigmoids, note
@@ -105,33 +110,48 @@ def _through_the_margins(y: Array, weights: Array) -> tuple[float, float]:
 
 @leaf
 def _log_loss(
-    f: Array, y: Array, weights: Array, targets: tuple[float, float], slope: float, offset: float
+    f: Array,
+    drift: float,
+    y: Array,
+    weights: Array,
+    targets: tuple[float, float],
+    slope: float,
+    offset: float,
 ) -> tuple[float, float, float, float, float, float]:
     """The loss, its gradient in (slope, offset), and its Hessian's three entries."""
     loss = g_slope = g_offset = h_slope = h_both = h_offset = 0.0
-    for i in range(len(f)):
-        z, target = slope * f[i] + offset, targets[0] if y[i] > 0 else targets[1]
+    for k in range(2 * len(f)):
+        i = k // 2
+        value = f[i] + drift if k % 2 else f[i] - drift
+        z = slope * value + offset
+        target = targets[0] if y[i] > 0 else targets[1]
         decay = math.exp(-abs(z))
         p = (1.0 if z > 0 else decay) / (1 + decay)
         loss += weights[i] * ((z if z > 0 else 0.0) + math.log(1 + decay) - target * z)
-        pull, bend = weights[i] * (p - target), weights[i] * decay / (1 + decay) ** 2
-        g_slope, g_offset = g_slope + pull * f[i], g_offset + pull
-        h_slope = h_slope + bend * f[i] ** 2
-        h_both = h_both + bend * f[i]
-        h_offset = h_offset + bend
+        gradient = weights[i] * (p - target)
+        curvature = weights[i] * decay / (1 + decay) ** 2
+        g_slope += gradient * value
+        g_offset += gradient
+        h_slope += curvature * value**2
+        h_both += curvature * value
+        h_offset += curvature
     return loss, g_slope, g_offset, h_slope, h_both, h_offset
 
 
 @jit
-def _fit_sigmoid(f: Array, y: Array, weights: Array) -> tuple[float, float]:
-    """Newton's method. Platt's targets stay short of 0 and 1, by the rule of succession."""
+def _fit_sigmoid(f: Array, drift: float, y: Array, weights: Array) -> tuple[float, float]:
+    """Newton's method. Platt's targets stay short of 0 and 1, by the rule of succession.
+
+    The model's values may be off the folds' by a `drift`, so each counts once on either side. With
+    a narrow kernel they hardly vary, and a steep sigmoid would magnify that drift.
+    """
     positive = negative = 0.0
     for i in range(len(f)):
         positive, negative = positive + weights[i] * (y[i] > 0), negative + weights[i] * (y[i] < 0)
     unit = min((positive + negative) / len(f), 1.0)  # a row counts at least once, on average
     targets = ((positive + unit) / (positive + 2 * unit), unit / (negative + 2 * unit))
     slope, offset = LEAST_SLOPE, math.log((positive + unit) / (negative + unit))
-    flat_offset, state = offset, _log_loss(f, y, weights, targets, slope, offset)
+    flat_offset, state = offset, _log_loss(f, drift, y, weights, targets, slope, offset)
     for _ in range(MOST_STEPS):
         loss, g_slope, g_offset, h_slope, h_both, h_offset = state
         h_slope = h_slope * (1 + 1e-10) + 1e-300
@@ -142,7 +162,7 @@ def _fit_sigmoid(f: Array, y: Array, weights: Array) -> tuple[float, float]:
             break
         while length > 1e-9:
             state = _log_loss(
-                f, y, weights, targets, slope + length * d_slope, offset + length * d_offset
+                f, drift, y, weights, targets, slope + length * d_slope, offset + length * d_offset
             )
             if state[0] < loss:
                 break
