@@ -1,5 +1,6 @@
 """Kernel ridge regression."""
 
+import time
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.base import MultiOutputMixin
 from dualfit.design.rows import Rows
 from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.base import KernelEstimator, Regressor
+from dualfit.estimators.kernel_features import Features, Fitted, fit_features
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import (
     CALLABLE,
@@ -24,9 +26,11 @@ from dualfit.estimators.ridge import Ridge, penalties
 from dualfit.estimators.scoring import SCORING
 from dualfit.kernels.functions import KERNEL_NAMES, resolve_gamma
 from dualfit.kernels.given import PairwiseKernel
+from dualfit.kernels.polynomial import Need, explicit_terms
 from dualfit.kernels.sharded import ShardedRows
 from dualfit.kernels.training import KernelChoice, TrainingSet, placed
 from dualfit.least_squares import kernel_ridge
+from dualfit.least_squares.kernel_operator import Operator, has_limit
 from dualfit.least_squares.problem import Limits
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.blas import serial_blas
@@ -47,6 +51,9 @@ RULES = squares_model.RULES | {
     "scoring": SCORING,
 }
 THREADED_BLAS_ROWS = 600  # on fewer, BLAS's threads cost more than they save
+MOST_ROUNDING = 1e-7  # eps times the condition number, beyond which monomials replace the kernel
+ROWS_PER_TERM = 4  # with so many, ridge on the monomials is the quicker
+FEWEST_QUICK_ROWS, MOST_QUICK_TERMS = 200, 1000
 
 
 class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
@@ -60,73 +67,140 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
             inputs.row_weights(sample_weight, X.shape[0]),
         )
 
-    def _training_set(self, X: Matrix, weights: Array, gamma: Any) -> TrainingSet:
+    def _choice(self, X: Matrix, weights: Array, gamma: Any) -> KernelChoice:
         kernel: Any = "poly" if self.kernel == "polynomial" else self.kernel
+        if gamma is None:
+            gamma = 1.0 if kernel == "chi2" else "auto"
         if callable(kernel):  # of two rows, as in scikit-learn
             kernel = PairwiseKernel(kernel, self.kernel_params or {})
         elif kernel in OTHER_KERNELS[1:-1] or (kernel == "poly" and self.degree % 1):
-            gamma = 1.0 if gamma is None and kernel == "chi2" else gamma
-            if isinstance(gamma, str):
-                gamma = resolve_gamma(gamma, Rows.of(X).moments, weights, X.shape[1])
+            gamma = resolve_gamma(gamma, lambda at: Rows.of(X).moments(at), weights, X.shape[1])
             options = {"gamma": gamma, "degree": self.degree, "coef0": self.coef0}
             kernel = PairwiseKernel(kernel, options | {"filter_params": True})
-        choice = KernelChoice(
-            kernel, "auto" if gamma is None else gamma, int(self.degree), self.coef0, self.device
-        )
-        return TrainingSet(X, np.arange(len(weights)), weights, choice, self.cache_size * 2**20)
+        return KernelChoice(kernel, gamma, int(self.degree), self.coef0, self.device)
 
-    def _operator(self, data: TrainingSet, Y: Array, weights: Array) -> kernel_ridge.Operator:
+    def _training_set(
+        self,
+        X: Matrix,
+        Y: Array,
+        weights: Array,
+        choice: KernelChoice,
+        watch: Watch,
+        may_merge: bool = False,
+    ) -> TrainingSet:
+        """Rows stay in their order, unless equal ones `may_merge`."""
+        is_merged = may_merge and not (choice.is_given or isinstance(X, ShardedRows))
+        labels = np.zeros(len(weights), np.intp) if is_merged else np.arange(len(weights))
+        if callable(choice.kernel) and has_limit(watch):  # one call for all of K may take too long
+            data = TrainingSet(X, labels, weights, choice, 0)
+            if not self._operator(data, Y, weights).has_time(watch, 1):
+                return data
+        return TrainingSet(X, labels, weights, choice, self.cache_size * 2**20)
+
+    def _operator(self, data: TrainingSet, Y: Array, weights: Array) -> Operator:
         """On those of the training rows that have `weights`."""
         rows = weights[data.distinct.first].nonzero()[0]
         own, threads = data.distinct.first[rows], thread_count(self.n_jobs)
-        return kernel_ridge.Operator(
-            data.matrix, rows, Y[own], weights[own], self.fit_intercept, threads
+        return Operator(data.matrix, rows, Y[own], weights[own], self.fit_intercept, threads)
+
+    def _explicit(
+        self, X: Matrix, weights: Array, choice: KernelChoice, least_alpha: float
+    ) -> Features | None:
+        """Return the kernel's own features, if ridge on them is the better way to the model."""
+        if choice.kernel == "linear":
+            return Features.linear(X)
+        if choice.kernel != "poly":
+            return None
+        is_sharded, kept = isinstance(X, ShardedRows), weights.nonzero()[0]
+        moments = X.moments if is_sharded else Rows.of(X).moments
+        kernel = choice.resolved(lambda at: moments(at)[:, kept], weights[kept], X.shape[1])
+        need = Need(
+            1 / (MOST_ROUNDING * float(least_alpha)) if least_alpha else np.inf,
+            min(len(kept) // ROWS_PER_TERM, MOST_QUICK_TERMS) if self.device == "cpu" else 0,
+            FEWEST_QUICK_ROWS,
         )
+        terms = explicit_terms(kernel, X, moments(0.0)[1, kept], weights[kept], need)
+        if terms is None:
+            return None
+        return Features.polynomial(X[np.arange(len(weights))] if is_sharded else X, terms, weights)
+
+    def _fit_kernel(
+        self, data: TrainingSet, Y: Array, weights: Array, lam: Array, watch: Watch
+    ) -> Fitted:
+        """Equal rows count as one, with their mean target. Apart, their a would nearly cancel."""
+        support, members = data.distinct.first, data.distinct.members
+        means, deviations = Y[support], np.zeros(Y.shape)
+        if has_copies := len(support) < len(members):
+            owners = data.distinct.of(members)
+            deviations[members] = Y[members] - means[owners]
+            drift = (data.distinct.total(weights * deviations.T) / data.weights).T
+            deviations[members] -= drift[owners]
+            means = means + drift
+        A = Operator(
+            data.matrix,
+            np.arange(len(support)),
+            means,
+            data.weights,
+            self.fit_intercept,
+            thread_count(self.n_jobs),
+            weights @ deviations**2,
+        )
+        limits = Limits(self.tol, self.max_iter, None, watch)
+        found = kernel_ridge.solve(A, lam, limits, self.cache_size * 2**20)
+        dual_coef = np.zeros(Y.shape)
+        dual_coef[members] = data.share_by_weight(found.coef)
+        if has_copies:
+            dual_coef += weights[:, None] * deviations / lam
+        vectors = None if data.is_given else self.X_fit_[support].astype(np.float64, copy=False)
+        function = data.function(support, vectors, found.coef, None)
+        certificate = found.verdict.certificate(found.steps, found.reason)
+        return Fitted(function, dual_coef, found.intercept, certificate)
 
     def _fit_at(
-        self, X: Matrix, y: Array, weights: Array, alpha: Any, gamma: Any, limits: Limits
+        self,
+        X: Matrix,
+        y: Array,
+        weights: Array,
+        alpha: Any,
+        gamma: Any,
+        time_limit: float | None = None,
+        verbose: bool = False,
     ) -> None:
-        Y = y.reshape(len(y), -1)
-        lam = penalties(alpha, Y.shape[1])
+        start, Y = time.monotonic(), y.reshape(len(y), -1)
+        lam, choice = penalties(alpha, Y.shape[1]), self._choice(X, weights, gamma)
         self.X_fit_ = X[np.arange(len(y))] if isinstance(X, ShardedRows) else X
-        if self.kernel == "linear":  # the same problem, with no n × n matrix
-            options = {
-                "fit_intercept": self.fit_intercept,
-                "n_jobs": self.n_jobs,
-                "device": self.device,
-            }
-            model = Ridge(
-                lam, tol=self.tol, max_iter=self.max_iter, time_limit=self.time_limit, **options
-            ).fit(X, Y, weights)
-            dual_coef = model.dual_coef_
-            intercept = model.intercept_
-            self.certificate_ = model.certificate_
-            self._function, steps = model, model.n_iter_
+        watch = Watch(time_limit, verbose)
+        if (features := self._explicit(self.X_fit_, weights, choice, lam.min())) is not None:
+            if time_limit is not None:
+                time_limit = max(time_limit - (time.monotonic() - start), time_limit / 100)
+            ridge = Ridge(
+                lam,
+                fit_intercept=self.fit_intercept,
+                tol=self.tol,
+                max_iter=self.max_iter,
+                time_limit=time_limit,
+                n_jobs=self.n_jobs,
+                device=self.device,
+            )
+            fit = fit_features(ridge, features, self.X_fit_, Y, weights)
         else:
-            data = self._training_set(X, weights, gamma)
-            with serial_blas(len(y) < THREADED_BLAS_ROWS):
-                fit = kernel_ridge.solve(
-                    self._operator(data, Y, weights), lam, limits, self.cache_size * 2**20
-                )
-            support = data.distinct.first
-            dual_coef = np.zeros(Y.shape)
-            intercept = fit.intercept
-            steps = fit.iterations
-            dual_coef[support] = fit.coef
-            vectors = None if data.is_given else self.X_fit_[support].astype(np.float64, copy=False)
-            self._function = data.function(support, vectors, fit.coef, None)
-            self.certificate_ = fit.certificate()
-            warn_unless_converged(self.certificate_)
+            with watch, serial_blas(len(y) < THREADED_BLAS_ROWS):
+                data = self._training_set(X, Y, weights, choice, watch, may_merge=bool(lam.all()))
+                fit = self._fit_kernel(data, Y, weights, lam, watch)
+        self._function, dual_coef, intercept, self.certificate_ = fit
+        warn_unless_converged(self.certificate_)
         self.dual_coef_ = None if dual_coef is None else dual_coef.reshape(y.shape)
-        self.intercept_ = np.broadcast_to(intercept, len(lam)).reshape(y.shape[1:])[()]
-        self.n_iter_ = max(int(steps.max()), 1)
+        self.intercept_ = intercept.reshape(y.shape[1:])[()]
+        self.n_iter_ = max(self.certificate_.iterations, 1)
 
     @lazily
     def predict(self, X: Any) -> Array:
         X = self._features(X, fitting=False)
-        if isinstance(self._function, Ridge):
+        if isinstance(self._function, Ridge):  # as models in the first format of file have it
             return self._function.predict(X).reshape(-1, *np.shape(self.intercept_))
         values = placed(self._function, self.device)(X, np.transpose, thread_count(self.n_jobs))
+        if not np.isfinite(values).all():
+            raise ValueError("X holds values so large that the kernel overflows.")
         return np.asarray(values.reshape(-1, *np.shape(self.intercept_)) + self.intercept_)
 
 
@@ -169,7 +243,6 @@ class KernelRidge(KernelRidgeBase):
 
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        with Watch(self.time_limit, self.verbose) as watch:
-            limits = Limits(self.tol, self.max_iter, None, watch)
-            self._fit_at(*self._data(X, y, sample_weight), self.alpha, self.gamma, limits)
+        X, y, weights = self._data(X, y, sample_weight)
+        self._fit_at(X, y, weights, self.alpha, self.gamma, self.time_limit, self.verbose)
         return self

@@ -1,30 +1,51 @@
 """Kernel ridge with alpha and gamma chosen by cross-validation."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
 from dualfit.estimators.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis, GridSearch
+from dualfit.estimators.kernel_features import Features
 from dualfit.estimators.kernel_ridge import RULES, THREADED_BLAS_ROWS, KernelRidge, KernelRidgeBase
-from dualfit.estimators.parameters import (
-    fitting,
+from dualfit.estimators.parameters import fitting
+from dualfit.estimators.scoring import (
+    Precomputed,
+    Split,
+    scorer_of,
+    shuffled_splits,
+    weighted_splits,
 )
-from dualfit.estimators.scoring import Precomputed, shuffled_splits
+from dualfit.kernels.training import KernelChoice, TrainingSet
 from dualfit.least_squares import kernel_ridge, ridge
-from dualfit.least_squares.folds import EMPTY_SPLIT
 from dualfit.least_squares.kernel_leave_one_out import leave_one_out
+from dualfit.least_squares.kernel_operator import DIRECT_COPIES, EIGEN_WORK, has_time
 from dualfit.least_squares.leave_one_out import leave_one_out as linear_leave_one_out
 from dualfit.least_squares.problem import Limits, Regression, design_of
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.certificate import TIME
 from dualfit.runtime.threads import thread_count
 from dualfit.runtime.watch import Watch
 
+#: A fold's test rows, their errors by λ and target, and for each λ the reason why it has none.
+Fold = tuple[Array, Array, list[str]]
+
 MOST_LEFT_OUT_ROWS = 8000  # an eigendecomposition of more takes minutes
 LINEAR_ALPHAS = 100
+PATH_PASSES = 2  # products of the features with a square matrix, in a path and its errors
 FIRST_ALPHAS = PENALTY_STEP ** np.arange(-8, 4)
+
+
+class _Deadline(Watch):
+    """A watch that also expires once the search has met a step that could not end in time."""
+
+    is_out_of_reach = False
+
+    def expired(self, reserve: float = 0.0) -> bool:
+        return super().expired(reserve) or self.is_out_of_reach
 
 
 class KernelRidgeCV(KernelRidgeBase):
@@ -58,107 +79,145 @@ class KernelRidgeCV(KernelRidgeBase):
     ) -> None:
         self._set(locals())
 
-    def _axes(self, X: Matrix, Y: Array, weights: Array) -> dict[str, Axis]:
-        has_gamma = self.kernel in KERNELS_WITH_GAMMA
-        if self.kernel == "linear" and self.alphas is None:  # the columns' units may be far apart
-            path = ridge.Path(self._linear_problem(X, Y, weights), None, np.inf)
-            axes = {"alpha": Axis(path.grid(LINEAR_ALPHAS).tolist())}
-        else:
-            gamma = "scale" if has_gamma and not self.degree % 1 else None
-            data, unit = self._training_set(X, weights, gamma), 1.0
-            if not has_gamma:
-                unit = abs(np.average(data.matrix.diagonal, weights=data.weights)) or 1.0
-            axes = {"alpha": Axis((unit * FIRST_ALPHAS).tolist(), PENALTY_STEP)}
-        if has_gamma:
-            axes["gamma"] = Axis((data.typical_gamma * FIRST_GAMMAS).tolist(), GAMMA_STEP)
-        for name, values in {"alpha": self.alphas, "gamma": self.gammas}.items():
-            if values is not None:
-                axes[name] = Axis(np.array(values, float).tolist())
-        return axes
-
-    def _linear_problem(self, X: Matrix, Y: Array, weights: Array) -> Regression:
+    def _regression(self, features: Features, Y: Array, weights: Array) -> Regression:
         threads = thread_count(self.n_jobs)
-        return Regression(design_of(X, weights, self.fit_intercept, threads, self.device), Y)
-
-    def _errors(
-        self,
-        X: Matrix,
-        Y: Array,
-        weights: Array,
-        lam: Array,
-        gamma: Any,
-        splits: Any,
-        limits: Limits,
-    ) -> Any:
-        """For each fold: its test rows, their errors by λ and target, and a note for each λ."""
-        kept, sound = weights.nonzero()[0], [""] * len(lam)
-        if self.kernel == "linear":
-            problem = self._linear_problem(X, Y, weights)
-            if splits is None:
-                path = ridge.Path(problem, lam.min(), lam.max())
-                errors = linear_leave_one_out(path, lam, apart=False, keep=True).errors
-                assert errors is not None
-                yield kept, errors[kept] / np.sqrt(weights[kept])[:, None, None], sound
-            for train, test in splits or ():
-                training = problem.rows(train)
-                H = ridge.Path(training, lam.min(), lam.max()).coefficients(lam)
-                yield test, training.errors(X[test], Y[test], H), sound
-            return
-        data = self._training_set(X, weights, gamma)
-        if splits is None:
-            yield kept, leave_one_out(self._operator(data, Y, weights), lam), sound
-        for train, test in splits or ():
-            A = self._operator(data, Y, np.bincount(train, minlength=len(Y)) * weights)
-            fit = kernel_ridge.solve(A, lam.repeat(Y.shape[1]), limits, self.cache_size * 2**20)
-            predicted = A.kernel_times(np.searchsorted(kept, test), fit.coef) + fit.intercept
-            notes = [
-                "" if done else fit.note for done in map(all, fit.converged.reshape(len(lam), -1))
-            ]
-            yield test, Y[test, None] - predicted.reshape(len(test), len(lam), -1), notes
+        design = design_of(features.values, weights, self.fit_intercept, threads, self.device)
+        return Regression(design, Y, features.penalty)
 
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """`groups` goes to the splitter."""
-        from sklearn.metrics import check_scoring
-
+        given = X
         X, y, weights = self._data(X, y, sample_weight)
-        Y, n, splits = y.reshape(len(y), -1), int(np.count_nonzero(weights)), None
+        n, splits = int(np.count_nonzero(weights)), None
         if n < 2:
             raise ValueError("Cross-validation needs more than 1 sample.")
-        is_small = n <= MOST_LEFT_OUT_ROWS and memory.fits(8.0 * kernel_ridge.DIRECT_COPIES * n * n)
+        is_small = n <= MOST_LEFT_OUT_ROWS and memory.fits(8.0 * DIRECT_COPIES * n * n)
         if self.cv is not None or groups is not None or not (is_small or self.kernel == "linear"):
-            splits = [
-                tuple(rows[weights[rows] > 0] for rows in pair)
-                for pair in shuffled_splits(self.cv, self.random_state, False, y, groups)
-            ]
-            if not all(len(rows) for pair in splits for rows in pair):
-                raise ValueError(EMPTY_SPLIT)
-
-        def score(rows: Array, errors: Array) -> float:
-            if self.scoring is None:
-                return -float(np.average(errors**2, 0, weights[rows]).mean())
-            held_out, predicted = X[rows], y[rows] - errors.reshape(y[rows].shape)
-            model = Precomputed(KernelRidge(), held_out, {"predict": lambda: predicted})
-            extra = {} if sample_weight is None else {"sample_weight": weights[rows]}
-            return float(check_scoring(self, self.scoring)(model, held_out, y[rows], **extra))
-
-        def evaluate(lam: Array, others: dict[str, float]) -> tuple[Array, Array]:
-            limits, scores, notes = Limits(self.tol, self.max_iter, None, watch.silent()), [], []
-            for rows, errors, remarks in self._errors(
-                X, Y, weights, lam, others.get("gamma"), splits, limits
-            ):
-                scores.append(
-                    [np.nan if remarks[k] else score(rows, errors[:, k]) for k in range(len(lam))]
-                )
-                notes.append(remarks)
-            return np.array(scores).T, np.array(notes, object).T
-
-        with Watch(self.time_limit, self.verbose) as watch, serial_blas(n < THREADED_BLAS_ROWS):
-            search = GridSearch(self._axes(X, Y, weights), evaluate, len(splits or [0]), watch)
+            splits = shuffled_splits(self.cv, self.random_state, False, y, groups, X=given)
+            splits = weighted_splits(splits, weights)
+        with _Deadline(self.time_limit, self.verbose) as watch, serial_blas(n < THREADED_BLAS_ROWS):
+            trials = _Trials(self, X, y, weights, sample_weight is not None, splits, watch)
+            search = GridSearch(trials.axes(), trials.evaluate, len(splits or [0]), watch)
             search.run()
+        trials.release()
         best = search.best()
         self.cv_results_, self.best_score_ = search.results(), search.score(best)
         self.alpha_, self.gamma_ = (*best, None)[:2]
-        self._fit_at(X, y, weights, self.alpha_, self.gamma_, Limits(self.tol, self.max_iter))
+        self._fit_at(X, y, weights, self.alpha_, self.gamma_)
         search.report()
         return self
+
+
+class _Trials:
+    """Scores a path of alphas at a time: on the `splits`, or else by leaving each row out."""
+
+    def __init__(
+        self,
+        model: KernelRidgeCV,
+        X: Matrix,
+        y: Array,
+        weights: Array,
+        is_weighted: bool,
+        splits: list[Split] | None,
+        watch: _Deadline,
+    ) -> None:
+        self._model, self._splits, self._watch = model, splits, watch
+        self._X, self._y, self._Y = X, y, y.reshape(len(y), -1)
+        self._weights, self._is_weighted = weights, is_weighted
+        self._kept = weights.nonzero()[0]
+        self._scorer = None if model.scoring is None else scorer_of(model, model.scoring)
+        self._latest: tuple[KernelChoice, TrainingSet] | None = None
+
+    def _data(self, choice: KernelChoice) -> TrainingSet:
+        """A kernel with no γ is computed and tested once, however often the grid grows."""
+        if self._latest is None or self._latest[0] != choice:
+            self.release()
+            data = self._model._training_set(self._X, self._Y, self._weights, choice, self._watch)
+            self._latest = choice, data
+        return self._latest[1]
+
+    def release(self) -> None:
+        """Let go of the kernel matrix, whose room the final fit may need."""
+        self._latest = None
+
+    def axes(self) -> dict[str, Axis]:
+        model, axes = self._model, {}
+        has_gamma = model.kernel in KERNELS_WITH_GAMMA
+        if model.alphas is not None:
+            axes["alpha"] = Axis(np.array(model.alphas, float).tolist())
+        elif model.kernel == "linear":  # the columns' units may be far apart
+            problem = model._regression(Features.linear(self._X), self._Y, self._weights)
+            alphas = FIRST_ALPHAS
+            if self._has_time_for_path(problem):
+                alphas = ridge.Path(problem, None, np.inf).grid(LINEAR_ALPHAS)
+            axes["alpha"] = Axis(alphas.tolist())
+        else:
+            unit = 1.0
+            if not has_gamma:
+                data = self._data(model._choice(self._X, self._weights, None))
+                unit = abs(np.average(data.matrix.diagonal, weights=data.weights)) or 1.0
+            axes["alpha"] = Axis((unit * FIRST_ALPHAS).tolist(), PENALTY_STEP)
+        if model.gammas is not None:
+            axes["gamma"] = Axis(np.array(model.gammas, float).tolist())
+        elif has_gamma:
+            choice = model._choice(self._X, self._weights, None if model.degree % 1 else "scale")
+            gammas = self._data(choice).typical_gamma * FIRST_GAMMAS
+            axes["gamma"] = Axis(gammas.tolist(), GAMMA_STEP)
+        return axes
+
+    def evaluate(self, lam: Array, others: dict[str, float]) -> tuple[Array, Array]:
+        choice = self._model._choice(self._X, self._weights, others.get("gamma"))
+        features = self._model._explicit(self._X, self._weights, choice, lam.min())
+        folds = (
+            self._on_kernel(choice, lam) if features is None else self._on_features(features, lam)
+        )
+        scores = np.full((len(lam), len(self._splits or [0])), np.nan)
+        notes = np.full(scores.shape, None, object)  # which stands for no time
+        for fold, (rows, errors, reasons) in enumerate(folds):
+            for k, reason in enumerate(reasons):
+                notes[k, fold] = None if reason == TIME else reason
+                scores[k, fold] = np.nan if reason else self._score(rows, errors[:, k])
+            if TIME in reasons:
+                break
+        self._watch.is_out_of_reach |= None in notes
+        return scores, notes
+
+    def _has_time_for_path(self, problem: Regression) -> bool:
+        design = problem.design
+        size = min(design.n_rows, design.n_columns)
+        return has_time(self._watch, PATH_PASSES * design.stored * size + EIGEN_WORK * size**3)
+
+    def _on_features(self, features: Features, lam: Array) -> Iterator[Fold]:
+        problem, sound = self._model._regression(features, self._Y, self._weights), [""] * len(lam)
+        if self._splits is None and self._has_time_for_path(problem):
+            path, kept = ridge.Path(problem, lam.min(), lam.max()), self._kept
+            errors = linear_leave_one_out(path, lam, apart=False, keep=True).errors
+            assert errors is not None
+            yield kept, errors[kept] / np.sqrt(self._weights[kept])[:, None, None], sound
+        for train, test in self._splits or ():
+            if not self._has_time_for_path(training := problem.rows(train)):
+                return
+            H = ridge.Path(training, lam.min(), lam.max()).coefficients(lam)
+            yield test, training.errors(features.values[test], self._Y[test], H), sound
+
+    def _on_kernel(self, choice: KernelChoice, lam: Array) -> Iterator[Fold]:
+        model, data, Y, watch = self._model, self._data(choice), self._Y, self._watch.silent()
+        if self._splits is None:
+            yield self._kept, *leave_one_out(model._operator(data, Y, self._weights), lam, watch)
+        limits = Limits(model.tol, model.max_iter, None, watch)
+        for train, test in self._splits or ():
+            A = model._operator(data, Y, np.bincount(train, minlength=len(Y)) * self._weights)
+            found = kernel_ridge.solve(A, lam.repeat(Y.shape[1]), limits, model.cache_size * 2**20)
+            values = A.kernel_times(np.searchsorted(self._kept, test), found.coef)
+            predicted = (values + found.intercept).reshape(len(test), len(lam), -1)
+            converged = found.verdict.converged.reshape(len(lam), -1).all(axis=1)
+            yield test, Y[test, None] - predicted, ["" if c else found.reason for c in converged]
+
+    def _score(self, rows: Array, errors: Array) -> float:
+        weights, truth = self._weights[rows], self._y[rows]
+        if self._scorer is None:
+            return -float(np.average(errors**2, 0, weights).mean())
+        held_out, predicted = self._X[rows], truth - errors.reshape(truth.shape)
+        model = Precomputed(KernelRidge(), held_out, {"predict": lambda: predicted})
+        return self._scorer(model, held_out, truth, weights if self._is_weighted else None)

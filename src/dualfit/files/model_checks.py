@@ -12,6 +12,7 @@ from dualfit.kernels.expansion import Expansion
 from dualfit.kernels.functions import KERNEL_NAMES, Kernel
 from dualfit.kernels.given import GivenExpansion, PairwiseKernel
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.polynomial import ONE, PolynomialExpansion
 from dualfit.runtime.certificate import Certificate
 from dualfit.svm.one_vs_one import pair_count
 from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER
@@ -66,10 +67,19 @@ def check(value: Any) -> None:
 def _shape(function: Any) -> tuple[int | None, int]:
     """The features that it takes, if that is fixed, and its outputs."""
     if isinstance(function, AnyWidth):
-        _require(not isinstance(function.function, AnyWidth | BaseEstimator), "function")
+        _require(
+            not isinstance(function.function, AnyWidth | PolynomialExpansion | BaseEstimator),
+            "function",
+        )
         return None, _shape(function.function)[1]
     if isinstance(function, Expansion):
         return function.vectors.shape[1], function.coefficients.shape[1]
+    if isinstance(function, PolynomialExpansion):
+        factors, w = function.factors, function.w
+        _require(isinstance(w, np.ndarray) and _is_table(w), "coefficients")
+        _require(factors.dtype.kind == "i" and factors.ndim == 2 and factors.size, "terms")
+        _require(len(factors) == w.shape[1] and factors.min() >= ONE, "terms")
+        return None, len(w)
     if isinstance(function, GivenExpansion):
         rows, outputs = function.coefficients.shape
         _require(_is_table(function.coefficients) and function.support.shape[0] == rows, "support")
@@ -98,6 +108,8 @@ def _check_estimator(model: Any) -> None:
         _require(features == model.n_features_in_, "number of features")
     elif isinstance(function, GivenExpansion):
         _require(abs(function.support).max(initial=0) < model.n_features_in_, "support")
+    elif isinstance(function, PolynomialExpansion):
+        _require(function.factors.max() < model.n_features_in_, "terms")
     if hasattr(model, "feature_names_in_"):
         _require(len(model.feature_names_in_) == model.n_features_in_, "feature names")
     if isinstance(model, kernel_machine.KernelMachine):

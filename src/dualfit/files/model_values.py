@@ -19,6 +19,7 @@ from dualfit.kernels.expansion import Expansion
 from dualfit.kernels.functions import Kernel
 from dualfit.kernels.given import GivenExpansion, PairwiseKernel
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.polynomial import PolynomialExpansion
 from dualfit.least_squares.curvature import Curvature
 from dualfit.least_squares.digest import Digest
 from dualfit.least_squares.problem import Mean
@@ -37,6 +38,7 @@ RECORDS: dict[str, Any] = {
     "kernel": Kernel,
     "expansion": Expansion,
     "linear_expansion": LinearExpansion,
+    "polynomial_expansion": PolynomialExpansion,
     "given_expansion": GivenExpansion,
     "pairwise_kernel": PairwiseKernel,
     "any_width": AnyWidth,

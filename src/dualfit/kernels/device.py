@@ -124,7 +124,8 @@ class DeviceExpansion(NamedTuple):
         self, X: Matrix, finish: Finish, threads: int, threshold: float | None = None
     ) -> Array:
         device, kernel, V = self.device, self.function.kernel, self.function.coefficients
-        centre, vectors = kernel.centre(_dense(self.function.vectors))
+        X = self.function.narrowed(X)
+        centre, vectors = kernel.centre(_dense(self.function.narrowed(self.function.vectors)))
         form = kernel.form(_squared_norms(vectors).max())
         model, columns = _Points.of(device, form, vectors, np.float64), np.arange(len(vectors))
 

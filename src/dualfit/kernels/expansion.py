@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.layout import fastest_layout, with_layout, without_empty_columns
+from dualfit.design.layout import fastest_layout, with_layout
 from dualfit.design.rows import Rows
+from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.functions import Form, Kernel
 from dualfit.kernels.tiles import (
     Points,
@@ -56,8 +57,20 @@ class Expansion:
         return Expansion, (self.kernel, self.vectors, self.coefficients)  # layouts are per machine
 
     @cached_property
+    def _used(self) -> Array | None:
+        return columns_in_use(self.vectors)
+
+    def narrowed(self, X: Matrix) -> Matrix:
+        """Return rows that have the same kernel values with the vectors, on fewer columns.
+
+        Columns that no vector uses count only through their norm.
+        """
+        return on_columns(X, self._used, 1 if self.kernel.name == "laplacian" else 2)
+
+    @cached_property
     def _prepared(self) -> "_Prepared":
-        return _Prepared(self.kernel, fastest_layout(self.vectors), self.coefficients)
+        vectors = fastest_layout(self.narrowed(self.vectors))
+        return _Prepared(self.kernel, vectors, self.coefficients)
 
     def __call__(
         self, X: Matrix, finish: Finish, threads: int, threshold: float | None = None
@@ -65,11 +78,7 @@ class Expansion:
         """Given a `threshold`, a value is only sure to be on the right side of it."""
         if not self.vectors.shape[0]:
             return finish(np.zeros((self.coefficients.shape[1], X.shape[0])))
-        if not isinstance(self.vectors, np.ndarray):
-            used, (vectors, X) = without_empty_columns(self.vectors, with_layout(X, True))
-            if used is not None:
-                return _Prepared(self.kernel, vectors, self.coefficients)(X, finish, threads, None)
-        return self._prepared(X, finish, threads, threshold)
+        return self._prepared(self.narrowed(X), finish, threads, threshold)
 
 
 def _sums(

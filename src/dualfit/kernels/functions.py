@@ -55,10 +55,9 @@ class Kernel:
     coef0: float = 0.0
 
     @property
-    def is_positive_semidefinite(self) -> bool:
-        if self.name == "poly":
-            return self.coef0 >= 0 or self.degree <= 1
-        return self.name != "sigmoid"
+    def is_always_semidefinite(self) -> bool:
+        """Whether its matrix is positive semi-definite on any rows."""
+        return self.coef0 >= 0 if self.name == "poly" else self.name != "sigmoid"
 
     def form(self, largest_squared_norm: float) -> Form:
         gamma, rate = float(self.gamma), float(self.gamma) * LOG2_E

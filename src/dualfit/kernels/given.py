@@ -8,19 +8,25 @@ from scipy import sparse
 
 from dualfit.design.layout import with_layout
 from dualfit.design.rows import row_count, take_rows
+from dualfit.kernels import definiteness
+from dualfit.kernels.cache import gather
+from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.kernels.matrix import LARGEST_VALUE, KernelMatrix, Store
 from dualfit.kernels.stored import StoredKernel
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.arrays import EPS_SINGLE, Array, Matrix, read_only
+from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.memory import affordable
-from dualfit.runtime.threads import parallel_map, split
+from dualfit.runtime.threads import checkpoint, parallel_map, split
 
 Blocks = Callable[[Array, Array], Array]
 
 TILE_VALUES = 2**20  # values asked for at a time
-CHECKED_ROWS = 256
-# A kernel that was computed in float32 is symmetric and semi-definite only this nearly.
-SINGLE_ROUNDING = 1e-5
+CAST_VALUES = 2**16  # that are multiplied while still in the cache
+ASYMMETRY = 1e-5  # a kernel that was computed in float32 is symmetric only this nearly
+SINGLE_ROUNDING = 4 * EPS_SINGLE  # of each value of such a kernel
+NOISE = 6e-7  # allows for any kernel having been through float32, or printed with six digits
+NOT_SYMMETRIC = "The kernel matrix of the training rows is not symmetric."
 CALL_WORK = 1000  # a guess at what a value costs in the user's function, high enough to cache it
 
 
@@ -45,31 +51,45 @@ class PairwiseKernel(NamedTuple):
     metric: Any
     options: dict[str, Any]
 
+    @property
+    def is_always_semidefinite(self) -> bool:
+        return self.metric in ("cosine", "chi2")
+
     def __call__(self, A: Matrix, B: Matrix) -> Array:
         from sklearn.metrics.pairwise import pairwise_kernels
 
         A, B = A.astype(float), B.astype(float)
+        # scikit-learn's default γ depends on the width, and so may a function of the user's.
+        ignores_width = self.metric == "cosine" or (self.metric == "poly" and self.options["gamma"])
+        if ignores_width and (used := columns_in_use(B)) is not None:
+            A, B = on_columns(A, used, 2), on_columns(B, used, 2)
         return np.asarray(pairwise_kernels(A, B, self.metric, **self.options))
 
 
 class GivenKernel(KernelMatrix):
     """K[rows, columns] = blocks(rows, columns)."""
 
-    def __init__(self, blocks: Blocks, diagonal: Array, entry_work: float) -> None:
+    is_symmetric = False
+
+    def __init__(
+        self, blocks: Blocks, diagonal: Array, entry_work: float, is_trusted: bool = False
+    ) -> None:
+        """A kernel that `is_trusted` is known to be symmetric and positive semi-definite."""
+        super().__init__()
         self._blocks, self.diagonal, self.entry_work = blocks, diagonal, entry_work
         self.magnitudes = np.sqrt(abs(diagonal))
-        sample = np.arange(0, len(diagonal), len(diagonal) // CHECKED_ROWS + 1)
-        block = blocks(sample, sample)
-        if not max(abs(block).max(), abs(diagonal).max()) < LARGEST_VALUE:
+        self.is_trusted = is_trusted
+        rows = definiteness.sample_of(len(diagonal))
+        self._sample = sample = blocks(rows, rows)
+        if not max(abs(sample).max(), abs(diagonal).max()) < LARGEST_VALUE:
             raise ValueError("The kernel's values are too large, and would overflow. Scale them.")
-        if abs(block - block.T).max() > SINGLE_ROUNDING * abs(block).max():
-            raise ValueError("The kernel matrix of the training rows is not symmetric.")
+        if abs(sample - sample.T).max() > ASYMMETRY * abs(sample).max():
+            raise ValueError(NOT_SYMMETRIC)
 
     @classmethod
-    def precomputed(cls, K: Array, rows: Array) -> KernelMatrix:
+    def precomputed(cls, K: Array, rows: Array, is_trusted: bool = False) -> KernelMatrix:
         """K[rows, rows], with no copy."""
-        diagonal = K[rows, rows].astype(np.float64)
-        given = cls(lambda i, j: K[np.ix_(rows[i], rows[j])].astype(np.float64), diagonal, 1)
+        given = _Precomputed(K, rows, is_trusted)
         return (
             StoredKernel(K if K.flags.c_contiguous else K.T, rows, given) if K.flags.forc else given
         )
@@ -85,10 +105,12 @@ class GivenKernel(KernelMatrix):
             return call_kernel(function, A, B, (len(i), len(j)))
 
         everything = np.arange(len(rows))
+        is_trusted = isinstance(function, PairwiseKernel) and function.is_always_semidefinite
         if (size := 8 * len(rows) ** 2) <= most_bytes and affordable(size, 0.25) == size:
-            return cls.precomputed(blocks(everything, everything), everything)
+            return cls.precomputed(blocks(everything, everything), everything, is_trusted)
         parts = np.array_split(everything, len(rows) // 64 + 1)
-        return cls(blocks, np.concatenate([blocks(i, i).diagonal() for i in parts]), CALL_WORK)
+        diagonal = np.concatenate([blocks(i, i).diagonal() for i in parts])
+        return cls(blocks, diagonal, CALL_WORK, is_trusted)
 
     def block(self, rows: Array, columns: Array, threads: int = 1) -> Array:
         return self._blocks(rows, columns) if len(rows) else np.empty((0, len(columns)))
@@ -109,16 +131,79 @@ class GivenKernel(KernelMatrix):
             parallel_map(multiply, parts, threads)
         return result
 
-    def is_positive_semidefinite(self, rows: Array, beta: Array) -> bool:
-        """Judged on the diagonal, and on a sample of rows that starts with the support vectors."""
-        sample = rows[np.argsort(beta == 0, kind="stable")[:CHECKED_ROWS]]
-        block = self._blocks(sample, sample)
-        slack = SINGLE_ROUNDING * abs(block).max() + np.finfo(float).tiny
-        try:
-            np.linalg.cholesky(block + slack * np.eye(len(sample)))
-        except np.linalg.LinAlgError:
-            return False
-        return bool(self.diagonal.min() >= -slack)
+    def matmul(self, rows: Array, columns: Array, V: Array, threads: int = 1) -> Array:
+        parts = split(len(rows), len(rows) * len(columns) // TILE_VALUES + 1)
+        with serial_blas():
+            bands = parallel_map(lambda part: self._blocks(rows[part], columns) @ V, parts, threads)
+        return np.concatenate(bands)
+
+    def _both_products(self, v: Array) -> tuple[Array, Array]:
+        """Return Kv and Kᵀv."""
+        every, product, transposed = np.arange(len(v)), np.empty(len(v)), np.zeros(len(v))
+        for part in split(len(v), len(v) ** 2 // TILE_VALUES + 1):
+            checkpoint()
+            band = self._blocks(every[part], every)
+            product[part] = band @ v
+            transposed += v[part] @ band
+        return product, transposed
+
+    def _require_symmetric(self) -> None:
+        """Compare Kv with Kᵀv for random signs, where a single unequal pair shows."""
+        n, scales = len(self.diagonal), definiteness.row_scales(self.diagonal, self._sample)
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], n)
+        with serial_blas():
+            product, transposed = scales * np.array(self._both_products(scales * signs))
+        if (abs(product - transposed) > ASYMMETRY * (n**0.5 + abs(product).max())).any():
+            raise ValueError(NOT_SYMMETRIC)
+
+    def _test_semidefinite(self) -> bool:
+        if len(self._sample) < len(self.diagonal):
+            self._require_symmetric()
+        with np.errstate(over="ignore"):
+            was_single = (self._sample.astype(np.float32) == self._sample).all()
+        rounding = SINGLE_ROUNDING if was_single else 0.0
+        return definiteness.is_semidefinite(self, self._sample, rounding, NOISE)
+
+
+def _gathered(K: Array, rows: Array, columns: Array) -> Array:
+    if not K.flags.forc:
+        return K[np.ix_(rows, columns)].astype(np.float64)
+    if not K.flags.c_contiguous:
+        return _gathered(K.T, columns, rows).T
+    block = np.empty((len(rows), len(columns)))
+    gather(read_only(K), rows, columns, block)
+    return block
+
+
+class _Precomputed(GivenKernel):
+    """K[index, index] of an array, whose products read it in the order in which it is stored."""
+
+    def __init__(self, K: Array, index: Array, is_trusted: bool) -> None:
+        self._K, self._index = K, index
+        diagonal = K[index, index].astype(np.float64)
+        super().__init__(lambda i, j: _gathered(K, index[i], index[j]), diagonal, 1, is_trusted)
+
+    def _times(self, K: Array, rows: Array, columns: Array, V: Array) -> Array:
+        spread = np.zeros((len(K), V.shape[1]))
+        np.add.at(spread, self._index[columns], V)
+        if K.dtype == np.float64 and K.flags.forc:
+            return np.asarray(K @ spread)[self._index[rows]]
+        parts = split(len(K), K.size // CAST_VALUES)
+        if K.flags.f_contiguous:
+            product = np.asarray(sum(K[:, part].astype(float) @ spread[part] for part in parts))
+        else:
+            product = np.concatenate([K[part].astype(float) @ spread for part in parts])
+        return np.asarray(product[self._index[rows]])
+
+    def matmul(self, rows: Array, columns: Array, V: Array, threads: int = 1) -> Array:
+        return self._times(self._K, rows, columns, V)
+
+    def _both_products(self, v: Array) -> tuple[Array, Array]:
+        every = np.arange(len(v))
+        product, transposed = (
+            self._times(K, every, every, v[:, None]) for K in (self._K, self._K.T)
+        )
+        return product[:, 0], transposed[:, 0]
 
 
 class GivenExpansion:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.layout import with_layout, without_empty_columns
+from dualfit.design.layout import with_layout
+from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.runtime.arrays import Array, Matrix
 
@@ -32,8 +33,9 @@ class LinearExpansion:
         self, X: Matrix, finish: Finish, threads: int, threshold: float | None = None
     ) -> Array:
         w, n = self.w, X.shape[0]
-        if not isinstance(w, np.ndarray) and not isinstance(X, np.ndarray):
-            w, X = without_empty_columns(w, X)[1]
+        if not isinstance(X, np.ndarray):
+            used = columns_in_use(w)
+            w, X = on_columns(w, used), on_columns(X, used)
 
         def values(part: slice) -> Array:
             rows = X if part == slice(0, n) else X[part]

@@ -9,6 +9,7 @@ import numpy as np
 
 from dualfit.design.rows import Rows
 from dualfit.design.samples import Samples
+from dualfit.kernels import definiteness
 from dualfit.kernels.functions import EXP2, PRODUCT, Form, Kernel
 from dualfit.kernels.tiles import (
     MOST_TASK_WORK,
@@ -55,6 +56,12 @@ class KernelMatrix(ABC):
     is_linear = is_remote = False
     samples: Samples  # the rows themselves, if K is their products
     rounding: float = EPS  # the relative error of one value
+    is_symmetric = True  # to the last digits; the user's may be so only to those of float32
+    is_trusted = False  # known to be positive semi-definite, with no test
+
+    def __init__(self) -> None:
+        self._semidefinite: bool | None = None
+        self._testing = threading.Lock()
 
     @abstractmethod
     def matvec(
@@ -63,8 +70,26 @@ class KernelMatrix(ABC):
         """K[rows, columns] @ v."""
 
     @abstractmethod
+    def _test_semidefinite(self) -> bool: ...
+
+    @property
+    def is_semidefinite(self) -> bool:
+        """Whether K is positive semi-definite, up to rounding. It is tested once."""
+        if self.is_trusted:
+            return True
+        with self._testing:
+            if self._semidefinite is None:
+                self._semidefinite = self._test_semidefinite()
+            return self._semidefinite
+
+    @property
+    def is_convex_with_bias(self) -> bool:
+        """Whether βᵀKβ is convex where the sum of β is fixed, as it is by a free bias."""
+        return self.is_semidefinite
+
     def is_positive_semidefinite(self, rows: Array, beta: Array) -> bool:
-        """False if K is known to have, or at this solution is seen to have, negative curvature."""
+        """Whether an SVM on these rows is convex. The whole matrix answers for every part."""
+        return self.is_convex_with_bias
 
     def block(self, rows: Array, columns: Array, threads: int = 1) -> Array:
         """K[rows, columns]."""
@@ -107,9 +132,12 @@ class FormulaKernel(KernelMatrix):
     # Beyond these, float32 would overflow, or keep fewer than four digits of a value.
     ROUGH_RANGE = 1e12
     ROUGH_ROUNDING = 1e-4
+    TESTED_ROUNDINGS = 16  # those of a value's sum and profile, and of the test itself
 
     def __init__(self, kernel: Kernel, norms: Array, dtype: type) -> None:
+        super().__init__()
         self.kernel, self.dtype = kernel, np.dtype(dtype)
+        self.is_trusted = kernel.is_always_semidefinite
         self._largest_norm = float(norms.max())
         bounds = kernel.bounds(norms)
         if not max(self._largest_norm, bounds.max()) < LARGEST_VALUE:
@@ -148,8 +176,16 @@ class FormulaKernel(KernelMatrix):
             return self._in_single()
         return self
 
-    def is_positive_semidefinite(self, rows: Array, beta: Array) -> bool:
-        return self.kernel.is_positive_semidefinite
+    def _test_semidefinite(self) -> bool:
+        rows = definiteness.sample_of(len(self.diagonal))
+        # A value's real rounding may be larger, but a wrong "no" costs only the gap.
+        rounding = self.TESTED_ROUNDINGS * float(np.finfo(self.dtype).eps)
+        return definiteness.is_semidefinite(self, self.block(rows, rows), rounding)
+
+    @property
+    def is_convex_with_bias(self) -> bool:
+        is_affine = self.kernel.name == "poly" and self.kernel.degree <= 1
+        return is_affine or self.is_semidefinite
 
 
 class FeatureKernel(FormulaKernel):

@@ -30,8 +30,11 @@ class StoredKernel(KernelMatrix):
 
         `single` is K in float32, if there is such a copy.
         """
+        super().__init__()
         self._K, self._index, self._like, self._single = read_only(K), index, like, single
         self.diagonal, self.magnitudes = like.diagonal, like.magnitudes
+        self.is_symmetric = like.is_symmetric
+        self.is_trusted = like.is_trusted
 
     @property
     def rough(self) -> KernelMatrix:
@@ -41,8 +44,12 @@ class StoredKernel(KernelMatrix):
         rough.dtype, rough.rounding = self._single.dtype, EPS_SINGLE
         return rough
 
-    def is_positive_semidefinite(self, rows: Array, beta: Array) -> bool:
-        return self._like.is_positive_semidefinite(rows, beta)
+    def _test_semidefinite(self) -> bool:
+        return self._like.is_semidefinite
+
+    @property
+    def is_convex_with_bias(self) -> bool:
+        return self._like.is_convex_with_bias
 
     def block(self, rows: Array, columns: Array, threads: int = 1) -> Array:
         block = np.empty((len(rows), len(columns)), self.dtype)
@@ -51,6 +58,12 @@ class StoredKernel(KernelMatrix):
 
     def write_block(self, rows: Array, columns: Array, out: Array) -> None:
         gather(self._K, self._index[rows], self._index[columns], out)
+
+    def matmul(self, rows: Array, columns: Array, V: Array, threads: int = 1) -> Array:
+        """The user's own matrix answers, since this one may be its transpose."""
+        if self.is_symmetric:
+            return super().matmul(rows, columns, V, threads)
+        return self._like.matmul(rows, columns, V, threads)
 
     def matvec(
         self, rows: Array, columns: Array, v: Array, threads: int = 1, store: Store | None = None
@@ -75,6 +88,8 @@ def held_if_costly(kernel: KernelMatrix, threads: int) -> KernelMatrix:
     n = len(kernel.diagonal)
     is_costly = kernel.entry_work >= COSTLY_ENTRY and n <= MOST_COSTLY_ROWS
     if not (is_costly and isinstance(kernel, FeatureKernel)) or kernel.is_linear:
+        return kernel
+    if not memory.fits(16.0 * n * n):  # SMO may hold as much again
         return kernel
     K, every = aligned(n, padded(n, np.float64), np.float64), np.arange(n)
     fill_symmetric(kernel, every, K, threads)

@@ -8,23 +8,19 @@ import numpy as np
 from scipy import sparse
 
 from dualfit.design.duplicates import Distinct, distinct_rows
-from dualfit.design.layout import (
-    centred,
-    fastest_layout,
-    typical_row,
-    with_layout,
-    without_empty_columns,
-)
+from dualfit.design.layout import centred, fastest_layout, typical_row, with_layout
 from dualfit.design.rows import Rows, take_rows
+from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.device import DeviceExpansion, DeviceKernel
 from dualfit.kernels.expansion import Expansion, Finish
 from dualfit.kernels.functions import Kernel, resolve_gamma
 from dualfit.kernels.given import GivenExpansion, GivenKernel
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.matrix import FeatureKernel, KernelMatrix
+from dualfit.kernels.polynomial import Need, PolynomialExpansion, Terms, explicit_terms
 from dualfit.kernels.sharded import ShardedKernel, ShardedRows
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.runtime.device import cuda, cuda_if_present
+from dualfit.runtime.device import Device, cuda, cuda_if_present
 
 
 class Function(Protocol):
@@ -55,6 +51,13 @@ class KernelChoice:
     def is_given(self) -> bool:
         return callable(self.kernel) or self.kernel == "precomputed"
 
+    def resolved(
+        self, moments: Callable[[float], Array], weights: Array, n_features: int
+    ) -> Kernel:
+        """Return the formula with a number for γ, given the `Rows.moments` of the rows."""
+        gamma = resolve_gamma(self.gamma, moments, weights, n_features)
+        return Kernel(str(self.kernel), gamma, self.degree, self.coef0)
+
 
 class TrainingSet:
     """The distinct rows of positive weight, in the order of their labels, which count from 0."""
@@ -67,8 +70,14 @@ class TrainingSet:
         choice: KernelChoice,
         cache_bytes: float,
         may_shift: bool = True,
+        need: Need | None = None,
     ) -> None:
-        """A machine `may_shift` its rows if its β sum to zero, so that the bias makes up for it."""
+        """A machine `may_shift` its rows if its β sum to zero, so that the bias makes up for it.
+
+        If a polynomial kernel meets its `need`, the matrix is the linear one of the monomials.
+        """
+        self._terms: Terms | None = None
+        self._used: Array | None = None
         self._X, self._choice, self.gamma = X, choice, 0.0
         self.is_given = choice.is_given
         self._row_weights, kept = weights, weights.nonzero()[0]
@@ -77,8 +86,8 @@ class TrainingSet:
         if device and choice.is_given:
             raise ValueError("device='cuda' does not take a precomputed or callable kernel.")
         if not (choice.is_given or is_sharded):
-            used, (X,) = without_empty_columns(X)
-            X = fastest_layout(X).astype(np.float64, copy=False)
+            self._used = columns_in_use(X)
+            X = fastest_layout(on_columns(X, self._used)).astype(np.float64, copy=False)
         at_hand = None if choice.is_given or is_sharded else X
         self.distinct: Distinct = distinct_rows(
             at_hand, labels, kept, X.keys() if is_sharded else None
@@ -89,25 +98,39 @@ class TrainingSet:
             self.matrix = GivenKernel.of_function(choice.kernel, X, first, cache_bytes)
         elif choice.kernel == "precomputed":
             self.matrix = GivenKernel.precomputed(X, first)
-        elif is_sharded:
-            self._resolve(lambda about: X.moments(about)[:, first])
-            self.matrix = ShardedKernel(self._kernel, X, first)
         else:
-            X = X[first]
-            self._resolve(Rows.of(X)._replace(n_features=self._X.shape[1]).moments)
-            if choice.kernel == "linear":
-                origin = typical_row(X) * may_shift
-                X = centred(X, origin)
-                self._origin, self._used, self._is_sparse = origin, used, sparse.issparse(X)
-            if device:
-                self.matrix = DeviceKernel(device, self._kernel, X)
-            else:
-                self.matrix = FeatureKernel(self._kernel, self._kernel.centre(X)[1])
+            self.matrix = self._formula_matrix(
+                X if is_sharded else X[first], may_shift, need, device
+            )
 
-    def _resolve(self, moments: Callable[[float], Array]) -> None:
-        choice = self._choice
-        self.gamma = resolve_gamma(choice.gamma, moments, self.weights, self._X.shape[1])
-        self._kernel = Kernel(str(choice.kernel), self.gamma, choice.degree, choice.coef0)
+    def _formula_matrix(
+        self, X: Matrix, may_shift: bool, need: Need | None, device: Device | None
+    ) -> KernelMatrix:
+        """X holds the distinct rows, unless it is sharded."""
+        first, is_sharded = self.distinct.first, isinstance(X, ShardedRows)
+
+        def moments(about: float) -> Array:
+            if is_sharded:
+                return np.asarray(X.moments(about)[:, first])
+            return Rows.of(X)._replace(n_features=self._X.shape[1]).moments(about)
+
+        self._kernel = kernel = self._choice.resolved(moments, self.weights, self._X.shape[1])
+        self.gamma = kernel.gamma
+        if need is not None and kernel.name == "poly":
+            if is_sharded or device:  # only rounding is a reason to bring the work here
+                need = need._replace(quick_terms=0)
+            self._terms = explicit_terms(kernel, self._X, moments(0.0)[1], self.weights, need)
+        if self._terms is not None:
+            X, kernel = self._terms.scaled(self._X[first]), Kernel("linear")
+        elif is_sharded:
+            return ShardedKernel(kernel, X, first)
+        if kernel.name == "linear":
+            self._origin = typical_row(X) * may_shift
+            self._is_sparse = sparse.issparse(X)
+            X = centred(X, self._origin)
+        if device and self._terms is None:
+            return DeviceKernel(device, kernel, X)
+        return FeatureKernel(kernel, kernel.centre(X)[1])
 
     @property
     def typical_gamma(self) -> float:
@@ -136,15 +159,16 @@ class TrainingSet:
             return GivenExpansion(coefficients, None, support)
         if kernel == "linear":
             if w is None:
-                w = self._weights_of(vectors, coefficients)
+                w = self._weights_of(on_columns(vectors, self._used), coefficients)
             return LinearExpansion.of(w, self._origin, self._used, vectors)
+        if (terms := self._terms) is not None:
+            w = self._weights_of(terms.scaled(vectors), coefficients) if w is None else w
+            w = with_layout(w, False)
+            unscaled = w * np.sqrt(terms.coefficients)
+            return PolynomialExpansion(terms.factors, unscaled, w @ self._origin)
         return Expansion(self._kernel, vectors, coefficients)
 
     def _weights_of(self, vectors: Matrix, coefficients: Matrix) -> Matrix:
-        if self._used is not None:
-            columns = np.searchsorted(self._used, vectors.indices)
-            shape = (vectors.shape[0], len(self._used))
-            vectors = sparse.csr_array((vectors.data, columns, vectors.indptr), shape)
         if isinstance(vectors, np.ndarray) or not self._is_sparse:
             return coefficients.T @ (with_layout(vectors, False) - self._origin)
         return sparse.csr_array(coefficients).T @ centred(vectors, self._origin)

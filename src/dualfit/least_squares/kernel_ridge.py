@@ -1,80 +1,53 @@
-"""Kernel ridge: minimise ½ Σ wᵢ (yᵢ − f(xᵢ) − b)² + ½ λ ‖f‖², where f = Σ aᵢ K(xᵢ, ·).
+"""Solve the linear system of kernel ridge, (A + λI) u = B, which `kernel_operator` states.
 
-With A = √W K √W, centred as the design of ridge is, u = a / √w solves (A + λI) u = B. For the
-error e = B − Au − λu the duality gap is ½‖e‖². Small problems are factored. Large ones reach
-the same solution by conjugate gradients, preconditioned by a partial Cholesky factor of K.
+Small problems are factored. Large ones reach the same solution by conjugate gradients,
+preconditioned by a partial Cholesky factor of K. No step starts that cannot end in time.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.design.dense import DenseDesign
-from dualfit.kernels.matrix import KernelMatrix
+from dualfit.kernels.definiteness import COSTLY_STEPS, FACTORED_ROWS
 from dualfit.least_squares.cholesky import Cholesky
-from dualfit.least_squares.problem import Fit, Limits, Regression
+from dualfit.least_squares.kernel_certificate import (
+    PRECISION,
+    Verdict,
+    allowed_gap,
+    judge_expansion,
+)
+from dualfit.least_squares.kernel_operator import COPY_WORK, DIRECT_COPIES, EIGEN_WORK, Operator
+from dualfit.least_squares.problem import Limits
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import EPS, Array, column_dots, project_off
+from dualfit.runtime.arrays import EPS, Array, column_dots
 from dualfit.runtime.blas import serial_blas
-from dualfit.runtime.certificate import NOT_CONVEX, TIME
+from dualfit.runtime.certificate import TIME
 from dualfit.runtime.lapack import pivoted_cholesky
+from dualfit.runtime.watch import Watch
 
-DIRECT_COPIES = 4
 FEWEST_PRODUCTS = 40  # iterating is not tried if a factor costs fewer products with K
 FACTORED_PENALTIES = 8  # an eigendecomposition costs about this many factors
 DOUBLE_CONDITION = 1e13
+REFINEMENTS = 2  # against the kernel itself, of a factored solution that falls short
+NOISE_EIGENVALUE = 10  # times eps and the largest: a smaller one is rounding
+NEGATIVE_EIGENVALUE = 1e4  # in the same unit: no rounding of float64 goes so far below zero
 PIVOTS = 96  # drawn together, so that the factor grows by matrix products
 FACTOR_PRODUCTS = 8  # the partial factor may cost about this many products with K
+RESERVED_PRODUCTS = 8  # and it leaves time for this many
 ENOUGH_TRACE = 10  # times λ: with so little of K left over, a few steps suffice
-PRECISION = "The precision of float64 was the limit; scale X, or raise alpha."
 STEPS = "It stopped at max_iter; raise max_iter or alpha."
 
 
-class Operator:
-    """A, on some `rows` of a kernel matrix, with their targets."""
+class Solution(NamedTuple):
+    """A column of `coef`, which is a, for each pair of a target and a penalty."""
 
-    def __init__(
-        self,
-        kernel: KernelMatrix,
-        rows: Array,
-        Y: Array,
-        weights: Array,
-        centred: bool,
-        threads: int,
-    ) -> None:
-        self.kernel, self.rows, self.threads, self.n = kernel, rows, threads, len(rows)
-        self.targets = Regression(DenseDesign(np.zeros((self.n, 1)), weights, centred, 1), Y)
-        self.root = np.sqrt(weights)[:, None]
-        self.mean_direction = self.root * centred / weights.sum() ** 0.5
-
-    def centred(self, V: Array) -> Array:
-        return np.asarray(
-            V - self.mean_direction * column_dots(np.broadcast_to(self.mean_direction, V.shape), V)
-        )
-
-    def kernel_times(self, rows: Array, V: Array) -> Array:
-        """K[rows, self.rows] @ V."""
-        kernel, threads = self.kernel, self.threads
-        if V.shape[1] <= 2 and rows is self.rows:
-            return np.column_stack([kernel.symmetric_matvec(rows, v.copy(), threads) for v in V.T])
-        return kernel.matmul(rows, self.rows, V, threads)
-
-    def matrix(self) -> Array:
-        memory.require(
-            8.0 * DIRECT_COPIES * self.n**2,
-            f"A factor of {self.n} rows' kernel",
-            "Raise alpha, or use fewer rows.",
-        )
-        A = self.kernel.block(self.rows, self.rows, self.threads) * self.root
-        u = self.mean_direction
-        A *= self.root.T
-        if u.any():
-            project_off(A, u[:, 0])
-        return np.asarray(A)
-
-    @property
-    def product_work(self) -> float:
-        return self.n**2 * self.kernel.entry_work / 2
+    coef: Array
+    intercept: Array
+    verdict: Verdict
+    error: Array  # of the linear system
+    steps: int
+    reason: str  # why the solver stopped, if the verdict is that it fell short
 
 
 class _Preconditioner(NamedTuple):
@@ -90,14 +63,18 @@ class _Preconditioner(NamedTuple):
         return np.asarray(R - self.F.T @ inside)
 
 
-def _partial_factor(A: Operator, lam: float, most_bytes: float) -> _Preconditioner:
+def _partial_factor(A: Operator, lam: float, most_bytes: float, watch: Watch) -> _Preconditioner:
     """Pivots are drawn in proportion to the diagonal that is still unexplained."""
     n, root, random = A.n, A.root[:, 0], np.random.default_rng(0)
     balanced = (FACTOR_PRODUCTS * A.product_work / n) ** 0.5
     most = int(max(min(balanced, memory.affordable(most_bytes) / (8 * n) - 3 * PIVOTS, n), 1))
-    F, left, rank = np.empty((most, n)), A.kernel.diagonal[A.rows] * root**2, 0
+    F, rank = np.empty((most, n)), 0
+    left = np.maximum(A.kernel.diagonal[A.rows], 0) * root**2
     noise = 1e3 * EPS * left.max()
     while rank < most and left.sum() > ENOUGH_TRACE * lam and left.max() > noise:
+        grown = rank + PIVOTS
+        if not A.has_time(watch, RESERVED_PRODUCTS, n * grown**2 + EIGEN_WORK * grown**3):
+            break
         pivots = np.unique(random.choice(n, min(PIVOTS, most - rank), p=left / left.sum()))
         lines = A.kernel.block(A.rows[pivots], A.rows, A.threads) * root[pivots, None]
         lines *= root
@@ -118,91 +95,138 @@ def _partial_factor(A: Operator, lam: float, most_bytes: float) -> _Precondition
 
 
 def _iterate(
-    A: Operator, B: Array, lam: Array, limits: Limits, most: tuple[float, float]
-) -> tuple[Array, int]:
-    """`most` holds the steps and the bytes allowed."""
-    precondition = _partial_factor(A, lam.min(), most[1])
-    goals = (limits.tol / 2) ** 2 * column_dots(B, B)
+    A: Operator, B: Array, lam: Array, limits: Limits, most_steps: float, most_bytes: float
+) -> tuple[Array, int, str]:
+    """Return u, the steps of conjugate gradients, and why they ended."""
+    precondition = _partial_factor(A, lam.min(), most_bytes, limits.watch)
+    total_squares = column_dots(B, B)
     U = np.zeros(B.shape)
     R = B.copy()
     direction = np.zeros(B.shape)
-    energy = np.ones(len(lam))
+    last_rz = np.ones(len(lam))
     steps = 0
-    while steps < most[0] and not limits.watch.expired():
-        squares = column_dots(R, R)
+    while True:
+        squares, dual = column_dots(R, R), lam * column_dots(U, B + R) / 2
+        goals = np.minimum(
+            (limits.tol / 2) ** 2 * total_squares, allowed_gap(dual, total_squares, limits.tol)
+        )
         limits.watch.report([0], "gap", squares.max() / 2, goals.max() / 2)
         if not len(busy := (squares > goals).nonzero()[0]):
-            break
+            return U, steps, PRECISION
+        if steps >= most_steps:
+            return U, steps, STEPS
+        if limits.watch.expired() or not A.has_time(limits.watch, 2, 2 * A.n**2 * len(lam)):
+            return U, steps, TIME  # the judge needs a product too
         with serial_blas():
             Z = A.centred(precondition(R[:, busy], lam[busy]))
-        following = column_dots(R[:, busy], Z)
-        D = direction[:, busy] = Z + following / energy[busy] * direction[:, busy]
-        bent = A.centred(A.root * A.kernel_times(A.rows, A.root * D)) + lam[busy] * D
-        curvature = column_dots(D, bent)
-        if not (curvature > 0).all() or not (following > 0).all():
-            break
-        U[:, busy] += following / curvature * D
-        R[:, busy] -= following / curvature * bent
-        energy[busy], steps = following, steps + 1
-    return U, steps
+        rz = column_dots(R[:, busy], Z)
+        D = direction[:, busy] = Z + rz / last_rz[busy] * direction[:, busy]
+        product = A.centred(A.root * A.kernel_times(A.rows, A.root * D)) + lam[busy] * D
+        curvature = column_dots(D, product)
+        if not (curvature > 0).all() or not (rz > 0).all():
+            return U, steps, PRECISION
+        U[:, busy] += rz / curvature * D
+        R[:, busy] -= rz / curvature * product
+        last_rz[busy] = rz
+        steps += 1
 
 
-def _factor_and_solve(A: Operator, B: Array, lam: Array) -> Array:
-    M, penalties, U = A.matrix(), np.unique(lam), np.empty(B.shape)
-    if A.mean_direction.any():  # centring leaves M singular along a direction that B lacks
-        M += (M.trace() / A.n * A.mean_direction) * A.mean_direction.T
-    for penalty in penalties if len(penalties) <= FACTORED_PENALTIES else ():
-        factor, chosen = Cholesky(M, penalty), lam == penalty
-        if factor.condition > DOUBLE_CONDITION:
-            break
-        first = factor.solve(B[:, chosen])
-        U[:, chosen] = first + factor.solve(B[:, chosen] - M @ first - penalty * first)
-        if penalty == penalties[-1]:
-            return U
+class _Factored(NamedTuple):
+    """`solve` applies (A + λ)⁻¹ to a column for each λ."""
+
+    solve: Callable[[Array], Array]
+    is_definite: bool = True
+
+
+def _cholesky(M: Array, lam: Array) -> _Factored | None:
+    """Return None if a factor is too badly conditioned. Only the latest is kept in memory."""
+    held: dict[float, Cholesky] = {}
+
+    def solve(B: Array) -> Array:
+        U = np.empty(B.shape)
+        for penalty in np.unique(lam):
+            if penalty not in held:
+                held.clear()
+                held[penalty] = Cholesky(M, penalty)
+            factor, chosen = held[penalty], lam == penalty
+            first = factor.solve(B[:, chosen])
+            U[:, chosen] = first + factor.solve(B[:, chosen] - M @ first - penalty * first)
+        return U
+
+    least = lam.min()  # its factor is the worst
+    held[least] = Cholesky(M, least)
+    return None if held[least].condition > DOUBLE_CONDITION else _Factored(solve)
+
+
+def _eigenvectors(M: Array, lam: Array) -> _Factored:
     values, V = np.linalg.eigh(M)
-    shifted = values[:, None] + lam
-    is_clear = abs(shifted) > 10 * EPS * abs(values).max()
-    return np.asarray(V @ np.divide(V.T @ B, shifted, out=np.zeros(B.shape), where=is_clear))
+    shifted, unit = values[:, None] + lam, EPS * abs(values).max()
+    is_clear = abs(shifted) > NOISE_EIGENVALUE * unit
+
+    def solve(B: Array) -> Array:
+        return np.asarray(V @ np.divide(V.T @ B, shifted, out=np.zeros(B.shape), where=is_clear))
+
+    return _Factored(solve, shifted.min() >= -NEGATIVE_EIGENVALUE * unit)
 
 
-def solve(A: Operator, lam: Array, limits: Limits, most_bytes: float) -> Fit:
-    """Solution j is for `lam[j]` and target j modulo their number. Its `coef` is a."""
-    B = A.targets.B[:, A.targets.cycle(len(lam))]
-    is_convex = A.kernel.is_positive_semidefinite(A.rows, A.root[:, 0])
+def _factored(A: Operator, lam: Array, watch: Watch) -> _Factored | None:
+    """Return None if there is no time."""
+    count = len(np.unique(lam))
+    eigen_work = EIGEN_WORK * A.n**3 + COPY_WORK * A.n**2
+    cholesky_work = count * (A.n**3 / 4 + COPY_WORK * A.n**2)
+    if not A.has_time(watch, 2, cholesky_work if count <= FACTORED_PENALTIES else eigen_work):
+        return None
+    M = A.matrix()
+    if A.has_intercept:  # centring leaves M singular along a direction that B lacks
+        M += (abs(M.trace()) / A.n * A.mean_direction) * A.mean_direction.T
+    if count <= FACTORED_PENALTIES and (factored := _cholesky(M, lam)) is not None:
+        return factored
+    return _eigenvectors(M, lam) if A.has_time(watch, 1, eigen_work) else None
+
+
+def _steps_worth_a_factor(A: Operator, lam: Array) -> float:
+    if not memory.fits(8.0 * DIRECT_COPIES * A.n**2):
+        return np.inf
     factor_work = A.n**3 / 6 * min(len(np.unique(lam)), FACTORED_PENALTIES) + 100 * A.n**2
-    allowance = factor_work / (A.product_work * min(len(lam), 2) + A.n**2 * (len(lam) - 1))
-    allowance = allowance if memory.fits(8.0 * DIRECT_COPIES * A.n**2) else np.inf
-    if is_convex and lam.all() and allowance >= FEWEST_PRODUCTS:
-        most_steps = limits.max_iter or A.n
-        U, steps = _iterate(A, B, lam, limits, (min(allowance, most_steps), most_bytes))
-        fit = _judged(A, B, lam, U, limits, steps)
-        if not fit.converged.all() and (limits.watch.expired() or steps >= most_steps):
-            fit.note = TIME if limits.watch.expired() else STEPS
-        if fit.note != PRECISION or allowance == np.inf:
-            return fit
-    fit = _judged(A, B, lam, A.centred(_factor_and_solve(A, B, lam)), limits, 1)
-    if not is_convex:
-        fit.gap, fit.note = np.full(len(lam), np.nan), f"{NOT_CONVEX} {fit.note}".strip()
-    return fit
+    return float(factor_work / (A.product_work * min(len(lam), 2) + A.n**2 * (len(lam) - 1)))
 
 
-def _judged(A: Operator, B: Array, lam: Array, U: Array, limits: Limits, steps: int) -> Fit:
-    a, targets, which = A.root * U, A.targets, A.targets.cycle(len(lam))
-    f = A.root * A.kernel_times(A.rows, a)
-    residual = B - A.centred(f)
-    error, squares = residual - lam * U, column_dots(residual, residual)
-    intercept = (targets.origin + targets.drift)[which] - (A.mean_direction * f).sum(
-        axis=0
-    ) / targets.design.total_weight**0.5
-    gap, total = column_dots(error, error) / 2, column_dots(B, B)
-    violation = np.sqrt(2 * gap / (total + 1e-300))
-    magnitudes = A.kernel.magnitudes[A.rows]
-    rounding = 4 * EPS * np.linalg.norm(magnitudes * A.root[:, 0]) * (magnitudes @ abs(a))
-    # Rounding may pass for convergence only while it leaves most of the digits.
-    converged = violation <= np.maximum(
-        limits.tol, np.minimum(rounding / (total**0.5 + 1e-300), limits.tol**0.5)
-    )
-    primal, note = (squares + lam * column_dots(U, f)) / 2, "" if converged.all() else PRECISION
-    return Fit(
-        a, intercept, squares, primal, gap, violation, converged, np.full(len(lam), steps), note
-    )
+def solve(A: Operator, lam: Array, limits: Limits, most_bytes: float) -> Solution:
+    """Solution j is for `lam[j]` and target j modulo their number."""
+    which, watch, kernel = A.targets.cycle(len(lam)), limits.watch, A.kernel
+    B, most_steps = A.targets.B[:, which], limits.max_iter or A.n
+
+    def judged(U: Array, steps: int, reason: str, is_convex: bool = True) -> Solution:
+        a = A.root * A.centred(U)
+        values = A.kernel_times(A.rows, a)
+        mean = (A.root * A.mean_direction * values).sum(axis=0) / np.linalg.norm(A.root)
+        intercept = A.targets.origin[which] + (A.targets.drift[which] - mean)
+        verdict, error = judge_expansion(A, lam, a, values, intercept, limits.tol, is_convex)
+        return Solution(a, intercept, verdict, error, steps, reason)
+
+    test_work = min(A.n, FACTORED_ROWS) ** 3 / 2
+    if not (kernel.is_trusted or A.has_time(watch, 2 + COSTLY_STEPS, test_work)):
+        return judged(np.zeros(B.shape), 0, TIME, is_convex=False)
+    is_convex = kernel.is_convex_with_bias if A.has_intercept else kernel.is_semidefinite
+    can_iterate = lam.all() and kernel.is_semidefinite
+    found, allowance = None, _steps_worth_a_factor(A, lam)
+    if can_iterate and allowance >= FEWEST_PRODUCTS:
+        found = judged(*_iterate(A, B, lam, limits, min(allowance, most_steps), most_bytes))
+        is_stopped = found.reason == TIME or found.steps == limits.max_iter or allowance == np.inf
+        if found.verdict.converged.all() or is_stopped:
+            return found
+    if (factored := _factored(A, lam, watch)) is None:
+        if can_iterate and (found is None or found.reason == STEPS):
+            return judged(*_iterate(A, B, lam, limits, most_steps, most_bytes))
+        return (found or judged(np.zeros(B.shape), 0, TIME, is_convex))._replace(reason=TIME)
+    is_convex = is_convex and factored.is_definite
+    found = judged(factored.solve(B), 1, PRECISION, is_convex)
+    for _ in range(REFINEMENTS):
+        if found.verdict.converged.all() or not A.has_time(watch, 1):
+            break
+        U = found.coef / A.root + factored.solve(A.centred(found.error))
+        refined = judged(U, 1, PRECISION, is_convex)
+        if not np.linalg.norm(refined.error) < np.linalg.norm(found.error):
+            break
+        found = refined
+    return found

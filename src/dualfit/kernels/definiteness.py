@@ -1,0 +1,123 @@
+"""Test whether a kernel matrix is positive semi-definite, without which there is no duality gap.
+
+The matrix is scaled to a diagonal of about 1, and a slack for its rounding is added to that
+diagonal. A Cholesky factor of the result exists only if it is positive definite, which settles the
+question for up to `FACTORED_ROWS`. A larger matrix is factored on the rows that are most like the
+others, where its least eigenvalues tend to lie, and then searched as a whole by Lanczos's method.
+"""
+
+from typing import Protocol
+
+import numpy as np
+
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import EPS_SINGLE, Array
+from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.lapack import cholesky
+from dualfit.runtime.threads import checkpoint, split
+
+SAMPLE_ROWS = 256  # most indefinite kernels fail on so few, in a millisecond
+FACTORED_ROWS = 2048  # a float32 factor of these takes about as long as an SVM on them
+FACTOR_BYTES = 16  # for each value, with room to spare
+BAND_VALUES = 2**16  # that are scaled while still in the cache
+# Thresholded RBF matrices that are only just indefinite took up to 16 steps.
+LANCZOS_STEPS = 20
+# Where a value costs more multiply-adds than this, each step takes about as long as an SVM.
+COSTLY_ENTRY, COSTLY_STEPS = 100, 3
+
+
+class Symmetric(Protocol):
+    """The part of a `KernelMatrix` that the test reads."""
+
+    diagonal: Array
+    entry_work: float
+
+    def block(self, rows: Array, columns: Array, threads: int = 1) -> Array: ...
+
+    def matmul(self, rows: Array, columns: Array, V: Array, threads: int = 1) -> Array: ...
+
+
+def sample_of(n: int) -> Array:
+    """Return evenly spaced rows, `SAMPLE_ROWS` at most."""
+    return np.arange(0, n, n // (SAMPLE_ROWS + 1) + 1)
+
+
+def row_scales(diagonal: Array, sample: Array) -> Array:
+    """Return 1 / √Kᵢᵢ, except that a small row counts as typical, whose rounding it may share."""
+    typical = max(np.median(abs(diagonal)), abs(sample).mean() / len(sample))
+    return 1 / np.sqrt(np.maximum(abs(diagonal), typical or 1.0))
+
+
+def is_semidefinite(K: Symmetric, sample: Array, rounding: float, noise: float = 0.0) -> bool:
+    """Return False if K has an eigenvalue that is more negative than its errors explain.
+
+    `sample` is its block on `sample_of`. Each value may be off by `rounding` times itself, in any
+    pattern, and by `noise` times the diagonal, independently of the others.
+    """
+    n = len(K.diagonal)
+    scales, rows = row_scales(K.diagonal, sample), sample_of(n)
+    sample = sample * scales[rows] * scales[rows, None]
+    frobenius_norm = max(np.sqrt(np.mean(sample * sample)) * n, n**0.5)
+    slack = rounding * frobenius_norm + noise * max(n, SAMPLE_ROWS) ** 0.5
+    if (K.diagonal * scales**2).min() < -slack:
+        return False
+    with serial_blas():
+        if _first_failure(sample, slack):
+            return False
+        if len(rows) == n:
+            return True
+        every = np.arange(n)
+        most = int((memory.affordable(FACTOR_BYTES * FACTORED_ROWS**2) / FACTOR_BYTES) ** 0.5)
+        if n <= most:
+            return _has_factor(K, every, scales, slack)
+        likeness = scales * K.matmul(every, every, scales[:, None])[:, 0]
+        central = np.sort(np.argsort(-abs(likeness))[:most])
+        return _has_factor(K, central, scales, slack) and _passes_lanczos(K, scales, slack)
+
+
+def _first_failure(M: Array, slack: float) -> int:
+    """Return the size of the first leading block of M + slack·I that has no factor, or else 0."""
+    M.flat[:: len(M) + 1] += slack
+    return cholesky(M)[1]
+
+
+def _scaled_block(K: Symmetric, rows: Array, scales: Array, dtype: type) -> Array:
+    """Only the upper triangle is filled, since the factor reads no more."""
+    M: Array = np.zeros((len(rows), len(rows)), dtype)
+    for band in split(len(rows), M.size // BAND_VALUES):
+        checkpoint()
+        own, later = rows[band], rows[band.start :]
+        values = K.block(own, later) * scales[later]
+        np.multiply(values, scales[own, None], out=M[band, band.start :], casting="same_kind")
+    return M
+
+
+def _has_factor(K: Symmetric, rows: Array, scales: Array, slack: float) -> bool:
+    """Float32 takes half the time, but its own rounding may be what makes it fail."""
+    if slack > EPS_SINGLE * len(rows) ** 0.5:
+        with np.errstate(over="ignore"):
+            if not _first_failure(_scaled_block(K, rows, scales, np.float32), slack):
+                return True
+    return not _first_failure(_scaled_block(K, rows, scales, np.float64), slack)
+
+
+def _passes_lanczos(K: Symmetric, scales: Array, slack: float) -> bool:
+    """The least Ritz value is never below the least eigenvalue, so a failure is a proof."""
+    steps = COSTLY_STEPS if K.entry_work > COSTLY_ENTRY else LANCZOS_STEPS
+    every = np.arange(len(scales))
+    basis = np.zeros((steps, len(scales)))
+    projected = np.zeros((steps, steps))
+    vector = np.random.default_rng(0).standard_normal(len(scales))
+    for step in range(steps):
+        checkpoint()
+        size = np.linalg.norm(vector)
+        for _ in range(2):  # once is not enough to keep the basis orthogonal
+            vector -= (basis @ vector) @ basis
+        if (length := np.linalg.norm(vector)) <= EPS_SINGLE * size:
+            break  # the basis spans an invariant subspace
+        basis[step] = vector / length
+        vector = scales * K.matmul(every, every, (scales * basis[step])[:, None])[:, 0]
+        projected[step] = basis @ vector
+        if np.linalg.eigvalsh(projected, "L")[0] < -slack:
+            return False
+    return True

@@ -1,0 +1,153 @@
+"""A polynomial kernel of few terms, as a linear one on the monomials of the features.
+
+    (γ xᵀz + c)ᵈ = Σₚ coefficient(p) xᵖ zᵖ,  over the powers p that sum to at most d.
+
+A kernel value adds all the terms up, so a column of large units rounds the others away. Solvers
+that are given the monomials keep each one's digits, and are quicker too when they are few.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dualfit.design.layout import is_mostly_zero, with_layout
+from dualfit.kernels.columns import on_columns
+from dualfit.kernels.expansion import Finish, in_chunks
+from dualfit.kernels.functions import Kernel
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import EPS, Array, Matrix
+from dualfit.runtime.threads import checkpoint, split
+
+MOST_TERMS = 20_000
+MOST_DEGREE = 30  # beyond it, even the monomials of one column are too nearly dependent
+MOST_WORK = 2e11  # multiply-adds in the monomials' Gram matrix, which then takes some seconds
+COPIES = 4  # of the monomials, that a solver may hold
+LOG10_RANGE = 100  # monomials and coefficients beyond it would overflow when solvers square them
+CHUNK_VALUES = 2**17
+SVM_ROUNDING = 1e-5
+SVM_LARGEST_C = 1e4  # a larger one is meant as a hard margin, and few multipliers reach it
+SVM_QUICK_TERMS, SVM_FEWEST_ROWS = 128, 2049  # measured; on fewer rows, SMO solves either
+ONE = -1  # the factor that fills up a term of lower degree
+
+
+class Need(NamedTuple):
+    """When a machine wants the monomials in place of the kernel.
+
+    It does if `amplification` · eps · Σ weightᵢ · max K exceeds 1, which means that rounding would
+    spoil its solution, or if the terms number at most `quick_terms`.
+    """
+
+    amplification: float
+    quick_terms: int
+    fewest_rows: int  # on fewer, the kernel is as quick
+
+    @classmethod
+    def of_svm(cls, C: float) -> "Need":
+        """Rounding is about eps · max K · ‖β‖₁, and should be far below the usual tolerance."""
+        return cls(min(C, SVM_LARGEST_C) / SVM_ROUNDING, SVM_QUICK_TERMS, SVM_FEWEST_ROWS)
+
+
+def monomials(X: Matrix, factors: Array) -> Matrix:
+    """Column t is the product of the columns `factors[t]`. It is sparse if X is mostly zero."""
+    used, places = np.unique(np.append(factors, ONE), return_inverse=True)
+    places = places[:-1].reshape(factors.shape)
+    used = used[1:] if len(used) > 1 else np.zeros(1, int)
+    X = X[:, used] if isinstance(X, np.ndarray) else on_columns(X, used)
+    n, is_sparse = X.shape[0], is_mostly_zero(X)
+    whole, parts = np.empty((0 if is_sparse else n, len(factors))), []
+    for rows in split(n, n * len(factors) // CHUNK_VALUES):
+        checkpoint()
+        columns = np.ones((len(used) + 1, rows.stop - rows.start))
+        columns[1:] = with_layout(X[rows], False).T
+        products = columns[places[:, 0]]
+        with np.errstate(over="ignore", invalid="ignore"):  # predictions are checked
+            for place in places.T[1:]:
+                products *= columns[place]
+        if is_sparse:
+            parts.append(with_layout(products.T, True))
+        else:
+            whole[rows] = products.T
+    return sparse.vstack(parts, "csr") if is_sparse else whole
+
+
+class Terms(NamedTuple):
+    """K(x, z) = Σₜ coefficients[t] · mₜ(x) · mₜ(z), where m is `monomials(·, factors)`."""
+
+    factors: Array
+    coefficients: Array
+
+    @classmethod
+    def of(cls, kernel: Kernel, columns: Array) -> "Terms":
+        """Expand the kernel on these columns, by the multinomial theorem."""
+        degree = int(kernel.degree)
+        choices = [ONE, *columns.tolist()] if kernel.coef0 else columns.tolist()
+        factors = np.array(list(itertools.combinations_with_replacement(choices, degree)))
+        coefficients = np.ones(len(factors))
+        repeats = np.zeros(len(factors))
+        for k, factor in enumerate(factors.T):
+            repeats = np.where(factor == factors[:, k - 1], repeats, 0) + 1
+            coefficients *= np.where(factor == ONE, kernel.coef0, kernel.gamma) * (k + 1) / repeats
+        return cls(factors, coefficients)
+
+    def scaled(self, X: Matrix) -> Matrix:
+        """Return the rows whose products are the kernel's values."""
+        M = monomials(X, self.factors)
+        if isinstance(M, np.ndarray):
+            M *= np.sqrt(self.coefficients)
+        else:
+            M.data *= np.sqrt(self.coefficients)[M.indices]
+        return M
+
+
+def _filled_columns(X: Matrix) -> Array:
+    if isinstance(X, np.ndarray):
+        return np.flatnonzero(X.any(axis=0))
+    return np.unique(X.indices) if sparse.issparse(X) else np.arange(X.shape[1])  # of shards
+
+
+def explicit_terms(
+    kernel: Kernel, X: Matrix, squared_norms: Array, weights: Array, need: Need
+) -> Terms | None:
+    """Return the terms of a polynomial kernel, if they meet a `need` and are affordable."""
+    if kernel.name != "poly" or kernel.coef0 < 0 or not 1 <= kernel.degree <= MOST_DEGREE:
+        return None
+    degree, n, largest = int(kernel.degree), len(weights), float(squared_norms.max())
+    bases = (largest**0.5, kernel.gamma, kernel.coef0 or 1)
+    if not all(base > 0 and degree * abs(math.log10(base)) < LOG10_RANGE for base in bases):
+        return None
+    largest_value = float(kernel.bounds(np.array(largest)))
+    is_needed = need.amplification * EPS * float(weights.sum()) * largest_value > 1
+    if not (is_needed or (need.quick_terms and n >= need.fewest_rows)):
+        return None
+    columns = _filled_columns(X)
+    count = math.comb(len(columns) + degree - (kernel.coef0 == 0), degree)
+    if count > (MOST_TERMS if is_needed else min(need.quick_terms, MOST_TERMS)):
+        return None
+    if n * count * min(n, count) / 2 > MOST_WORK or not memory.fits(8.0 * COPIES * n * count):
+        return None
+    return Terms.of(kernel, columns)
+
+
+@dataclass(frozen=True)
+class PolynomialExpansion:
+    """x ↦ w · monomials(x, factors), where `w` has a row for each output.
+
+    The solver saw centred monomials, so its f(x) is that less `shift`.
+    """
+
+    factors: Array
+    w: Array
+    shift: Array
+
+    def __call__(
+        self, X: Matrix, finish: Finish, threads: int, threshold: float | None = None
+    ) -> Array:
+        def values(part: slice) -> Array:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return np.ascontiguousarray((monomials(X[part], self.factors) @ self.w.T).T)
+
+        return in_chunks(values, [slice(0, X.shape[0])], sum(self.w.shape), finish, 1)

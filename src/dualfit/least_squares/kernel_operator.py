@@ -1,0 +1,116 @@
+"""The linear system of kernel ridge, and what its steps cost.
+
+Kernel ridge minimises ½ Σ wᵢ (yᵢ − f(xᵢ) − b)² + ½ λ ‖f‖², where f = Σ aᵢ K(xᵢ, ·). With
+A = √W K √W, centred as the design of ridge is, u = a / √w solves (A + λI) u = B.
+"""
+
+import time
+from functools import cache, cached_property
+
+import numpy as np
+
+from dualfit.design.dense import DenseDesign
+from dualfit.kernels.matrix import KernelMatrix
+from dualfit.least_squares.problem import Regression
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import Array, column_dots, project_off
+from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.watch import Watch
+
+DIRECT_COPIES = 4
+EIGEN_WORK = 4  # times n³: an eigendecomposition's time, in multiply-adds of a matrix product
+COPY_WORK = 400  # the same for each value of a matrix that is allocated, scaled and centred
+TIMED_ROWS = 256
+FOR_EVER = 1e9  # seconds
+
+
+@cache
+def _seconds_per_multiply_add() -> float:
+    M, least = np.ones((TIMED_ROWS, TIMED_ROWS)), np.inf
+    with serial_blas():
+        for _ in range(3):
+            start = time.perf_counter()
+            M @ M
+            least = min(least, time.perf_counter() - start)
+    return least / TIMED_ROWS**3
+
+
+def has_limit(watch: Watch) -> bool:
+    return watch.expired(FOR_EVER)
+
+
+def has_time(watch: Watch, work: float, seconds: float = 0.0) -> bool:
+    """Whether so many multiply-adds of a matrix product, and so many seconds, would end in time."""
+    return not (has_limit(watch) and watch.expired(seconds + work * _seconds_per_multiply_add()))
+
+
+class Operator:
+    """A, on some `rows` of a kernel matrix, with their targets."""
+
+    def __init__(
+        self,
+        kernel: KernelMatrix,
+        rows: Array,
+        Y: Array,
+        weights: Array,
+        centred: bool,
+        threads: int,
+        scatter: Array | None = None,
+    ) -> None:
+        """If the rows stand for equal ones, `scatter` is Σ w (y − their mean)² for each target."""
+        self.scatter = np.zeros(Y.shape[1]) if scatter is None else scatter
+        self.kernel, self.rows, self.threads, self.n = kernel, rows, threads, len(rows)
+        self.targets = Regression(DenseDesign(np.zeros((self.n, 1)), weights, centred, 1), Y)
+        self.root = np.sqrt(weights)[:, None]
+        self.has_intercept = bool(centred)
+        self.mean_direction = self.root * centred / weights.sum() ** 0.5
+
+    def centred(self, V: Array) -> Array:
+        return np.asarray(
+            V - self.mean_direction * column_dots(np.broadcast_to(self.mean_direction, V.shape), V)
+        )
+
+    def kernel_times(self, rows: Array, V: Array) -> Array:
+        """K[rows, self.rows] @ V."""
+        kernel, threads = self.kernel, self.threads
+        if not V.any():
+            return np.zeros((len(rows), V.shape[1]))
+        if V.shape[1] <= 2 and rows is self.rows and kernel.is_symmetric:
+            return np.column_stack([kernel.symmetric_matvec(rows, v.copy(), threads) for v in V.T])
+        return kernel.matmul(rows, self.rows, V, threads)
+
+    def kernel_block(self) -> Array:
+        """Return K on these rows, if there is room to factor it."""
+        memory.require(
+            8.0 * DIRECT_COPIES * self.n**2,
+            f"A factor of {self.n} rows' kernel",
+            "Raise alpha, or use fewer rows.",
+        )
+        return self.kernel.block(self.rows, self.rows, self.threads)
+
+    def matrix(self) -> Array:
+        A = self.kernel_block() * self.root
+        A *= self.root.T
+        if self.has_intercept:
+            project_off(A, self.mean_direction[:, 0])
+        return np.asarray(A)
+
+    @property
+    def product_work(self) -> float:
+        return self.n**2 * self.kernel.entry_work / 2
+
+    @cached_property
+    def _pass_seconds(self) -> float:
+        """The time of all of K's values. It is measured, since the user's function may take any."""
+        some, least = self.rows[:TIMED_ROWS], np.inf
+        for _ in range(2):  # the first call may have to compile, or to fetch the rows
+            start = time.perf_counter()
+            self.kernel.block(some, some)
+            least = min(least, time.perf_counter() - start)
+        return least * (self.n / len(some)) ** 2
+
+    def has_time(self, watch: Watch, passes: float, work: float = 0.0) -> bool:
+        """Whether so many `passes` over K, and so many multiply-adds, would end in time."""
+        if not has_limit(watch):
+            return True
+        return not watch.expired() and has_time(watch, work, passes * self._pass_seconds)
