@@ -113,16 +113,20 @@ class Problem:
         return self.objective(values + intercept, squared_norm)
 
     def reference_on_features(self, F, coefficients):
-        y, root = self.y, np.sqrt(self.weights)
+        y, root, magnitudes = self.y, np.sqrt(self.weights), abs(F)
         if self.has_intercept:
             F = F - F[0]
             F, y = (M - np.average(M, 0, self.weights) for M in (F, y))
-        M = np.vstack([F * root[:, None], np.diag(np.sqrt(self.alpha / coefficients))])
-        w = least_squares(M, np.append(y * root, 0 * coefficients))
-        rounding = np.finfo(LONG).eps * (abs(F) @ abs(w))
-        error = np.sqrt(((self.weights * (y - F @ w) * rounding) ** 2).sum())
-        error += self.weights @ rounding**2
-        return self.at_best_intercept(F @ w, w @ (w / coefficients)) + 4 * error
+        A, objectives = F * root[:, None], [self.zero_objective]
+        # Where even this precision gives out, a penalty on each column's rounding does better.
+        for least in (0, 1e-17):
+            roots = np.maximum(np.sqrt(self.alpha / coefficients), least * abs(A).sum(axis=0))
+            w = least_squares(np.vstack([A, np.diag(roots)]), np.append(y * root, 0 * roots))
+            rounding = np.finfo(LONG).eps * (magnitudes @ abs(w))
+            error = np.sqrt(((self.weights * (y - F @ w) * rounding) ** 2).sum())
+            error += self.weights @ rounding**2
+            objectives.append(self.at_best_intercept(F @ w, w @ (w / coefficients)) + 4 * error)
+        return min(objectives)
 
     def reference_on_kernel(self, K):
         """Refine the solution of the optimality conditions, bordered for an intercept."""
@@ -173,7 +177,8 @@ def check(seed):
         try:
             model = KernelRidge(**options).fit(table.held(), table.y, table.weights)
         except ValueError as error:
-            assert "Scale" in str(error), f"{case}: {error}"
+            if "Scale" not in str(error):
+                raise
             return "refused"
     proof, predicted = model.certificate_, np.asarray(model.predict(table.held()))[kept]
     case += f"; {proof}"

@@ -1,5 +1,7 @@
 """Kernel ridge as ridge on the kernel's own features, which needs no n × n matrix."""
 
+import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +11,24 @@ from dualfit.design.layout import with_layout
 from dualfit.estimators.ridge import Ridge
 from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.linear import LinearExpansion
-from dualfit.kernels.polynomial import COPIES, PolynomialExpansion, Terms, monomials
+from dualfit.kernels.polynomial import COPIES, PolynomialExpansion, Terms, monomials, rounding_times
 from dualfit.kernels.training import Function
-from dualfit.least_squares.kernel_certificate import PRECISION, FeatureModel, judge_features
+from dualfit.least_squares.kernel_certificate import PRECISION, judge_features
+from dualfit.least_squares.kernel_operator import has_time, targets_alone
+from dualfit.least_squares.stacked_qr import StackedQR
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import Array, Matrix
-from dualfit.runtime.certificate import Certificate
+from dualfit.runtime.arrays import EPS, Array, Matrix
+from dualfit.runtime.certificate import TIME, Certificate
 from dualfit.runtime.warning import silently
+from dualfit.runtime.watch import Watch
 
 MOST_DENSIFIED = 2**22  # values of sparse features
+MOST_STACKED = 2000  # features, whose QR factor then takes seconds
+QR_WORK = 4  # times rows · columns², in multiply-adds of a matrix product
+NEGLIGIBLE = 1e-12  # of its penalty: a monomial's squared rounding that cannot gain more than this
+# Of one row's share of the objective. Where rounding alone gains more, some combination of the
+# monomials is within a few hundred roundings of zero, and what it could fit is unknown.
+HIDDEN_GAIN = 1e-6
 
 
 class Features(NamedTuple):
@@ -42,8 +53,8 @@ class Features(NamedTuple):
         return cls(monomials(X, terms.factors), terms)
 
     @property
-    def penalty(self) -> Array | None:
-        return None if self.terms is None else 1 / self.terms.coefficients
+    def penalty(self) -> Array:
+        return np.ones(self.values.shape[1]) if self.terms is None else 1 / self.terms.coefficients
 
     def function(self, w: Array, X: Matrix) -> LinearExpansion | PolynomialExpansion:
         """`w` has a row for each target."""
@@ -61,45 +72,102 @@ class Fitted(NamedTuple):
     certificate: Certificate
 
 
-def fit_features(ridge: Ridge, features: Features, X: Matrix, Y: Array, weights: Array) -> Fitted:
-    """Fit `ridge`, whose alpha has an entry for each target, to the features of X."""
-    ridge.penalty_factor = features.penalty
-    silently(ridge.fit, features.values, Y, weights)  # the judge of kernel ridge has the last word
-    lam, w = ridge.alpha, np.atleast_2d(ridge.coef_)
-    intercept = np.zeros(len(lam)) + ridge.intercept_
-    function = features.function(w, X)
-    with np.errstate(invalid="ignore"):
-        residual = (Y - intercept) - function(X, np.transpose, 1)
-    residual[weights == 0] = 0
-    penalised = w if features.penalty is None else w * features.penalty
-    roundings = 0 if features.terms is None else features.terms.factors.shape[1] - 1
-    model = FeatureModel(
-        features.values, w.T, intercept, lam @ (penalised * w).sum(axis=1) / 2, roundings
-    )
-    centred = Y - np.average(Y, 0, weights) if ridge.fit_intercept else Y
-    total_squares = float((weights @ centred**2).sum())
-    proof = ridge.certificate_
-    verdict = judge_features(model, residual, weights, total_squares, proof, ridge.tol)
-    reason = PRECISION if proof.converged else proof.note
-    dual_coef = ridge.dual_coef_
-    if dual_coef is None and lam.all():
-        dual_coef = weights[:, None] * residual / lam
-    elif dual_coef is None:
-        dual_coef = _least_dual_coef(features.values, penalised, weights, ridge.fit_intercept)
-    return Fitted(function, dual_coef, intercept, verdict.certificate(proof.iterations, reason))
+class _Model(NamedTuple):
+    w: Array
+    intercept: Array
+    residual: Array
+    objective: float
 
 
-def _least_dual_coef(
-    F: Matrix, products: Array, weights: Array, sums_to_zero: bool
-) -> Array | None:
-    """Return the least a with Fᵀa = productsᵀ, for alpha = 0, or None if it is too costly."""
-    n, k = F.shape
-    if (sparse.issparse(F) and n * k > MOST_DENSIFIED) or not memory.fits(8.0 * COPIES * n * k):
-        return None
-    root = np.sqrt(weights)
-    M, right = with_layout(F, False).T * root, products.T
-    if sums_to_zero:
-        M, right = np.vstack([M, root]), np.vstack([right, np.zeros(len(products))])
-    sizes = np.linalg.norm(M, axis=1, keepdims=True)
-    sizes[sizes == 0] = 1
-    return np.asarray(root[:, None] * np.linalg.lstsq(M / sizes, right / sizes, None)[0])
+class FeatureProblem:
+    """Kernel ridge on the `features` of X. `ridge` solves it, and has an alpha for each target."""
+
+    def __init__(
+        self, ridge: Ridge, features: Features, X: Matrix, Y: Array, weights: Array, watch: Watch
+    ) -> None:
+        self._ridge, self._lam = ridge, ridge.alpha
+        self._features, self._watch = features, watch
+        self._X, self._Y, self._weights = X, Y, weights
+
+    def fit(self) -> Fitted:
+        ridge, features = self._ridge, self._features
+        ridge.penalty_factor = None if features.terms is None else features.penalty
+        silently(ridge.fit, features.values, self._Y, self._weights)  # our judge has the last word
+        proof, dual_coef = ridge.certificate_, ridge.dual_coef_
+        model = self._measured(np.atleast_2d(ridge.coef_), ridge.intercept_ + 0 * self._lam)
+        targets = targets_alone(self._Y, self._weights, ridge.fit_intercept)
+        doubt = self._doubt(model)
+        verdict = judge_features(model.objective, proof, doubt, targets, ridge.tol)
+        is_limited = proof.note == TIME or proof.iterations == ridge.max_iter
+        if not (verdict.converged.all() or is_limited) and self._stacked is not None:
+            coef, intercept = self._stacked.solve(self._lam)
+            second = self._measured(np.ascontiguousarray(coef.T), intercept)
+            if second.objective < model.objective:
+                model, dual_coef = second, None
+                verdict = judge_features(model.objective, proof, doubt, targets, ridge.tol)
+        return Fitted(
+            features.function(model.w, self._X),
+            self._dual_coef(model) if dual_coef is None else dual_coef,
+            model.intercept,
+            verdict.certificate(proof.iterations, proof.note if is_limited else PRECISION),
+        )
+
+    def _measured(self, w: Array, intercept: Array) -> _Model:
+        """Take the objective from the very function that will predict."""
+        values = self._features.function(w, self._X)(self._X, np.transpose, 1)
+        residual = np.where(self._weights[:, None] > 0, self._Y - (values + intercept), 0)
+        squared_norms = (w * w) @ self._features.penalty
+        objective = (self._weights @ residual**2 + self._lam * squared_norms).sum() / 2
+        return _Model(w, intercept, residual, float(objective))
+
+    @cached_property
+    def _dense(self) -> Array | None:
+        F = self._features.values
+        size = math.prod(F.shape)
+        if (sparse.issparse(F) and size > MOST_DENSIFIED) or not memory.fits(8.0 * COPIES * size):
+            return None
+        return np.asarray(with_layout(F, False), np.float64)
+
+    @cached_property
+    def _stacked(self) -> StackedQR | None:
+        n, k = self._features.values.shape
+        is_affordable = k <= MOST_STACKED and has_time(self._watch, QR_WORK * (n + k) * k * k)
+        if not is_affordable or self._dense is None:
+            return None
+        penalty, centred = self._features.penalty, self._ridge.fit_intercept
+        return StackedQR(self._dense, self._Y, self._weights, penalty, centred)
+
+    def _doubt(self, model: _Model) -> float:
+        """Estimate how far the optimum on the exact monomials may lie below that on the rounded.
+
+        To first order, their errors move the predictions; this takes three standard deviations of
+        that. To second order, they move the gradient, which matters if they exceed the penalty.
+        """
+        terms, weights = self._features.terms, self._weights
+        if terms is None:
+            return 0.0
+        variances = self._features.values**2
+        variances *= (terms.factors.shape[1] - 1) * (EPS / 2) ** 2
+        moves, weighted = variances @ (model.w**2).T, weights[:, None] * model.residual
+        doubt = float(np.sqrt((weighted**2 * moves).sum()) + (weights @ moves).sum() / 2)
+        least_penalties = self._lam.min() * self._features.penalty
+        if (weights @ variances <= NEGLIGIBLE * least_penalties).all() or self._stacked is None:
+            return doubt
+        gradient = rounding_times(self._X, terms.factors, weighted)
+        gain = self._stacked.decrease(gradient, self._lam.min())
+        is_hidden = gain > HIDDEN_GAIN * model.objective / np.count_nonzero(weights)
+        return math.inf if is_hidden else doubt + 2 * gain
+
+    def _dual_coef(self, model: _Model) -> Array | None:
+        """It is the weighted residual over alpha, or else the least a that gives the same w."""
+        if self._lam.all():
+            return np.asarray(self._weights[:, None] * model.residual / self._lam)
+        if self._dense is None:
+            return None
+        root = np.sqrt(self._weights)
+        M, right = self._dense.T * root, (model.w * self._features.penalty).T
+        if self._ridge.fit_intercept:  # then a sums to zero
+            M, right = np.vstack([M, root]), np.vstack([right, 0 * self._lam])
+        sizes = np.linalg.norm(M, axis=1, keepdims=True)
+        sizes[sizes == 0] = 1
+        return np.asarray(root[:, None] * np.linalg.lstsq(M / sizes, right / sizes, None)[0])

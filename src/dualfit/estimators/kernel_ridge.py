@@ -9,7 +9,7 @@ from sklearn.base import MultiOutputMixin
 from dualfit.design.rows import Rows
 from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.base import KernelEstimator, Regressor
-from dualfit.estimators.kernel_features import Features, Fitted, fit_features
+from dualfit.estimators.kernel_features import FeatureProblem, Features, Fitted
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import (
     CALLABLE,
@@ -182,7 +182,7 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
                 n_jobs=self.n_jobs,
                 device=self.device,
             )
-            fit = fit_features(ridge, features, self.X_fit_, Y, weights)
+            fit = FeatureProblem(ridge, features, self.X_fit_, Y, weights, watch).fit()
         else:
             with watch, serial_blas(len(y) < THREADED_BLAS_ROWS):
                 data = self._training_set(X, Y, weights, choice, watch, may_merge=bool(lam.all()))

@@ -82,7 +82,7 @@ class KernelRidgeCV(KernelRidgeBase):
     def _regression(self, features: Features, Y: Array, weights: Array) -> Regression:
         threads = thread_count(self.n_jobs)
         design = design_of(features.values, weights, self.fit_intercept, threads, self.device)
-        return Regression(design, Y, features.penalty)
+        return Regression(design, Y, None if features.terms is None else features.penalty)
 
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:

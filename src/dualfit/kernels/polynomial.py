@@ -8,6 +8,7 @@ that are given the monomials keep each one's digits, and are quicker too when th
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -51,27 +52,62 @@ class Need(NamedTuple):
         return cls(min(C, SVM_LARGEST_C) / SVM_ROUNDING, SVM_QUICK_TERMS, SVM_FEWEST_ROWS)
 
 
+class _Factors:
+    """The columns of X that some terms multiply, a few rows at a time."""
+
+    def __init__(self, X: Matrix, factors: Array) -> None:
+        used, places = np.unique(np.append(factors, ONE), return_inverse=True)
+        self.places = places[:-1].reshape(factors.shape).T
+        used = used[1:] if len(used) > 1 else np.zeros(1, int)
+        self.X = X[:, used] if isinstance(X, np.ndarray) else on_columns(X, used)
+
+    def __iter__(self) -> Iterator[tuple[slice, Array]]:
+        """Yield some rows and their transpose, under a line of ones. `places` number its lines."""
+        n, k = self.X.shape
+        for rows in split(n, n * self.places.shape[1] // CHUNK_VALUES):
+            checkpoint()
+            lines = np.ones((k + 1, rows.stop - rows.start))
+            lines[1:] = with_layout(self.X[rows], False).T
+            yield rows, lines
+
+
 def monomials(X: Matrix, factors: Array) -> Matrix:
     """Column t is the product of the columns `factors[t]`. It is sparse if X is mostly zero."""
-    used, places = np.unique(np.append(factors, ONE), return_inverse=True)
-    places = places[:-1].reshape(factors.shape)
-    used = used[1:] if len(used) > 1 else np.zeros(1, int)
-    X = X[:, used] if isinstance(X, np.ndarray) else on_columns(X, used)
-    n, is_sparse = X.shape[0], is_mostly_zero(X)
-    whole, parts = np.empty((0 if is_sparse else n, len(factors))), []
-    for rows in split(n, n * len(factors) // CHUNK_VALUES):
-        checkpoint()
-        columns = np.ones((len(used) + 1, rows.stop - rows.start))
-        columns[1:] = with_layout(X[rows], False).T
-        products = columns[places[:, 0]]
+    chunks = _Factors(X, factors)
+    is_sparse = is_mostly_zero(chunks.X)
+    whole, parts = np.empty((0 if is_sparse else X.shape[0], len(factors))), []
+    for rows, lines in chunks:
+        products = lines[chunks.places[0]]
         with np.errstate(over="ignore", invalid="ignore"):  # predictions are checked
-            for place in places.T[1:]:
-                products *= columns[place]
+            for place in chunks.places[1:]:
+                products *= lines[place]
         if is_sparse:
             parts.append(with_layout(products.T, True))
         else:
             whole[rows] = products.T
-    return sparse.vstack(parts, "csr") if is_sparse else whole
+    return sparse.csr_array(sparse.vstack(parts, "csr")) if is_sparse else whole
+
+
+def _halves(values: Array) -> tuple[Array, Array]:
+    """Split each value into two of 26 bits, whose products are exact, as Dekker does."""
+    scaled = values * (2.0**27 + 1)
+    high = scaled - (scaled - values)
+    return high, values - high
+
+
+def rounding_times(X: Matrix, factors: Array, V: Array) -> Array:
+    """Return EᵀV, where E is the exact monomials less those that `monomials` computes."""
+    chunks, total = _Factors(X, factors), np.zeros((len(factors), V.shape[1]))
+    for rows, lines in chunks:
+        lines[:, ~V[rows].any(axis=1)] = 0  # such a row may overflow
+        products = lines[chunks.places[0]]
+        errors = np.zeros(products.shape)
+        for place in chunks.places[1:]:
+            (a, b), (c, d) = _halves(products), _halves(factor := lines[place])
+            products *= factor
+            errors = errors * factor + (((a * c - products) + a * d + b * c) + b * d)
+        total += errors @ V[rows]
+    return total
 
 
 class Terms(NamedTuple):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dualfit.least_squares.kernel_operator import Operator
-from dualfit.runtime.arrays import EPS, Array, Matrix, column_dots
+from dualfit.least_squares.problem import Regression
+from dualfit.runtime.arrays import EPS, Array, column_dots
 from dualfit.runtime.certificate import NOT_CONVEX, PERFECT_SHARE, Certificate
 
 NEAR = 1e-6  # the largest relative gap that counts as converged, unless `tol` is larger
@@ -53,12 +54,13 @@ def _verdict(
     violation: Array,
     is_stationary: Array,
     total_squares: Array,
-    intercept_rounding: Array,
+    mean_squares: Array,
     tol: float,
 ) -> Verdict:
-    """`intercept_rounding` is the objective that the last digits of the intercept may cost."""
-    allowed = allowed_gap(primal, total_squares, max(tol, EPS)) + intercept_rounding
-    floor = np.maximum(PERFECT_SHARE * total_squares / 2, intercept_rounding / NEAR)
+    """The targets' squares are `total_squares` about their mean, and `mean_squares` more in all."""
+    last_digits = (4 * EPS) ** 2 * mean_squares  # no intercept can be nearer than these of y
+    allowed = allowed_gap(primal, total_squares, max(tol, EPS)) + last_digits
+    floor = np.maximum(PERFECT_SHARE * total_squares / 2, last_digits / NEAR)
     return Verdict(primal, gap, violation, is_stationary & (gap <= allowed), floor)
 
 
@@ -89,49 +91,29 @@ def judge_expansion(
         hidden = rounding * column_dots(terms, terms) + abs(offset * a.sum(axis=0))
         gap = np.minimum(gap + lam * hidden, abs(primal))  # no objective is negative
     violation = error_norm / (size + intercept_error + TINY)
-    verdict = _verdict(
-        primal, gap, violation, is_stationary, total_squares, intercept_error**2, tol
-    )
+    mean_squares = (A.targets.origin + A.targets.drift)[which] ** 2 * A.targets.design.total_weight
+    verdict = _verdict(primal, gap, violation, is_stationary, total_squares, mean_squares, tol)
     if not is_convex:  # the objective may have either sign, so it is no measure of the error
         is_close = error_norm <= max(tol, NEAR) * size + intercept_error
         verdict = verdict._replace(converged=is_stationary & is_close, is_convex=False)
     return verdict, error
 
 
-class FeatureModel(NamedTuple):
-    """The model `features @ coef + intercept`, at the training rows."""
-
-    features: Matrix
-    coef: Array  # a column for each target
-    intercept: Array
-    penalty: float  # ½ λ ‖f‖², summed over the targets
-    roundings: int  # that each feature has been through
-
-
 def judge_features(
-    model: FeatureModel,
-    residual: Array,
-    weights: Array,
-    total_squares: float,
-    ridge: Certificate,
-    tol: float,
+    primal: float, ridge: Certificate, doubt: float, targets: Regression, tol: float
 ) -> Verdict:
     """Judge a model on explicit features, for all targets together, by the lower bound of `ridge`.
 
-    `residual` is y less what the model predicts.
+    That bound is for the features as they were rounded. The exact ones may gain the `doubt`.
     """
-    weighted = weights[:, None] * residual
-    primal = column_dots(weighted, residual).sum(keepdims=True) / 2 + model.penalty
-    gap = ridge.gap + abs(primal - ridge.primal)
-    if model.roundings:  # the bound is for the features as they were rounded
-        errors = model.roundings * EPS / 2 * (abs(model.features) @ abs(model.coef))
-        gap += np.linalg.norm(weighted * errors) + (weights @ errors**2).sum() / 2
+    gap = min(ridge.gap + abs(primal - ridge.primal) + doubt, primal)
+    mean_squares = (targets.origin + targets.drift) ** 2 * targets.design.total_weight
     return _verdict(
-        primal,
-        np.minimum(gap, primal),
+        np.array([primal]),
+        np.array([gap]),
         np.array([ridge.violation]),
         np.array([ridge.converged]),
-        np.array([total_squares]),
-        ((4 * EPS * model.intercept) ** 2).sum(keepdims=True) * weights.sum(),
+        targets.total_squares.sum(keepdims=True),
+        mean_squares.sum(keepdims=True),
         tol,
     )

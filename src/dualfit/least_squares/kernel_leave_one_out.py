@@ -57,7 +57,9 @@ def _by_eigenvectors(A: Operator, lam: Array) -> Array:
         residual = B[:, None] - np.tensordot(U, inverse[:, :, None] * (U.T @ B)[:, None], 1)
     else:  # I − H = λ (M + λ)⁻¹, off the direction u
         if u.any():
-            M += (2 * np.linalg.norm(M) or 1) * u * u.T
+            # Lift u above every other eigenvalue, and above the rounding that centring left.
+            size = np.linalg.norm(M) + A.root[:, 0] ** 2 @ abs(A.kernel.diagonal[A.rows])
+            M += (2 * size or 1) * u * u.T
         values, U = np.linalg.eigh(M)
         values, U = (values[:-1], U[:, :-1]) if u.any() else (values, U)
         lost = lam / (values[:, None] + lam)

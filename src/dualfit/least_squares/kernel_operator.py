@@ -44,6 +44,11 @@ def has_time(watch: Watch, work: float, seconds: float = 0.0) -> bool:
     return not (has_limit(watch) and watch.expired(seconds + work * _seconds_per_multiply_add()))
 
 
+def targets_alone(Y: Array, weights: Array, centred: bool) -> Regression:
+    """Return a problem with no features, which centres and weighs Y as ridge does."""
+    return Regression(DenseDesign(np.zeros((len(Y), 1)), weights, centred, 1), Y)
+
+
 class Operator:
     """A, on some `rows` of a kernel matrix, with their targets."""
 
@@ -60,7 +65,7 @@ class Operator:
         """If the rows stand for equal ones, `scatter` is Σ w (y − their mean)² for each target."""
         self.scatter = np.zeros(Y.shape[1]) if scatter is None else scatter
         self.kernel, self.rows, self.threads, self.n = kernel, rows, threads, len(rows)
-        self.targets = Regression(DenseDesign(np.zeros((self.n, 1)), weights, centred, 1), Y)
+        self.targets = targets_alone(Y, weights, centred)
         self.root = np.sqrt(weights)[:, None]
         self.has_intercept = bool(centred)
         self.mean_direction = self.root * centred / weights.sum() ** 0.5
