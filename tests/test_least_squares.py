@@ -61,7 +61,8 @@ def awkward(draw, most_rows=14):
     scales = 10.0 ** np.array(draw(st.lists(st.integers(-8, 9), min_size=k, max_size=k)))
     offsets = draw(st.lists(st.sampled_from([0, 0, 1, 1e4, 1e9]), min_size=k, max_size=k))
     Z = rng.standard_normal((n, k))
-    X = Z * scales + offsets
+    # A column that varies by less than about 1e-11 of its size has tests of its own.
+    X = Z * np.maximum(scales, 1e-11 * np.array(offsets)) + offsets
     X = np.hstack([X, X[:, draw(st.lists(st.integers(0, k - 1), max_size=2))]])
     y = Z.sum(axis=1) + rng.standard_normal(n) + draw(st.sampled_from([0, 1e6]))
     return X, y, np.append(1, rng.choice([0, 0.5, 1, 3], n - 1)) if draw(st.booleans()) else None
@@ -317,7 +318,7 @@ def test_large_predictions_are_float64_and_notice_nan_at_a_zero_coefficient(rng,
 
 
 def test_wide_sparse_rows_with_a_raw_column_are_not_filled_in(rng, monkeypatch):
-    monkeypatch.delattr("dualfit.least_squares.dual.Rotation")
+    monkeypatch.delattr("dualfit.design.matrix.Design.dense")
     X = sparse.random_array((500, 9000), density=0.004, rng=rng)
     X, Y = sparse.hstack([X, rng.lognormal(11, 1, (500, 1))], "csr"), rng.standard_normal((500, 12))
     model = Ridge().fit(X, Y)
@@ -334,7 +335,7 @@ def test_conjugate_gradients_are_certified_beside_a_raw_column(rng):
 
 @pytest.mark.parametrize("targets", [2, 11])
 def test_many_targets_share_the_passes_of_conjugate_gradients(rng, targets, monkeypatch):
-    monkeypatch.setattr("dualfit.least_squares.ridge.steps_worth_a_factor", lambda _: np.inf)
+    monkeypatch.setattr(memory, "fits", lambda _: False)
     X = rng.standard_normal((3000, 700)) * (rng.random((3000, 700)) < 0.2) + (np.arange(700) == 5)
     Y, weights = rng.standard_normal((3000, targets)), rng.uniform(0.5, 2, 3000)
     Y[:, 1], alphas = 3, np.geomspace(0.1, 1e4, targets)  # so they end at different steps

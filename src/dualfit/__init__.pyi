@@ -2,9 +2,9 @@ from . import plot as plot
 from .estimators.kernel_ridge import KernelRidge as KernelRidge
 from .estimators.kernel_ridge_cv import KernelRidgeCV as KernelRidgeCV
 from .estimators.lasso import ElasticNet as ElasticNet
-from .estimators.lasso import ElasticNetCV as ElasticNetCV
 from .estimators.lasso import Lasso as Lasso
-from .estimators.lasso import LassoCV as LassoCV
+from .estimators.lasso_cv import ElasticNetCV as ElasticNetCV
+from .estimators.lasso_cv import LassoCV as LassoCV
 from .estimators.linear_svm import LinearSVC as LinearSVC
 from .estimators.linear_svm import LinearSVR as LinearSVR
 from .estimators.ridge import LinearRegression as LinearRegression

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dualfit.design.used_columns import UsedColumns
 from dualfit.estimators import inputs
 from dualfit.estimators.parameters import NON_NEGATIVE, NON_NEGATIVES, check_value
 from dualfit.estimators.squares_model import RULES
@@ -74,15 +75,19 @@ def _solve(
     if len(x) != m or not x.size:
         raise ValueError(f"D has {m} rows, so x must too, but its shape is {x.shape}.")
     weights = None if sample_weight is None else inputs.row_weights(sample_weight, m)
-    design = design_of(D, weights, False, thread_count(n_jobs))
-    problem = Regression(design, x.reshape(m, -1), inputs.penalty_factors(penalty_factor, k))
+    columns = UsedColumns.of(D)
+    design = design_of(columns.restrict(D), weights, False, thread_count(n_jobs))
+    factors = inputs.penalty_factors(penalty_factor, k)
+    problem = Regression(
+        design, x.reshape(m, -1), None if factors is None else columns.narrow(factors)
+    )
     order = np.argsort(-path, kind="stable")
     with Watch(time_limit, verbose, len(path) * problem.n_targets) as watch:
         limits = Limits(tol, max_iter, None, watch)
         l1, l2 = l1_share * path[order], (1 - l1_share) * path[order]
         work = partial(elastic_net.solve, problem, l1, l2, positive, limits)
         fit = interruptibly(work, is_large(m, k))
-    coef = fit.coef.T.reshape(len(path), -1, k).transpose(0, 2, 1)
+    coef = columns.widen(fit.coef.T).reshape(len(path), -1, k).transpose(0, 2, 1)
     coef = coef[np.argsort(order)] if np.ndim(lam) else coef[0]
     warn_unless_converged(certificate := fit.certificate())
     return Solution(coef[..., 0] if x.ndim == 1 else coef, certificate)

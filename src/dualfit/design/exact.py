@@ -60,6 +60,15 @@ def of_sums(
     return Exact(None, squares, pull.astype(float), intercept + mean.astype(float))
 
 
+@strict_jit
+def exact_dot(a: Array, b: Array) -> float:
+    """aᵀb, rounded once."""
+    high = low = 0.0
+    for j in range(len(a)):
+        high, low = _add_product(high, low, a[j], b[j], 0.0)
+    return high + low
+
+
 def _sweep(design: Design, Y: Array, H: Array) -> tuple[Array, Array, Array]:
     """The residual, the intercept, and each thread's part of XᵀWr as a pair."""
     (n, t), k = Y.shape, design.n_columns

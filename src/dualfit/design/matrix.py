@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from dualfit.runtime.arrays import (
+    EPS,
     SMALLEST_SQUARES,
     Array,
     Matrix,
@@ -31,6 +32,12 @@ PARALLEL_VALUES, PARALLEL_GRAM_WORK = 2**17, 2**21  # for each thread
 BATCH = 8  # vectors whose entries for one column fill a cache line
 WORST_CANCELLATION = 100  # of a column's sum of squares, by its drift
 LARGEST_SQUARES = 1e280
+ROUNDINGS = 4  # a computed column, such as sin² + cos², is off by up to so many
+
+
+def is_constant(squared_norms: Array, mean: Array, weight: float) -> Array:
+    """Tell which centred columns vary by no more than the rounding of their values."""
+    return np.sqrt(squared_norms) <= ROUNDINGS * EPS * weight**0.5 * abs(mean)
 
 
 class Statistics(ABC):
@@ -93,6 +100,15 @@ class Design(Statistics):
         weight = float(X.shape[0] if weights is None else weights.sum())
         super().__init__(X.shape, weight, centred, threads)
         self.X, self.weights, self._recentred = X, weights, False
+        self._sums: Array | None = None
+
+    @property
+    def sums(self) -> Array:
+        """Aᵀ√w, for a design that is not centred."""
+        self._measured()
+        if self._sums is None:
+            self._sums = self.transposed_times(self.root[:, None])[:, 0]
+        return self._sums
 
     @property
     def count(self) -> int:
@@ -171,11 +187,14 @@ class Design(Statistics):
             self._move_origin(self.origin + drift * cancelled)
             return
         spread[spread < 1e-12 * squares] = 0  # a constant column
+        if self.origin.any():
+            spread[is_constant(spread, self.origin, self.total_weight)] = 0
         if squares.min() < SMALLEST_SQUARES:
             faint = np.flatnonzero(squares < SMALLEST_SQUARES)
             if self._reduce(lambda _, Z: (np.atleast_1d(abs(Z[:, faint]).sum()),), 1)[0].any():
                 raise ValueError("X has a column so small that its squares underflow. Scale it.")
         self._statistics = drift, spread
+        self._sums = sums
 
     def _measured(self) -> tuple[Array, Array]:
         while self._statistics is None:

@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from dualfit.design.used_columns import UsedColumns, stored_columns
 from dualfit.runtime import cluster, memory
 from dualfit.runtime.arrays import Array, Matrix, require_finite
 from dualfit.runtime.cluster import Task
 from dualfit.runtime.threads import split
+
+SURVEYED_COLUMNS = 2048
 
 
 class Chunk(NamedTuple):
@@ -100,6 +103,19 @@ class Shards:
     def total(self, function: Callable[..., Any], *inputs: Sequence[Task]) -> Any:
         """The sums of the tuples that `function` returns."""
         return cluster.total(self.each(function, *inputs), cluster.add_each)
+
+    def used_columns(self) -> UsedColumns:
+        """Finding the empty columns takes a pass, which only a wide sparse X repays."""
+        if not self.is_sparse or self.n_columns <= SURVEYED_COLUMNS:
+            return UsedColumns(self.n_columns)
+        index = cluster.total(self.each(lambda chunk: stored_columns(chunk.X)), np.union1d)
+        return UsedColumns.among(self.n_columns, index)
+
+    def on(self, columns: UsedColumns) -> "Shards":
+        if columns.index is None:
+            return self
+        narrow = self.changed(lambda chunk: chunk._replace(X=columns.restrict(chunk.X)))
+        return replace(narrow, n_columns=len(columns))
 
     def byte_size(self) -> int:
         if not self.is_sparse:

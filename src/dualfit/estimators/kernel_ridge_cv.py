@@ -12,11 +12,11 @@ from dualfit.estimators.parameters import (
 )
 from dualfit.estimators.scoring import Precomputed, shuffled_splits
 from dualfit.least_squares import kernel_ridge, ridge
-from dualfit.least_squares.folds import EMPTY_SPLIT
 from dualfit.least_squares.kernel_leave_one_out import leave_one_out
 from dualfit.least_squares.leave_one_out import leave_one_out as linear_leave_one_out
 from dualfit.least_squares.problem import Limits, Regression, design_of
 from dualfit.runtime import memory
+from dualfit.runtime.arrays import NO_SPLIT as EMPTY_SPLIT
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.threads import thread_count

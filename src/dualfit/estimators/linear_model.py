@@ -1,6 +1,7 @@
-"""What every linear model shares: its predictions."""
+"""What every linear model shares: its predictions, and what is left out when it is stored."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,12 +15,42 @@ from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.threads import split, thread_count
 
 CAST_VALUES, COMPILED_VALUES = 2**16, 2**18
+SPARE_BYTES = 30_000  # of a stored model, for what predictions do not need
+NOT_STORED = "{} was left out when this model was stored. Fit it with store_training_state=True."
 
 
 class LinearModel(Estimator):
     coef_: Array
     intercept_: Any
     certificate_: Certificate
+    #: Whether the state came from `partial_fit` or from a file, and so is stored as it stands.
+    _keeps_state = False
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = vars(self).copy()
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__ = copy.deepcopy(vars(self), memo)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super(LinearModel, self._for_storage()).__getstate__()
+
+    def _for_storage(self) -> Self:
+        """Return a copy that holds only what a pickle or a model file should."""
+        stored = copy.copy(self)
+        if self.__sklearn_is_fitted__():
+            stored._shed(self._keeps_state or getattr(self, "store_training_state", False))
+        return stored
+
+    def _shed(self, keeps_state: bool) -> None:
+        """Unless it `keeps_state`, let go of each training row's values, and of what is large."""
+        for name in ("support_", "dual_coef_"):
+            if not keeps_state and hasattr(self, name):
+                setattr(self, name, None)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

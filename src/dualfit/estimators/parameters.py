@@ -98,6 +98,7 @@ COMMON = {
     "warm_start": BOOLEAN,
     "fit_intercept": BOOLEAN,
     "copy_X": BOOLEAN,
+    "store_training_state": BOOLEAN,
     "positive": BOOLEAN,
     "device": one_of("cpu", "cuda"),
 }
@@ -128,6 +129,7 @@ def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
                     check_value(type(self).__name__, name, value, rules[name])
             draft, settings = object.__new__(type(self)), get_config()
             vars(draft).update(vars(self))
+            vars(draft).pop("_keeps_state", None)  # it was true of the last fit
 
             def work() -> None:
                 with config_context(**settings) if get_config() != settings else nullcontext():

@@ -1,11 +1,11 @@
 """Least squares and ridge at a given penalty."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from dualfit.estimators import inputs, squares_model
+from dualfit.estimators.linear_model import NOT_STORED, SPARE_BYTES
 from dualfit.estimators.parameters import (
     NON_NEGATIVE,
     NON_NEGATIVES,
@@ -21,10 +21,10 @@ from dualfit.estimators.squares_model import (
 )
 from dualfit.least_squares import inference, ridge
 from dualfit.least_squares.constrained import solve_positive
-from dualfit.least_squares.curvature import Curvature
 from dualfit.least_squares.digest import Digest
 from dualfit.least_squares.problem import Fit, Limits, Regression
 from dualfit.least_squares.sharded import ShardedRegression
+from dualfit.least_squares.statistics import Statistics
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.watch import Watch
 
@@ -33,7 +33,12 @@ RULES = squares_model.RULES | {
     "solver": one_of("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"),
 }
 LEAST_TOL = 1e-14
-KEPT_CURVATURE = 500  # features: 2 MB
+QUICK_STATISTICS = 500  # on so many features or rows, storing a model can afford to compute them
+NO_FACTOR = "This fit kept no factor of X, since X was too large, or too wide, to factor."
+CANNOT_CONTINUE = (
+    "partial_fit cannot continue this fit, which kept no factor of its wide or very large X. "
+    "Give the first rows to partial_fit too."
+)
 
 
 def penalties(alpha: Any, targets: int) -> Array:
@@ -60,10 +65,8 @@ def dual_coefficients(problem: Regression, fit: Fit, lam: Array) -> Array | None
 
 class _Ridge(LeastSquaresModel):
     def _solve(self, problem: Regression, lam: Array, keep: bool) -> Fit:
-        is_warm = self.warm_start and hasattr(self, "coef_")
-        start = np.atleast_2d(self.coef_).T if is_warm else None
         with Watch(self.time_limit, self.verbose, len(lam)) as watch:
-            limits = Limits(max(self.tol, LEAST_TOL), self.max_iter, start, watch)
+            limits = Limits(max(self.tol, LEAST_TOL), self.max_iter, self._start(), watch)
             if self.positive:
                 return solve_positive(problem, lam, limits)
             return ridge.solve(problem, lam, limits, keep=keep)
@@ -74,40 +77,90 @@ class _Ridge(LeastSquaresModel):
         problem = self._problem(X, y, weights)
         lam = penalties(getattr(self, "alpha", 0), problem.n_targets)
         fit = self._solve(problem, lam, keep=bool(lam.all()))
-        self._digest = Digest.of_fit(problem, fit, lam)
-        self._remember(fit, y, lam, dual_coefficients(problem, fit, lam))
+        self._learn(problem, fit, lam)
+        self._remember(fit, y, dual_coefficients(problem, fit, lam))
         return self
 
-    def _remember(self, fit: Fit, y: Array, lam: Array, dual_coef: Array | None) -> None:
-        self._lam, self._squares = lam, fit.squares
-        self.solver_ = "cholesky" if fit.curvature.is_known else "sparse_cg"
-        self.n_iter_, self.dual_coef_ = np.maximum(fit.iterations, 1), dual_coef
-        self._store(fit, y)
+    def _learn(self, problem: Regression, fit: Fit, lam: Array) -> None:
+        """Keep what later calls need to know of the rows."""
 
-    def _shed(self) -> None:
-        """Let go of what is large and plays no part in predictions."""
-        self.dual_coef_ = None
-        if self.n_features_in_ > KEPT_CURVATURE:
-            self._digest = replace(self._digest, curvature=Curvature(), solution=None, z=None)
+    def _remember(self, fit: Fit, y: Array, dual_coef: Array | None) -> None:
+        self.solver_ = "cholesky" if fit.curvature.is_known else "sparse_cg"
+        self.n_iter_ = np.maximum(fit.iterations, 1)
+        self.dual_coef_ = dual_coef
+        self._store(fit, y)
 
 
 class _RidgeRegressor(LinearRegressor, _Ridge):
+    _digest: Digest | None  # None if storing the model left it out
+    _statistics: Statistics | None  # computed on first use
+
+    def _learn(self, problem: Regression, fit: Fit, lam: Array) -> None:
+        digest = Digest.of_fit(problem, fit, lam)
+        self._keep(digest.completed() if self.store_training_state else digest, fit, lam)
+
+    def _keep(self, digest: Digest, fit: Fit, lam: Array) -> None:
+        self._digest = digest
+        self._statistics = None
+        self._lam = lam
+        self._squares = fit.squares
+
     @fitting(RULES)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Take in more rows. The model is then the one that `fit` gives on all the rows so far."""
-        earlier = getattr(self, "_digest", None)
+        earlier = self._digest_to_continue() if self.__sklearn_is_fitted__() else None
+        columns = None if earlier is None else self._columns
         X, y, weights = self._data(X, y, sample_weight, first=earlier is None)
-        batch = self._problem(X, y, weights)
+        batch = self._problem(X, y, weights, columns)
         digest = batch.digest() if isinstance(batch, ShardedRegression) else Digest.of_rows(batch)
         lam = penalties(getattr(self, "alpha", 0), batch.n_targets)
-        if earlier is not None:
+        if earlier is not None and columns is not None:
             if (len(earlier.squares), earlier.centred) != (len(lam), digest.centred):
                 raise ValueError("partial_fit needs the same targets and fit_intercept as before.")
-            digest = earlier.merged(digest)
-        self._digest = digest
+            digest = earlier.widened(columns.within(self._columns)).merged(digest)
         fit = self._solve(digest.problem(batch.factors), lam, keep=False)
-        self._remember(digest.complete(fit), y, lam, None)
+        self._keep(digest, fit, lam)
+        self._keeps_state = True
+        self._remember(digest.complete(fit), y, None)
         return self
+
+    def _digest_to_continue(self) -> Digest:
+        if self.solver_ == "sparse_cg":
+            raise ValueError(CANNOT_CONTINUE)
+        if self._digest is None:
+            raise ValueError(NOT_STORED.format("The factor of X that partial_fit needs"))
+        if not (digest := self._digest.completed()).curvature.has_root:
+            raise ValueError(CANNOT_CONTINUE)
+        return digest
+
+    def _fitted_statistics(self) -> Statistics:
+        inputs.require_fitted(self)
+        if self._statistics is None:
+            if self.solver_ == "sparse_cg":
+                raise AttributeError(NO_FACTOR)
+            if self._digest is None:
+                raise AttributeError(NOT_STORED.format("The factor of X"))
+            self._digest = self._digest.completed()
+            self._statistics = Statistics.of(self._digest, self._factors())
+        return self._statistics
+
+    def _shed(self, keeps_state: bool) -> None:
+        super()._shed(keeps_state)
+        if (digest := getattr(self, "_digest", None)) is None:
+            return
+        k, targets = len(self._columns), len(self._lam)
+        is_small = 8 * (k + 6) * (k + 2 * targets) <= SPARE_BYTES and digest.count > k
+        is_quick = min(k, digest.count) <= QUICK_STATISTICS and digest.curvature.rows is None
+        if keeps_state or is_small:
+            self._digest = digest = digest.completed()
+            if digest.curvature.has_root:
+                return
+        # scikit-learn's LinearRegression stores its singular values, so ours does where it can.
+        if not keeps_state and not (is_quick and isinstance(self, LinearRegression)):
+            self._statistics = None
+        elif digest.curvature.is_known:
+            self._fitted_statistics()
+        self._digest = None
 
     def _check_summary(self, target: int) -> None:
         inputs.require_fitted(self)
@@ -136,6 +189,7 @@ class LinearRegression(_RidgeRegressor):
         time_limit: float | None = None,
         warm_start: bool = False,
         verbose: bool = False,
+        store_training_state: bool = False,
     ) -> None:
         self._set(locals())
 
@@ -147,11 +201,9 @@ class LinearRegression(_RidgeRegressor):
     @property
     def singular_(self) -> Array:
         """The singular values of X, after centring and weighting."""
-        inputs.require_fitted(self)
-        values = np.sqrt(inference.eigenvalues(self._digest, None))
-        return np.pad(
-            values, (0, max(min(self._digest.count, self.n_features_in_) - len(values), 0))
-        )
+        statistics = self._fitted_statistics()
+        values = np.sqrt(statistics.eigenvalues)
+        return np.pad(values, (0, max(min(statistics.count, self.n_features_in_) - len(values), 0)))
 
     @property
     def rank_(self) -> int:
@@ -172,9 +224,12 @@ class LinearRegression(_RidgeRegressor):
         names = ["intercept", *getattr(self, "feature_names_in_", default)]
         intercept = np.broadcast_to(self.intercept_, len(self._lam))[target]
         coef = np.append(intercept, np.atleast_2d(self.coef_)[target])
-        squares = self._squares[target]
+        squares, statistics = float(self._squares[target]), self._fitted_statistics()
+        variances = np.append(
+            statistics.variances[0], self._columns.widen(statistics.variances[1:], np.nan)
+        )
         return inference.least_squares_summary(
-            self._digest, names, coef, float(squares), target, confidence, weights
+            statistics, names, coef, variances, squares, target, confidence, weights
         )
 
 
@@ -217,15 +272,15 @@ class Ridge(_RidgeRegressor):
         verbose: bool = False,
         n_jobs: int | None = None,
         device: str = "cpu",
+        store_training_state: bool = False,
     ) -> None:
         self._set(locals())
 
     def summary(self, target: int = 0) -> inference.RidgeSummary:
         """The effective degrees of freedom, and the shrinkage of each principal direction."""
         self._check_summary(target)
-        factors = inputs.penalty_factors(self.penalty_factor, self.n_features_in_)
         alpha, squares = float(self._lam[target]), float(self._squares[target])
-        return inference.ridge_summary(self._digest, factors, alpha, squares, target)
+        return inference.ridge_summary(self._fitted_statistics(), alpha, squares, target)
 
 
 class RidgeClassifier(LeastSquaresClassifier, _Ridge):
@@ -248,5 +303,6 @@ class RidgeClassifier(LeastSquaresClassifier, _Ridge):
         warm_start: bool = False,
         verbose: bool = False,
         n_jobs: int | None = None,
+        store_training_state: bool = False,
     ) -> None:
         self._set(locals())

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 
+from dualfit.design.rows import take_rows
 from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.parameters import (
     NON_NEGATIVES,
@@ -15,19 +16,20 @@ from dualfit.estimators.parameters import (
     fitting,
     one_of,
 )
+from dualfit.estimators.path_model import PathModel
 from dualfit.estimators.ridge import Ridge, RidgeClassifier, dual_coefficients
-from dualfit.estimators.scoring import HELD_OUT_VALUES, SCORING, Precomputed
+from dualfit.estimators.scoring import HELD_OUT_VALUES, SCORING, Precomputed, scorer_of
 from dualfit.estimators.squares_model import (
     LeastSquaresClassifier,
-    LeastSquaresModel,
     LinearRegressor,
 )
 from dualfit.least_squares import ridge, selection
 from dualfit.least_squares.constrained import solve_positive
-from dualfit.least_squares.leave_one_out import leave_one_out
+from dualfit.least_squares.leave_one_out import leave_one_out, left_out_predictions
 from dualfit.least_squares.problem import Fit, Limits, Regression, is_wide
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import warn_unless_converged
+from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import split
 
 RULES = squares_model.RULES | {
@@ -39,11 +41,13 @@ SCORE_GROUPS = 10  # a scorer's standard error under leave-one-out comes from th
 ITERATIVE_GRID = 1e-4, 1e2  # times the mean squared norm of a column, and the largest
 
 
-class _RidgeCV(LeastSquaresModel):
+class _RidgeCV(PathModel):
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """`groups` goes to the splitter `cv`."""
+        frame = X if hasattr(X, "columns") and not is_lazy(X) else None
         X, y, weights = self._data(X, y, sample_weight)
+        shown = X if frame is None else frame  # to the splitter and the scorer
         if self.cv is None and (self.positive or groups is not None):
             raise ValueError("positive and groups need k-fold cross-validation: set cv.")
         if self.cv is not None and self.store_cv_results:
@@ -52,7 +56,9 @@ class _RidgeCV(LeastSquaresModel):
         lam = None if is_automatic else np.array(self.alphas, np.float64, ndmin=1)
         is_weighted = sample_weight is not None and self._has_scorer
         score_weights = inputs.row_weights(sample_weight, X.shape[0]) if is_weighted else None
-        folds = None if self.cv is None else self._folds((X, y, weights), groups, self._shares_gram)
+        folds = None
+        if self.cv is not None:
+            folds = self._folds((X, y, weights), shown, groups, self._shares_gram)
         problem, path = self._problem(X, y, weights) if folds is None else folds.problem, None
         if problem.design.count < 2:
             raise ValueError("Cross-validation needs more than 1 sample.")
@@ -66,7 +72,7 @@ class _RidgeCV(LeastSquaresModel):
             if lam is None:
                 lam = path.grid(self.alphas) if path else _iterative_grid(problem, self.alphas)
             if folds is not None:
-                scores, errors = self._fold_scores(folds, lam, y, score_weights, apart)
+                scores, errors = self._fold_scores(folds, shown, lam, y, score_weights, apart)
             else:
                 assert path is not None
                 scores, errors = self._leave_one_out_scores(path, lam, y, score_weights, apart)
@@ -76,7 +82,7 @@ class _RidgeCV(LeastSquaresModel):
             ]
             chosen = lam[best].repeat(problem.n_targets // len(best))
             if path is None or self.positive:
-                self._path: Any = self._coefficients(problem, lam)
+                self._path = self._coefficients(problem, lam)
                 fit = self._solve(problem, chosen)
             else:
                 self._path, fit = path.compact(lam), path.solve(chosen, keep=True)
@@ -91,15 +97,6 @@ class _RidgeCV(LeastSquaresModel):
         if not is_automatic or path is None:  # beyond a spectrum's grid, the model stays the same
             selection.warn_on_edge(chosen, lam)
         return self
-
-    @property
-    def coef_path_(self) -> Array:
-        """`coef_` for each of `alphas_`, on the first axis."""
-        inputs.require_fitted(self)
-        path = (
-            self._path.coefficients() if isinstance(self._path, ridge.FactoredPath) else self._path
-        )
-        return np.asarray(path[:, :, 0] if self.coef_.ndim == 1 else path.transpose(0, 2, 1))
 
     @property
     def _grid_size(self) -> int | None:
@@ -132,14 +129,14 @@ class _RidgeCV(LeastSquaresModel):
         return self.scoring is not None or (is_classifier(self) and self.cv is not None)
 
     def _scorer(self) -> Any:
-        from sklearn.metrics import check_scoring
-
-        scorer = check_scoring(self, self.scoring or "accuracy")
+        scorer = scorer_of(self, self.scoring or "accuracy")
 
         def score(model: Any, X: Any, truth: Array, weights: Array | None, rows: Any) -> float:
             """Without a `model`, X holds the values that it would give."""
-            X, extra = X[rows], {} if weights is None else {"sample_weight": weights[rows]}
-            return float(scorer(model or self._stand_in(X), X, truth[rows], **extra))
+            if model is None:
+                X = X[rows]
+                model = self._stand_in(X)
+            return scorer(model, X, truth[rows], None if weights is None else weights[rows])
 
         return score
 
@@ -162,8 +159,8 @@ class _RidgeCV(LeastSquaresModel):
             delattr(self, "cv_results_")
         if errors is None:
             return -mean, standard_error
-        root, Y = path.problem.design.root[:, None, None], path.problem.Y
-        values = errors**2 if self.scoring is None else Y[:, None] - errors / (root + 1e-300)
+        Y = path.problem.Y
+        values = errors**2 if self.scoring is None else left_out_predictions(path, lam, errors)
         if self.store_cv_results:
             self.cv_results_ = values[:, :, 0] if y.ndim == 1 else values.transpose(0, 2, 1)
         if self.scoring is None:
@@ -186,7 +183,7 @@ class _RidgeCV(LeastSquaresModel):
         return whole, selection.over_folds(parts)[1]
 
     def _fold_scores(
-        self, folds: Any, lam: Array, y: Array, weights: Array | None, apart: bool
+        self, folds: Any, X: Any, lam: Array, y: Array, weights: Array | None, apart: bool
     ) -> tuple[Array, Array]:
         problem, score = folds.problem, self._scorer()
         truth = self._truth(problem.Y.reshape(-1, *y.shape[1:])) if self._has_scorer else y
@@ -204,7 +201,7 @@ class _RidgeCV(LeastSquaresModel):
             test, targets = folds.test_rows(fold), range(H.shape[2]) if apart else [slice(None)]
             held_out, part_weights = truth[test], None if weights is None else weights[test]
             table = np.empty((len(lam), len(targets)))
-            for k, answer in enumerate(self._answers(folds, fold, training, lam, H)):
+            for k, answer in enumerate(self._answers(folds, X, fold, training, lam, H)):
                 for j, target in enumerate(targets):
                     expected = held_out[:, j] if apart else held_out
                     table[k, j] = score(*answer(target), expected, part_weights, slice(None))
@@ -213,14 +210,14 @@ class _RidgeCV(LeastSquaresModel):
         return selection.over_folds(np.array(folds.map(scores, len(folds.splits))))
 
     def _answers(
-        self, folds: Any, fold: int, training: Regression, lam: Array, H: Array
+        self, folds: Any, X: Any, fold: int, training: Regression, lam: Array, H: Array
     ) -> Iterator[Any]:
         """For each λ, a function from a target to what a scorer needs: a model and its X.
 
         The rows of shards stay where they are, and their predicted values come instead.
         """
         if training.design.is_local:
-            X = folds.problem.design.X[folds.test_rows(fold)]
+            X = take_rows(X, folds.test_rows(fold))
             for alpha, h in zip(lam, H, strict=True):
                 yield lambda j, alpha=alpha, h=h: (
                     self._model(alpha, h[:, j], training.intercept(h)[j]),
@@ -235,7 +232,9 @@ class _RidgeCV(LeastSquaresModel):
     def _model(self, alpha: Any, H: Array, intercept: Array) -> Any:
         """The fitted estimator that a scorer expects."""
         model: Any = (RidgeClassifier if is_classifier(self) else Ridge)(alpha)
-        model.coef_ = H[:, 0] if H.shape[1:] == (1,) else H.T
+        model.coef_ = self._columns.widen(H[:, 0] if H.shape[1:] == (1,) else H.T)
+        if hasattr(self, "feature_names_in_"):
+            model.feature_names_in_ = self.feature_names_in_
         model.intercept_, model.n_features_in_ = intercept, self.n_features_in_
         if is_classifier(self):
             model.classes_, model._is_multilabel = self.classes_, self._is_multilabel
@@ -283,6 +282,7 @@ class RidgeCV(LinearRegressor, _RidgeCV):
         positive: bool = False,
         n_jobs: int | None = None,
         device: str = "cpu",
+        store_training_state: bool = False,
     ) -> None:
         self._set(locals())
 
@@ -303,5 +303,6 @@ class RidgeClassifierCV(LeastSquaresClassifier, _RidgeCV):
         penalty_factor: Any = None,
         positive: bool = False,
         n_jobs: int | None = None,
+        store_training_state: bool = False,
     ) -> None:
         self._set(locals())

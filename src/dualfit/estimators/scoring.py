@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from dualfit.estimators.parameters import CALLABLE, NONE, Rule
-from dualfit.runtime.arrays import NO_SPLIT, Array
+from dualfit.least_squares.folds import Split
+from dualfit.least_squares.folds import weighted_splits as weighted_splits
+from dualfit.runtime.arrays import Array
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.partitions import collected
 
-Split = tuple[Array, Array]
 Scorer = Callable[[Any, Any, Array, Array | None], float]
 
 HELD_OUT_VALUES = 2**24  # that are predicted at a time
@@ -60,15 +61,6 @@ def splits_of(splitter: Any, X: Any, y: Array, groups: Any) -> list[Split]:
     if not splits:
         raise ValueError("cv yielded no splits.")
     return splits
-
-
-def weighted_splits(splits: list[Split], weights: Array) -> list[Split]:
-    """Leave out the rows of no weight, and then the splits with no training or no test rows."""
-    kept = [(train[weights[train] > 0], test[weights[test] > 0]) for train, test in splits]
-    kept = [(train, test) for train, test in kept if len(train) and len(test)]
-    if not kept:
-        raise ValueError(NO_SPLIT)
-    return kept
 
 
 def scorer_of(estimator: Any, scoring: Any) -> Scorer:

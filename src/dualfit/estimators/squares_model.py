@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, is_classifier
 
 from dualfit.design.shards import Shards
+from dualfit.design.used_columns import UsedColumns
 from dualfit.estimators import inputs, lazy
 from dualfit.estimators.base import Regressor
 from dualfit.estimators.classes import Classes, label_indicators, with_classes
@@ -22,6 +23,7 @@ from dualfit.estimators.parameters import (
     integer,
     one_of,
 )
+from dualfit.estimators.scoring import splits_of
 from dualfit.least_squares import sharded_folds
 from dualfit.least_squares.folds import Folds
 from dualfit.least_squares.problem import Fit, Regression, design_of
@@ -46,6 +48,8 @@ RULES = COMMON | {
 
 
 class LeastSquaresModel(LinearModel):
+    _columns: UsedColumns  # the problem is posed on these
+
     def _data(self, X: Any, y: Any, sample_weight: Any, first: bool = True) -> Data:
         """X, the targets (a vector, or one a column) and the weights.
 
@@ -76,11 +80,28 @@ class LeastSquaresModel(LinearModel):
     def _sharded_targets(self, shards: Shards, y: Any) -> tuple[Shards, Array]:
         raise NotImplementedError
 
-    def _factors(self, X: Any) -> Array | None:
-        return inputs.penalty_factors(getattr(self, "penalty_factor", None), X.shape[1])
+    def _factors(self) -> Array | None:
+        given = getattr(self, "penalty_factor", None)
+        factors = inputs.penalty_factors(given, self._columns.width)
+        return None if factors is None else self._columns.narrow(factors)
 
-    def _folds(self, data: Data, groups: Any, share: Callable[[Regression, int], bool]) -> Any:
-        """Those of `cv`, which may `share` their Gram matrices. Their `problem` is the whole."""
+    def _on_used_columns(self, X: Any, earlier: UsedColumns | None = None) -> Any:
+        """Choose the columns that hold values, now or `earlier`, and return X on them."""
+        columns = X.used_columns() if isinstance(X, Shards) else UsedColumns.of(X)
+        self._columns = columns if earlier is None else columns | earlier
+        return X.on(self._columns) if isinstance(X, Shards) else self._columns.restrict(X)
+
+    def _start(self) -> Array | None:
+        """Return the last fit's coefficients, one target a column, if they may start this one."""
+        if not (self.warm_start and hasattr(self, "coef_")):
+            return None
+        coef = np.atleast_2d(self.coef_)
+        return self._columns.narrow(coef).T if coef.shape[1] == self._columns.width else None
+
+    def _folds(
+        self, data: Data, shown: Any, groups: Any, share: Callable[[Regression, int], bool]
+    ) -> Any:
+        """Those of `cv`, which is `shown` X. They may `share` their Gram matrices."""
         from sklearn.model_selection import KFold, check_cv
 
         X, y, _ = data
@@ -93,10 +114,11 @@ class LeastSquaresModel(LinearModel):
         else:
             truth = self._truth(X.column("y") if is_sharded else y)
             splitter = check_cv(cv, truth, classifier=is_classifier(self))
-            splits = splitter.split(np.empty((n, 0)) if is_sharded else X, truth, collected(groups))
-            splits = sharded_folds.counted(n, splits) if is_sharded else list(splits)
+            splits = splits_of(splitter, None if is_sharded else shown, truth, groups)
+            splits = sharded_folds.counted(n, splits) if is_sharded else splits
         if is_sharded:
-            return ShardedFolds(X, bool(self.fit_intercept), self._factors(X), splits)
+            X = self._on_used_columns(X)
+            return ShardedFolds(X, bool(self.fit_intercept), self._factors(), splits)
         problem = self._problem(*data)
         return Folds(problem, splits, share(problem, len(splits)))
 
@@ -104,8 +126,11 @@ class LeastSquaresModel(LinearModel):
         """What the user gave, from the targets."""
         return y
 
-    def _problem(self, X: Matrix, y: Array, weights: Array | None) -> Regression:
-        factors = self._factors(X)
+    def _problem(
+        self, X: Matrix, y: Array, weights: Array | None, earlier: UsedColumns | None = None
+    ) -> Regression:
+        X = self._on_used_columns(X, earlier)
+        factors = self._factors()
         if isinstance(X, Shards):
             return ShardedRegression(X, bool(self.fit_intercept), factors)
         if weights is not None and (weights == 1).all():
@@ -123,7 +148,7 @@ class LeastSquaresModel(LinearModel):
         """scikit-learn's shapes: one target has a vector of coefficients."""
         if not (np.isfinite(fit.coef).all() and np.isfinite(fit.primal).all()):
             raise ValueError("The coefficients overflow. Scale X and y.")
-        coef = np.ascontiguousarray(fit.coef.T)
+        coef = self._columns.widen(np.ascontiguousarray(fit.coef.T))
         self.coef_ = coef[0] if len(coef) == 1 else coef
         self.intercept_ = fit.intercept[0] if y.ndim == 1 else fit.intercept
         if not self.fit_intercept:

@@ -4,8 +4,48 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dualfit.design.matrix import Design
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.lapack import pivoted_cholesky
+
+CHANGED = (
+    "X has been changed since the fit, which needs it again for this. Fit on a copy, or with "
+    "store_training_state=True."
+)
+
+
+class HeldRows:
+    """The rows of a large fit whose factor was float32. It served only to steer the refinement."""
+
+    def __init__(self, design: Design, is_wide: bool = False, scales: Array | None = None) -> None:
+        self._design = design
+        self._is_wide = is_wide
+        self._scales = scales  # P^(−½)
+        self._fingerprint = self._sample()
+
+    def __deepcopy__(self, _memo: object) -> "HeldRows":
+        return self
+
+    def _sample(self) -> Array:
+        """Take a value from each row, which shows a change of their order."""
+        rows = np.arange(self._design.n_rows)
+        return np.asarray(self._design.X[rows, rows % self._design.n_columns])
+
+    def curvature(self) -> "Curvature":
+        """Multiply them again in float64, if they are still the rows that were fitted."""
+        old = self._design
+        new = type(old)(old.X, old.weights, old.centred, old.threads)
+        sums = [design.mean if old.centred else design.sums for design in (old, new)]
+        spreads = np.sqrt(old.squared_norms * old.total_weight ** (-1 if old.centred else 1))
+        if not (
+            np.array_equal(self._sample(), self._fingerprint)
+            and (abs(sums[0] - sums[1]) <= 1e-13 * (spreads + abs(sums[0]))).all()
+            and np.allclose(new.squared_norms, old.squared_norms, rtol=1e-3, atol=0)
+        ):
+            raise ValueError(CHANGED)
+        if self._is_wide:
+            return Curvature(row_gram=new.row_gram(self._scales))
+        return Curvature(gram=new.gram(np.zeros((new.n_rows, 1)))[0])
 
 
 @dataclass(frozen=True)
@@ -16,6 +56,8 @@ class Curvature:
     gram: Array | None = None
     row_gram: Array | None = None  # AP⁻¹Aᵀ
     eigenvalues: Array | None = None  # of AP⁻¹Aᵀ
+    rotated: "tuple[Curvature, Array] | None" = None  # a rotated problem's, and its penalty factors
+    rows: HeldRows | None = None  # from which one of the Gram matrices can be made
 
     @property
     def is_known(self) -> bool:
@@ -24,6 +66,12 @@ class Curvature:
     @property
     def has_root(self) -> bool:
         return self.root is not None or self.gram is not None
+
+    def completed(self) -> "Curvature":
+        """Return it with a Gram matrix in place of any rows."""
+        if self.rotated is not None:
+            return Curvature(rotated=(self.rotated[0].completed(), self.rotated[1]))
+        return self if self.rows is None else self.rows.curvature()
 
     def dense_root(self) -> Array:
         if self.gram is None:
@@ -37,10 +85,11 @@ class Curvature:
         R[:, live[order]] = lower.T * sizes[order]
         return R
 
-    def row_eigenvalues(self) -> Array | None:
-        """Those above the rounding."""
+    def row_eigenvalues(self) -> Array:
+        """Return those above the rounding."""
         values, eps = self.eigenvalues, np.finfo(np.float64).eps
         if self.row_gram is not None:
             values = np.linalg.eigvalsh(self.row_gram.astype(np.float64))
             eps = np.finfo(self.row_gram.dtype).eps
-        return None if values is None else values[values > 8 * eps * values.max(initial=0)]
+        assert values is not None
+        return values[values > 8 * eps * values.max(initial=0)]

@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dualfit.design.dense import DenseDesign
+from dualfit.design.matrix import is_constant
+from dualfit.design.used_columns import UsedColumns
 from dualfit.least_squares.curvature import Curvature
-from dualfit.least_squares.problem import Fit, Mean, Regression
+from dualfit.least_squares.problem import Fit, Level, Mean, Regression
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, column_dots
 from dualfit.runtime.threads import split
@@ -32,6 +34,7 @@ class Digest:
     z: Array | None
     squares: Array
     solution: tuple[Array, Array] | None = None
+    level: Level | None = None
 
     @classmethod
     def of(
@@ -44,13 +47,20 @@ class Digest:
     ) -> "Digest":
         design, means = problem.design, problem.means
         counts = design.total_weight, design.count, design.has_whole_weights, design.centred
-        return cls(*counts, *means, problem.total_squares, curvature, z, squares, solution)
+        return cls(
+            *counts, *means, problem.total_squares, curvature, z, squares, solution, problem.level
+        )
 
     @classmethod
     def of_fit(cls, problem: Regression, fit: Fit, lam: Array) -> "Digest":
         pull = problem.penalty[:, None] * lam * fit.coef if fit.pull is None else fit.pull
-        solution = (fit.coef.copy(), pull) if fit.curvature.has_root else None
+        may_continue = fit.curvature.has_root or fit.curvature.rows is not None
+        solution = (fit.coef.copy(), pull) if may_continue else None
         return cls.of(problem, fit.curvature, None, fit.squares, solution)
+
+    def completed(self) -> "Digest":
+        """Return it with no need of the rows."""
+        return replace(self, curvature=self.curvature.completed())
 
     @classmethod
     def of_rows(cls, problem: Regression) -> "Digest":
@@ -63,12 +73,7 @@ class Digest:
         return cls.of(problem, *_parts(stack, k, 0))
 
     def _stack(self) -> tuple[Array, Array]:
-        """[R z], and the squares left over."""
-        if not self.curvature.has_root:
-            raise ValueError(
-                "partial_fit cannot continue this fit, which kept no factor of its wide or very "
-                "large X. Give the first rows to partial_fit too."
-            )
+        """[R z], and the squares left over. The curvature must have a root."""
         R = self.curvature.dense_root()
         if self.solution is None:
             assert self.z is not None
@@ -80,9 +85,22 @@ class Digest:
         )
 
     def resolved(self) -> "Digest":
-        """With z in place of a solution."""
+        """With R and z in place of a Gram matrix and a solution."""
         (stack, left), k = self._stack(), len(self.x.origin)
-        return replace(self, z=stack[:, k:], squares=left, solution=None)
+        curvature = Curvature(root=stack[:, :k])
+        return replace(self, curvature=curvature, z=stack[:, k:], squares=left, solution=None)
+
+    def widened(self, columns: UsedColumns) -> "Digest":
+        """Return it with more columns, which were zero in all of its rows."""
+        if columns.index is None:
+            return self
+        whole, level = self.resolved(), self.level
+        return replace(
+            whole,
+            x=Mean(*map(columns.widen, self.x)),
+            curvature=Curvature(root=columns.widen(whole.curvature.dense_root())),
+            level=level and level._replace(x_sums=columns.widen(level.x_sums)),
+        )
 
     def merged(self, new: "Digest") -> "Digest":
         (old_rows, old_left), (new_rows, new_left) = self._stack(), new._stack()
@@ -98,6 +116,7 @@ class Digest:
             Mean(self.y.origin, self.y.drift + dy * new.weight / weight),
             self.total_squares + new.total_squares + (between * dy) ** 2,
             *_parts(stack, len(dx), old_left + new_left),
+            level=self.level and new.level and self.level.merged(new.level),
         )
 
     def problem(self, factors: Array | None) -> Regression:
@@ -106,6 +125,7 @@ class Digest:
         z = np.zeros((len(R), 1)) if self.z is None else self.z
         left = np.zeros(1) if self.z is None else np.sqrt(self.squares)
         R, z = np.vstack([R, np.zeros(R.shape[1])]), np.vstack([z, left])
+        R[:, is_constant(column_dots(R, R), self.x.value, self.weight)] = 0
         problem = Regression(DenseDesign(R, None, False, 1), z, factors)
         problem.magnitudes = np.sqrt(column_dots(R, R) + self.weight * self.x.value**2)
         return problem

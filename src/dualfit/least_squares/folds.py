@@ -12,14 +12,24 @@ import numpy as np
 from dualfit.least_squares.problem import Regression
 from dualfit.least_squares.summary import Summary
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import NO_SPLIT, Array
 from dualfit.runtime.threads import parallel_map, split
 
 Result = TypeVar("Result")
+Split = tuple[Array, Array]  # training rows, and test rows
+
 MOST_MERGED_PARTS = 20
 THREADED_VALUES = 50_000  # with fewer, threads only wait for the GIL
 ERROR_VALUES = 2**20
-EMPTY_SPLIT = "Every split of cv needs training and test rows of positive weight."
+
+
+def weighted_splits(splits: Sequence[Split], weights: Array) -> list[Split]:
+    """Leave out the rows of no weight, and then the splits with no training or no test rows."""
+    kept = [(train[weights[train] > 0], test[weights[test] > 0]) for train, test in splits]
+    kept = [(train, test) for train, test in kept if len(train) and len(test)]
+    if not kept:
+        raise ValueError(NO_SPLIT)
+    return kept
 
 
 def _as_slice(index: Array) -> Array | slice:
@@ -29,17 +39,11 @@ def _as_slice(index: Array) -> Array | slice:
 
 
 class Folds:
-    def __init__(self, problem: Regression, splits: Sequence[tuple[Array, Array]], share: bool):
+    def __init__(self, problem: Regression, splits: Sequence[Split], share: bool):
         """`share` the parts' Gram matrices, if the solver will want them."""
-        design, every = problem.design, np.arange(problem.design.n_rows)
-        weights = np.ones(len(every)) if design.weights is None else design.weights
-        self.problem, self._weights = problem, weights
-        self.splits = [
-            (train[weights[train] > 0], test[weights[test] > 0])
-            for train, test in ((every[train], every[test]) for train, test in splits)
-        ]
-        if not self.splits or not all(len(rows) for pair in self.splits for rows in pair):
-            raise ValueError(EMPTY_SPLIT)
+        design, self.problem = problem.design, problem
+        self._weights = np.ones(design.n_rows) if design.weights is None else design.weights
+        self.splits = weighted_splits(splits, self._weights)
         self._parts: list[Summary] = []
         size = (
             8.0 * (len(self.splits) + 4) * design.n_columns * (design.n_columns + problem.n_targets)

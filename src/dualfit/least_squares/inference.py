@@ -1,28 +1,12 @@
-"""Statistics of a fitted linear model, from its digest alone."""
+"""Standard errors, shrinkage and R² of a fitted linear model, from its `Statistics`."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from dualfit.least_squares import primal
-from dualfit.least_squares.digest import Digest
-from dualfit.least_squares.whitening import whiten
+from dualfit.least_squares.statistics import Statistics
 from dualfit.runtime.arrays import Array
-
-IDENTIFIED = 1e-6  # how nearly a coefficient must lie in the span of the rows
-NO_FACTOR = "This fit kept no factor of X, since X was too large, or too wide, to factor."
-
-
-def eigenvalues(digest: Digest, factors: Array | None) -> Array:
-    """The non-zero ones of AP⁻¹Aᵀ, from the largest down; infinite for unpenalised directions."""
-    values = digest.curvature.row_eigenvalues()
-    if digest.curvature.has_root:
-        with np.errstate(divide="ignore"):
-            values = 1 / primal.decompose(digest.problem(factors)).s
-    if values is None:
-        raise AttributeError(NO_FACTOR)
-    return np.sort(values)[::-1]
 
 
 def _table(header: list[str], labels: list[str], columns: list[Array]) -> str:
@@ -96,52 +80,40 @@ def _r_squared(squares: float, total_squares: float) -> float:
 
 
 def ridge_summary(
-    digest: Digest, factors: Array | None, alpha: float, squares: float, target: int
+    statistics: Statistics, alpha: float, squares: float, target: int
 ) -> RidgeSummary:
-    values = eigenvalues(digest, factors)
+    values = statistics.eigenvalues
     shrinkage = 1 / (1 + alpha / values)
-    r_squared = _r_squared(squares, float(digest.total_squares[target]))
+    r_squared = _r_squared(squares, float(statistics.total_squares[target]))
     return RidgeSummary(alpha, np.sqrt(values), shrinkage, float(shrinkage.sum()), r_squared)
 
 
-def _variances(digest: Digest) -> Array:
-    """Of the intercept and the coefficients, for unit noise: the diagonal of (XᵀWX)⁻¹."""
-    if not digest.curvature.has_root:  # wide: nothing is determined
-        return np.full(len(digest.x.origin) + 1, np.nan)
-    problem, mean = digest.problem(None), digest.x.value
-    norms, G = np.sqrt(problem.design.squared_norms), problem.normal_equations[0]
-    J, R, _ = whiten(problem.design, G, norms**2, problem.magnitudes)
-    along_mean = mean @ J
-    variances = np.append(1 / digest.weight + along_mean @ along_mean, (J * J).sum(axis=1))
-    if len(R) < len(mean):
-        missed = abs(along_mean @ R - mean) > IDENTIFIED * (abs(mean) + norms / digest.weight**0.5)
-        variances[np.append(missed.any(), abs(1 - (J * R.T).sum(axis=1)) > IDENTIFIED)] = np.nan
-    return variances
-
-
 def least_squares_summary(
-    digest: Digest,
+    statistics: Statistics,
     names: list[str],
     coef: Array,
+    variances: Array,
     squares: float,
     target: int,
     confidence: float,
     weights: str,
 ) -> LeastSquaresSummary:
-    """`names` and `coef` start with the intercept, which is dropped if none was fitted."""
+    """`names`, `coef` and `variances` start with the intercept, dropped if none was fitted."""
     from scipy.special import stdtr, stdtrit
 
-    singular_values, first = np.sqrt(eigenvalues(digest, None)), int(not digest.centred)
-    are_counts = weights == "frequency" or (weights == "auto" and digest.has_whole_weights)
-    observations, rank = digest.weight if are_counts else digest.count, len(singular_values)
-    df = max(observations - rank - digest.centred, 0)
+    singular_values, first = np.sqrt(statistics.eigenvalues), int(not statistics.centred)
+    are_counts = weights == "frequency" or (weights == "auto" and statistics.has_whole_weights)
+    observations = statistics.weight if are_counts else statistics.count
+    rank = len(singular_values)
+    is_full = rank == len(coef) - 1
+    df = max(observations - rank - statistics.centred, 0)
     noise = math.sqrt(squares / df) if df else math.nan
-    coef, errors = coef[first:], noise * np.sqrt(_variances(digest))[first:]
+    coef, errors = coef[first:], noise * np.sqrt(variances[first:])
     with np.errstate(divide="ignore", invalid="ignore"):
         t = coef / errors
     reach = stdtrit(df, (1 + confidence) / 2) * errors
-    r_squared = _r_squared(squares, float(digest.total_squares[target]))
-    is_full = rank == len(digest.x.origin)
+    r_squared = _r_squared(squares, float(statistics.total_squares[target]))
+    inflation = (observations - statistics.has_constant) / (df or math.nan)
     return LeastSquaresSummary(
         names=names[first:],
         coef=coef,
@@ -151,7 +123,7 @@ def least_squares_summary(
         interval=np.column_stack([coef - reach, coef + reach]),
         confidence=confidence,
         r_squared=r_squared,
-        adjusted_r_squared=1 - (1 - r_squared) * (observations - digest.centred) / (df or math.nan),
+        adjusted_r_squared=1 - (1 - r_squared) * inflation,
         residual_std=noise,
         observations=observations,
         residual_df=df,

@@ -1,120 +1,181 @@
 """Ridge by preconditioned conjugate gradients, for designs too large in both directions to factor.
 
-Since AᵀA + λP ⪰ λP, the gap is at most ½ gᵀ(λP)⁻¹g. Without a penalty on every column there is no
-such bound, and the smallest curvature that the iteration has met stands in for λ.
+The iteration aims at what the certificate will ask: a gradient that is small beside the penalty
+or, where there is next to none, within the rounding of its own column.
 """
 
 import contextlib
 import math
 from collections.abc import Generator
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy import linalg
 
 from dualfit.design.heavy import heavy_columns
 from dualfit.design.matrix import BATCH, Design
+from dualfit.least_squares.certificate import FEASIBLE, Correction, Evidence, certify
 from dualfit.least_squares.problem import Fit, Limits, Regression
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.certificate import TIME
 from dualfit.runtime.conjugate import conjugate_step
 from dualfit.runtime.threads import parallel_map, split
+from dualfit.runtime.watch import Watch
 
 STEPS = "It stopped at max_iter; raise max_iter or the penalty, or scale the columns."
-ESTIMATE = "With no penalty on some columns, the gap of conjugate gradients is an estimate."
-RITZ_EVERY = 20
-RITZ_MARGIN = 100  # the least curvature met may well exceed the least there is
 # Rows for each column that the preconditioner scales, in a tall design and in a wide one.
 ROWS_PER_SCALED_COLUMN = 10, 200
+FAINT = 1e-6  # of the typical squared norm: such a column of a tall design is scaled up
+ALIKE = 16  # squared norms within this ratio gain less from scaling than the least norm then costs
+RESTARTS = 3  # from the true gradient, which the recurrence's drifts away from
+DIVERGED = 1e10  # times the least squared gradient so far: rounding has excited a null vector
+LEAST_NORM_STEPS, LEAST_NORM_TOL = 25, 1e-9
+
+Iteration = Generator[Array, Array, None]
 
 
-def _flattened_diagonal(problem: Regression) -> Array:
-    """AᵀA's diagonal, but flat over the lesser columns: scaling them would scatter the cluster
-    of eigenvalues that a wide design has at λ."""
-    design, squares = problem.design, problem.design.squared_norms
-    scaled = design.n_rows // ROWS_PER_SCALED_COLUMN[design.n_columns > design.n_rows]
-    position = max(len(squares) - 1 - scaled, 0)
-    least = squares[squares > 0].min(initial=1.0)
-    return np.maximum(squares, max(np.partition(squares, position)[position], least))
+def _jacobi_diagonal(design: Design, is_penalised: bool) -> Array:
+    """Return AᵀA's diagonal, but flat over the lesser columns.
+
+    Scaling those would scatter the cluster of eigenvalues that a wide design has at λ.
+    """
+    squares, is_wide = design.squared_norms, design.n_columns > design.n_rows
+    if not len(present := squares[squares > 0]):
+        return np.ones(len(squares))
+    scaled = design.n_rows // ROWS_PER_SCALED_COLUMN[is_wide]
+    if not is_penalised and present.max() <= ALIKE * present.min():
+        scaled = 0
+    elif not is_penalised and is_wide:
+        scaled = len(heavy_columns(squares, design.n_rows))
+    position = max(len(present) - 1 - scaled, 0)
+    level = np.partition(present, position)[position]
+    diagonal = np.maximum(squares, level)
+    if not is_wide:
+        is_faint = (squares > 0) & (squares < FAINT * level)
+        diagonal[is_faint] = squares[is_faint]
+    return diagonal
 
 
-def _least_ritz_value(steps: list[tuple[float, float]]) -> float:
-    """Of the Lanczos matrix that the steps' coefficients define."""
-    length, turn = np.array(steps).T
-    diagonal = 1 / length + np.append(0, turn[:-1] / length[:-1])
-    beside = np.sqrt(turn[:-1]) / length[:-1]
-    return max(float(linalg.eigvalsh_tridiagonal(diagonal, beside, "i", (0, 0))[0]), 1e-300)
+@dataclass
+class _NormalEquations:
+    """(AᵀA + diag(penalty)) x = right, for each column of `penalties`."""
+
+    design: Design
+    penalties: Array
+    diagonals: Array  # of the preconditioners
+    watch: Watch
+
+    def solve(
+        self, rights: Array, weights: Array, goals: Array, most_steps: int
+    ) -> tuple[Array, int]:
+        """Bring each residual's weighted squares within its goal. Return x and the most steps."""
+        design, count = self.design, len(goals)
+        X, taken = np.zeros(rights.shape, order="F"), [0] * count
+        batches = split(count, -(-count // BATCH))
+        threads = design.threads // math.gcd(design.threads, len(batches))  # within a batch
+
+        def iterate(j: int) -> Iteration:
+            """Yield each direction, and be sent its product with AᵀA."""
+            x, r = X[:, j], rights[:, j].copy()
+            scales = np.array([self.penalties[:, j], 1 / self.diagonals[:, j], weights[:, j]])
+            p = scales[1] * r
+            rho = float((r * p).sum())
+            size = least = float((r * r * scales[2]).sum())
+            while goals[j] < size < DIVERGED * least and taken[j] < most_steps:
+                if self.watch.expired():
+                    break
+                product = yield p
+                alpha, _, rho, size = conjugate_step(x, r, p, product, scales, rho)
+                if alpha == 0:
+                    break
+                taken[j] += 1
+                least = min(least, size)
+                self.watch.report([j], "gap", size / 2, goals[j] / 2)
+
+        def run(batch: slice) -> None:
+            """Advance a batch together, so that they share each pass over the data."""
+            products: dict[Iteration, Array | None]
+            products = dict.fromkeys(map(iterate, range(batch.start, batch.stop)))
+            while True:
+                asked = {}
+                for iteration, product in products.items():
+                    with contextlib.suppress(StopIteration):
+                        asked[iteration] = (
+                            next(iteration) if product is None else iteration.send(product)
+                        )
+                if not asked:
+                    return
+                answers = design.normal_times(list(asked.values()), threads)
+                products = dict(zip(asked, answers, strict=True))
+
+        parallel_map(run, batches, design.threads // threads)
+        return X, max(taken)
 
 
-def _gap_without_heavy(design: Design, pull: Array, bounds: Array) -> Array:
-    """For any z, the gap is at most ½‖z‖² plus the bound for g − Aᵀz. Cancel g's heavy part."""
-    heavy = heavy_columns(design.squared_norms, design.n_rows)
-    if not len(heavy):
-        return np.full(pull.shape[1], np.inf)
-    part, norms = design.columns(heavy), np.sqrt(design.squared_norms[heavy, None])
-    G = part.gram(np.zeros((design.n_rows, 1)))[0] / norms / norms.T
-    z = part.times(np.linalg.lstsq(G, pull[heavy] / norms)[0] / norms)
-    rest = pull - design.transposed_times(z)
-    return np.asarray(column_dots(z, z) + column_dots(rest, rest * bounds)) / 2
+def _least_norm(equations: _NormalEquations, H: Array, metric: Array, most_steps: int) -> Array:
+    """Move unpenalised solutions along the null space, to the least hᵀ diag(metric) h.
+
+    The preconditioner D led them to the least hᵀDh instead. This is projected conjugate gradients
+    with residual updates, where one solve of the normal equations projects onto the null space.
+    """
+    design, D = equations.design, equations.diagonals
+    weights = np.broadcast_to(1 / (design.squared_norms[:, None] + 1e-300), H.shape)
+    z, p, rho = metric * H / D, np.zeros(H.shape), np.ones(H.shape[1])
+    goals = FEASIBLE**2 * column_dots(z, D * z)
+    for _ in range(LEAST_NORM_STEPS):
+        rights = Correction.of_step(design, z).correlations
+        inside, steps = equations.solve(rights, weights, goals, most_steps)
+        if steps == most_steps or equations.watch.expired():
+            break
+        z -= inside
+        rho, previous = column_dots(z, D * z), rho
+        p = z + rho / (previous + 1e-300) * p
+        step = p * (rho / (column_dots(p, metric * p) + 1e-300))
+        H = H - step
+        if (abs(step).max(axis=0) <= LEAST_NORM_TOL * abs(H).max(axis=0)).all():
+            break
+        z -= metric * step / D
+    return H
 
 
 def solve(problem: Regression, lam: Array, limits: Limits, most_steps: int) -> Fit:
     """Stop when the fitted values are within `tol` of the optimum's, relative to the target."""
     design, penalties = problem.design, np.outer(lam, problem.penalty).T
-    goals = limits.tol**2 * problem.total_squares[problem.cycle(len(lam))] / 2
-    H, diagonal = np.zeros(penalties.shape, order="F"), _flattened_diagonal(problem)
+    diagonal = _jacobi_diagonal(design, bool(lam.all()))[:, None]
+    equations = _NormalEquations(design, penalties, diagonal + penalties, limits.watch)
+    # A column's gradient meets the goal either by its penalty, or by being rounding.
+    tol = max(limits.tol, FEASIBLE)
+    rounding = (FEASIBLE / tol) ** 2 * design.squared_norms[:, None]
+    weights = 1 / (np.maximum(penalties, rounding) + 1e-300)
+    goals = tol**2 * problem.total_squares[problem.cycle(len(lam))] / 2
+
+    H = np.zeros(penalties.shape, order="F")
     if limits.start is not None and limits.start.shape == H.shape and penalties.all():
         H[:] = limits.start
-    pulls, bounds = problem.gradient(H, False)[0] - penalties * H, np.empty_like(H)
-    batches = split(len(lam), -(-len(lam) // BATCH))
-    threads = design.threads // math.gcd(design.threads, len(batches))  # within a batch
+    start = Evidence.from_data(problem, H, lam, keep=False)
+    step, steps = equations.solve(start.negative_gradient, weights, goals, most_steps)
+    H += step
 
-    def descend(j: int) -> Generator[Array, Array, None]:
-        """Yields each direction, and is sent its product with AᵀA."""
-        h, pull, penalty = H[:, j], pulls[:, j].copy(), penalties[:, j]
-        # Without a penalty, only unscaled steps stay at the minimum norm.
-        inverse = 1 / (diagonal + penalty) if lam[j] else np.ones(len(h))
-        scales = np.array([penalty, inverse, 1 / penalty if penalty.all() else inverse])
-        direction, least = inverse * pull, 1.0 if penalty.all() else 1e-30
-        energy, size = float((pull * direction).sum()), float((pull * pull * scales[2]).sum())
-        steps: list[tuple[float, float]] = []
-        while size > least * goals[j] and len(steps) < most_steps and not limits.watch.expired():
-            bent = yield direction
-            length, turn, energy, size = conjugate_step(h, pull, direction, bent, scales, energy)
-            if length == 0:
-                break
-            steps.append((length, turn))
-            if not penalty.all() and len(steps) % RITZ_EVERY == 1:
-                least = _least_ritz_value(steps) / RITZ_MARGIN
-            limits.watch.report([j], "gap", size / least / 2, goals[j])
-        bounds[:, j], taken[j] = scales[2] / least, len(steps)
+    metric = problem.penalty[:, None] if problem.penalty.all() else np.ones((len(H), 1))
+    is_free = ~penalties.any(axis=0)
+    if is_free.any() and np.ptp(diagonal / metric) > 0 and steps < most_steps:
+        free = replace(equations, penalties=penalties[:, is_free])
+        free.diagonals = equations.diagonals[:, is_free]
+        H[:, is_free] = _least_norm(free, H[:, is_free], metric, most_steps)
 
-    def run(batch: slice) -> None:
-        answers: dict[Any, Any] = dict.fromkeys(map(descend, range(batch.start, batch.stop)))
-        while True:
-            asked = {}
-            for one, answer in answers.items():
-                with contextlib.suppress(StopIteration):
-                    asked[one] = one.send(answer)
-            if not asked:
-                return
-            answers = dict(
-                zip(asked, design.normal_times(list(asked.values()), threads), strict=True)
-            )
-
-    taken = [0] * len(lam)
-    parallel_map(run, batches, design.threads // threads)
-    steps = max(taken)
-    pull, squares, residual = problem.gradient(H, True)
-    pull -= penalties * H
-    gap = (pull * pull * bounds).sum(axis=0) / 2
-    if design.is_local and (gap > goals).any():
-        gap = np.minimum(gap, _gap_without_heavy(design, pull, bounds))
-    fit = problem.fit(H, lam, pull, squares, gap, steps)
-    fit.gap = np.minimum(fit.gap, fit.primal)  # the objective is never negative
-    fit.converged, fit.residual = fit.gap <= goals, residual
-    if fit.converged.all():
-        fit.note = "" if penalties.all() else ESTIMATE
-    else:
-        fit.note = TIME if limits.watch.expired() else STEPS if steps == most_steps else ""
+    for restart in range(RESTARTS + 1):
+        evidence = Evidence.from_data(problem, H, lam, keep=True)
+        judge = partial(certify, problem, lam, H, evidence, tol=limits.tol)
+        fit = judge(None, iterations=steps)
+        is_spent = restart == RESTARTS or steps >= most_steps or limits.watch.expired()
+        if fit.converged.all() or is_spent:
+            break
+        step, more = equations.solve(evidence.negative_gradient, weights, goals, most_steps - steps)
+        steps += more
+        fit = judge(Correction.of_step(design, step), iterations=steps)
+        if fit.converged.all():
+            break
+        H = H + step
+    if not fit.converged.all():
+        fit.note = TIME if limits.watch.expired() else STEPS if steps >= most_steps else ""
     return fit

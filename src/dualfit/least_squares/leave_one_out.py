@@ -13,15 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualfit.design.matrix import BLOCK_VALUES, Design
 from dualfit.design.shards import stacked
 from dualfit.least_squares.problem import Regression
-from dualfit.least_squares.ridge import Path
+from dualfit.least_squares.ridge import Path, path_work
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.threads import split
 
 INTERPOLATED = 1e-13  # 1 − ‖Uᵢ‖² below this is rounding
 DOUBTFUL = 1e-7  # 1 − Hᵢᵢ below this has lost half its digits, so the row is really left out
-MOST_REFIT_WORK = 1e10
+MOST_REFIT_WORK = 2e10  # multiply-adds, about a second's
+FEWEST_REFITS = 2  # whatever they cost
 MANY_TARGETS = 8
 MIX_ACCURACY = 1e-11
 
@@ -32,6 +35,13 @@ class Errors(NamedTuple):
     mean: Array
     standard_error: Array
     errors: Array | None  # rows × λ × targets, weighted and not squared
+
+
+class Doubt(NamedTuple):
+    """A row whose error by the formula has lost digits, for the least λ at any rate."""
+
+    freedom: float  # 1 − Hᵢᵢ for the largest λ: the less it is, the more λs are in doubt
+    row: int
 
 
 class _Shrinkage(NamedTuple):
@@ -67,12 +77,27 @@ def leave_one_out(path: Path, lam: Array, *, apart: bool, keep: bool) -> Errors:
         _survey, path.spectrum, _Shrinkage(Z, lost, terms, mix, is_square), apart, keep
     )
     first, second, kept, doubtful = problem.total(partial(survey, {}))
-    if design.is_local and 0 < len(doubtful) * design.stored * (len(s) + 1) <= MOST_REFIT_WORK:
-        refits = {row: _refitted_error(problem, row, lam) for row in sorted(doubtful)}
+    if design.is_local and len(rows := _rows_to_refit(path.whole, doubtful)):
+        refits = {row: _refitted_error(path.whole, row, lam) for row in rows}
         first, second, kept, _ = survey(refits, problem)
     mean = first / n
     spread = np.sqrt(np.maximum(second / n - mean**2, 0) / (n - 1))
     return Errors(mean, spread, stacked(kept) if keep else None)
+
+
+def left_out_predictions(path: Path, lam: Array, errors: Array) -> Array:
+    """Turn the weighted `errors` into predictions. A row of no weight is left out of every fit."""
+    problem, root = path.whole, path.whole.design.root
+    errors = errors / np.where(root > 0, root, 1)[:, None, None]
+    if not root.all():
+        H = path.coefficients(lam)
+
+        def of_weightless(part: Regression) -> tuple[list[Array]]:
+            rows = np.flatnonzero(part.design.root == 0)
+            return ([part.errors(part.design.X[rows], part.Y[rows], H)],)
+
+        errors[root == 0] = np.concatenate(problem.total(of_weightless)[0])
+    return problem.Y[:, None] - errors
 
 
 def _survey(
@@ -82,13 +107,13 @@ def _survey(
     keep: bool,
     refits: dict[int, Array],
     problem: Regression,
-) -> tuple[Array, Array, list[Array], list[int]]:
+) -> tuple[Array, Array, list[Array], list[Doubt]]:
     """The sums of the squared errors and of their squares, the errors, and the doubtful rows."""
     (Z, lost, terms, mix, is_square), design = shrinkage, problem.design
     (n, t), length = problem.B.shape, lost.shape[1]
     kept = np.empty((n, length, t)) if keep else None
     share = design.root**2 / design.total_weight * design.centred
-    doubtful: list[int] = []
+    doubtful: list[Doubt] = []
 
     def moments(rows: slice | Array, errors: Array) -> tuple[Array, Array]:
         if kept is not None:
@@ -108,7 +133,8 @@ def _survey(
         freedom += np.where(is_outside, outside, 1e-100)[:, None]
         if not (is_square and spectrum.s.all() and problem.penalty.all()):
             near = (outside < DOUBTFUL).nonzero()[0]
-            doubtful.extend((rows.start + near[freedom[near].min(axis=1) < DOUBTFUL]).tolist())
+            near = near[freedom[near].min(axis=1) < DOUBTFUL]
+            doubtful.extend(map(Doubt, freedom[near].max(axis=1), (rows.start + near).tolist()))
         errors = (U @ terms).reshape(len(U), -1, t)
         if mix is None:
             errors += residual[:, None]
@@ -124,6 +150,31 @@ def _survey(
         extra = moments(np.array(list(refits)), np.array(list(refits.values())))
         first, second = first + extra[0], second + extra[1]
     return first, second, [] if kept is None else [kept], doubtful
+
+
+def _nonzero_counts(design: Design) -> Array:
+    """Count each column's non-zeros, among the rows with weight."""
+    counts = np.zeros(design.n_columns)
+    for rows in split(design.n_rows, design.stored // BLOCK_VALUES):
+        counts += np.sign(design.root[rows]) @ (design.X[rows] != 0)
+    return counts
+
+
+def _rows_to_refit(problem: Regression, doubtful: list[Doubt]) -> list[int]:
+    """Choose the most doubtful rows, as many as the budget allows.
+
+    A row that is alone in a penalised column, as a rare category's is, needs no refit. Least
+    squares interpolates it exactly, so nothing cancels in its formula.
+    """
+    if not doubtful:
+        return []
+    design, rows = problem.design, np.array([doubt.row for doubt in sorted(doubtful)])
+    is_lone = _nonzero_counts(design) == 1
+    is_penalised = problem.penalty > 0
+    X = abs(design.X[rows])
+    is_interpolated = (X @ (is_lone & is_penalised) > 0) & (X @ (is_lone & ~is_penalised) == 0)
+    most = max(int(MOST_REFIT_WORK / path_work(design)), FEWEST_REFITS)
+    return sorted(rows[~is_interpolated][:most].tolist())
 
 
 def _refitted_error(problem: Regression, row: int, lam: Array) -> Array:

@@ -1,28 +1,33 @@
 """Ridge from the normal equations (AᵀA + λP) h = Aᵀb: factor once, then refine against the data.
 
-With g the negated gradient, d = (AᵀA + λP)⁺g is the step to the optimum and ½gᵀd is the gap. The
-factor only has to make these steps converge. The answer is as accurate as g, which comes from the
-Gram matrix, from the data, or from the data in double-double, as the condition number asks.
+With g the negative gradient, d = (AᵀA + λP)⁺g is the step to the optimum. The factor only has to
+make these steps converge. The answer is as accurate as g, which comes from the Gram matrix, from
+the data, or from the data in double-double, as the condition number asks.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dualfit.design.dense import DenseDesign
+from dualfit.least_squares.certificate import Correction, Evidence, certify
 from dualfit.least_squares.cholesky import Cholesky
-from dualfit.least_squares.curvature import Curvature
-from dualfit.least_squares.problem import Fit, Regression
-from dualfit.least_squares.spectrum import Spectrum
+from dualfit.least_squares.curvature import Curvature, HeldRows
+from dualfit.least_squares.problem import Fit, Limits, Regression
+from dualfit.least_squares.spectrum import Spectrum, decomposition_work
 from dualfit.least_squares.whitening import whiten
 from dualfit.runtime.arrays import EPS, Array, column_dots
+from dualfit.runtime.watch import Watch
 
 # Condition numbers of the scaled Gram matrix up to which each means gives about twelve digits.
 GRAM_CONDITION, DATA_CONDITION = 1e4, 1e7
 # And up to which a Cholesky factor makes refinement converge fast.
 SINGLE_CONDITION, DOUBLE_CONDITION = 1e5, 1e10
 SINGLE_SIZE = 400  # from here on, a float32 Gram matrix saves more than its refinement costs
+SINGLE_WORK = 2e9  # a smaller one saves too few milliseconds to be worth holding on to the rows
 SINGLE_COLUMNS_PER_TARGET = 50
 NEARLY_SQUARE = 1.2  # such a design is rarely conditioned well enough for float32
 EXACT_WORK = 2e5  # up to here, double-double costs less than a millisecond
@@ -31,31 +36,27 @@ GOAL = 1e-11
 MOST_STEPS = 30
 GRAM_RESIDUAL = 1e-4  # a residual sum of squares below this share of the total would cancel
 
-
-class Gradient(NamedTuple):
-    pull: Array  # Aᵀr − λPh
-    squares: Array
-    residual: Array | None = None
-    intercept: Array | None = None
+Solver = Callable[[Array], Array]
 
 
 class System(NamedTuple):
     """`solve(g)` applies (AᵀA + λP)⁺, nearly."""
 
-    solve: Callable[[Array], Array]
-    cross: Array
+    solve: Solver
+    cross: Array  # AᵀB
     condition: float
     curvature: Curvature
-    is_single: bool = False
+    has_gram: bool = True  # in float64
+    solve_basic: Solver | None = None  # for the certificate, if some columns may be dependent
 
 
 def single_precision_pays(problem: Regression, size: int, solutions: int) -> bool:
-    enough = size >= max(SINGLE_SIZE, SINGLE_COLUMNS_PER_TARGET * solutions)
-    is_square = max(problem.design.n_rows, problem.design.n_columns) < NEARLY_SQUARE * size
+    design = problem.design
     return (
-        enough
-        and not is_square
-        and isinstance(problem.design, DenseDesign)
+        size >= max(SINGLE_SIZE, SINGLE_COLUMNS_PER_TARGET * solutions)
+        and max(design.n_rows, design.n_columns) >= NEARLY_SQUARE * size
+        and design.stored * size / 2 >= SINGLE_WORK
+        and isinstance(design, DenseDesign)
         and not problem.has_gram
     )
 
@@ -66,72 +67,102 @@ def decompose(problem: Regression, largest: float = np.inf) -> Spectrum:
     return Spectrum.of(whitening, problem.penalty, largest)
 
 
-def _system(problem: Regression, lam: Array, spectrum: Spectrum | None, is_small: bool) -> System:
-    if spectrum is None and (lam == lam[0]).all():
+def _is_small(problem: Regression, lam: Array) -> bool:
+    return problem.design.stored * len(lam) <= EXACT_WORK
+
+
+def factored(problem: Regression, lam: Array, watch: Watch) -> System | None:
+    """Return a Cholesky factor if one will do, and else a spectrum; None if time is too short."""
+    design = problem.design
+    if (lam == lam[0]).all():
         diagonal = lam[0] * problem.penalty
-        if single_precision_pays(problem, problem.design.n_columns, len(lam)):
-            G, cross = problem.design.gram(problem.B, np.float32)
+        if single_precision_pays(problem, design.n_columns, len(lam)):
+            G, cross = design.gram(problem.B, np.float32)
             factor = Cholesky(G, diagonal)
-            in_range = np.allclose(G.diagonal(), problem.design.squared_norms, rtol=1e-3, atol=0)
+            in_range = np.allclose(G.diagonal(), design.squared_norms, rtol=1e-3, atol=0)
             if in_range and factor.condition <= SINGLE_CONDITION:
-                return System(factor.solve, cross, factor.condition, Curvature(gram=G), True)
+                curvature = Curvature(rows=HeldRows(design))
+                return System(factor.solve, cross, factor.condition, curvature, has_gram=False)
+            if not watch.affords(design.stored * design.n_columns / 2):
+                return None
         G, cross = problem.normal_equations
         factor = Cholesky(G, diagonal)
         # Refinement helps neither standard errors, nor a design that only stands for the data.
-        is_strict = (is_small and lam[0] == 0) or problem.magnitudes is not None
+        is_strict = (_is_small(problem, lam) and lam[0] == 0) or problem.magnitudes is not None
         if factor.condition <= (GRAM_CONDITION if is_strict else DOUBLE_CONDITION):
             return System(factor.solve, cross, factor.condition, Curvature(gram=G))
-    known = spectrum or decompose(problem, lam.max())
-    condition = known.condition(problem.design)
-    cross = problem.normal_equations[1]
-    return System(lambda g: known.solve(g, lam), cross, condition, Curvature(root=known.R))
+    if not watch.affords(decomposition_work(design.squared_norms, lam.max() * problem.penalty)):
+        return None
+    return decomposed(problem, lam, decompose(problem, lam.max()))
 
 
-def solve(problem: Regression, lam: Array, keep: bool, spectrum: Spectrum | None = None) -> Fit:
+def decomposed(problem: Regression, lam: Array, spectrum: Spectrum) -> System:
+    return System(
+        solve=partial(spectrum.solve, lam=lam),
+        cross=problem.normal_equations[1],
+        condition=spectrum.condition(problem.design),
+        curvature=Curvature(root=spectrum.R),
+        solve_basic=partial(spectrum.solve_basic, lam=lam),
+    )
+
+
+def solve(problem: Regression, lam: Array, limits: Limits, keep: bool) -> Fit | None:
     """Solution j is for `lam[j]` and for target j modulo their number. `keep` the residual?"""
+    system = factored(problem, lam, limits.watch)
+    return None if system is None else refine(problem, lam, system, limits, keep)
+
+
+def refine(problem: Regression, lam: Array, system: System, limits: Limits, keep: bool) -> Fit:
+    """Iterative refinement, until the steps are lost in rounding."""
     design, which = problem.design, problem.cycle(len(lam))
-    is_small = design.stored * len(lam) <= EXACT_WORK
-    system = _system(problem, lam, spectrum, is_small)
     penalty, cross = problem.penalty[:, None] * lam, system.cross[:, which]
 
-    def from_gram(H: Array) -> Gradient:
-        pull, total = cross - problem.normal_equations[0] @ H, problem.total_squares[which]
-        squares, residual = total - column_dots(H, cross + pull), None
+    def from_gram(H: Array) -> Evidence:
+        correlations, total = cross - problem.normal_equations[0] @ H, problem.total_squares[which]
+        squares, residual = total - column_dots(H, cross + correlations), None
         if (keep and design.is_local) or (squares < GRAM_RESIDUAL * total).any():
             squares, residual = problem.residual(H, keep)
-        return Gradient(pull - penalty * H, squares, residual)
+        return Evidence(correlations - penalty * H, squares, residual)
 
-    def from_data(H: Array) -> Gradient:
-        pull, squares, residual = problem.gradient(H, keep)
-        return Gradient(pull - penalty * H, squares, residual)
+    def from_data(H: Array) -> Evidence:
+        return Evidence.from_data(problem, H, lam, keep)
 
-    def exactly(H: Array) -> Gradient:
-        residual, squares, pull, intercept = problem.exact_gradient(H, penalty)
-        return Gradient(pull, squares, residual, intercept)
+    def exactly(H: Array) -> Evidence:
+        residual, squares, negative_gradient, intercept = problem.exact_gradient(H, penalty)
+        negative_gradient[design.squared_norms == 0] = 0  # they vary by rounding at most
+        return Evidence(negative_gradient, squares, residual, intercept)
 
-    gradient_at, goal = from_data, GOAL
+    measure, goal = from_data, GOAL
     is_easy = system.condition <= EASY_CONDITION and design.stored * len(lam) > FREE_WORK
-    if (is_small and not is_easy) or system.condition > DATA_CONDITION:
-        gradient_at, goal = exactly, 4 * EPS
-    elif system.condition <= GRAM_CONDITION and not system.is_single:
-        gradient_at = from_gram
+    if (_is_small(problem, lam) and not is_easy) or system.condition > DATA_CONDITION:
+        measure, goal = exactly, 4 * EPS
+    elif system.condition <= GRAM_CONDITION and system.has_gram:
+        measure = from_gram
 
     H, previous = system.solve(cross), np.inf
     scale = np.sqrt(design.squared_norms[:, None] + penalty)
     for steps in range(1, MOST_STEPS + 1):
-        gradient = gradient_at(H)
-        step = system.solve(gradient.pull)
+        evidence = measure(H)
+        step = system.solve(evidence.negative_gradient)
         size = (abs(step * scale).max(axis=0) / (abs(H * scale).max(axis=0) + 1e-300)).max()
         # One exact step is always taken: it gives the small coefficients their digits too.
-        is_done = size <= goal and (steps > 1 or gradient_at is not exactly)
-        if is_done or size > previous / 2 or steps == MOST_STEPS:
+        is_done = size <= goal and (steps > 1 or measure is not exactly)
+        if is_done or size > previous / 2 or steps == MOST_STEPS or limits.watch.expired():
             break
         H, previous = H + step, size
 
-    intercept = problem.intercept(H)
-    if gradient.intercept is not None:
-        intercept = gradient.intercept - design.mean @ step
-    gap = np.maximum(column_dots(gradient.pull, step), 0) / 2
-    fit = problem.fit(H, lam, gradient.pull, gradient.squares, gap, steps)
-    fit.intercept, fit.residual, fit.curvature = intercept, gradient.residual, system.curvature
-    return fit
+    if evidence.intercept is not None:  # the optimum's, unless the step is more than rounding
+        shift = design.mean @ step
+        is_rounding = abs(shift) <= 8 * EPS * (abs(design.mean) @ abs(H))
+        evidence = evidence._replace(intercept=evidence.intercept - shift * is_rounding)
+    judge = partial(certify, problem, lam, H, evidence, tol=limits.tol, iterations=steps)
+    # Where the factor is that well conditioned, a gradient of mere rounding needs no correction.
+    if system.condition > SINGLE_CONDITION or not (fit := judge(None)).converged.all():
+        if system.solve_basic is not None:
+            step = system.solve_basic(evidence.negative_gradient)
+        if system.has_gram and system.condition <= DOUBLE_CONDITION:
+            product = problem.normal_equations[0] @ step
+            fit = judge(Correction(product, abs(column_dots(step, product))))
+        else:
+            fit = judge(Correction.of_step(design, step))
+    return replace(fit, curvature=system.curvature)

@@ -14,21 +14,21 @@ import numpy as np
 
 from dualfit.design.dense import DenseDesign, offsets
 from dualfit.design.device import DeviceDesign
-from dualfit.design.exact import Exact, exact_residual
+from dualfit.design.exact import Exact, exact_dot, exact_residual
 from dualfit.design.matrix import LARGEST_SQUARES, Design
 from dualfit.design.sparse import SparseDesign
 from dualfit.least_squares.curvature import Curvature
 from dualfit.runtime.arrays import EPS, Array, Matrix, column_dots
-from dualfit.runtime.certificate import Certificate
+from dualfit.runtime.certificate import PERFECT_SHARE, Certificate
 from dualfit.runtime.watch import Watch
 
 DENSE_ENOUGH = 0.4  # a sparse matrix this full is no smaller than the array
 SMALL_VALUES = 2**15
 NARROW = 100  # up to so many columns, the primal form is quick whatever the rows, and more exact
 EXACT_GAP = 1e-12  # relative
-EXACT_RESIDUAL = 1e-10  # of the target, which is the measure if the fit is perfect
+LEAST_SPREAD = 1e-3  # of a sum of squares: less of it would be lost in subtracting the mean's
 Maker = Callable[[slice, Array], tuple[Array, Array]]
-PRECISION = "The precision of float64 was the limit; the columns are too nearly dependent."
+PRECISION = "The precision of float64 was the limit; the columns are nearly dependent or constant."
 
 
 def is_wide(rows: int, columns: int) -> bool:
@@ -70,6 +70,25 @@ class Mean(NamedTuple):
 
     def to(self, other: "Mean") -> Array:
         return (other.origin - self.origin) + (other.drift - self.drift)
+
+
+class Level(NamedTuple):
+    """What a problem with no intercept would lose by centring, in case X spans a constant."""
+
+    weight: float
+    x_sums: Array
+    y_mean: Array
+    y_squares: Array  # about that mean
+
+    def merged(self, other: "Level") -> "Level":
+        weight, change = self.weight + other.weight, other.y_mean - self.y_mean
+        between = change**2 * self.weight * other.weight / weight
+        return Level(
+            weight,
+            self.x_sums + other.x_sums,
+            self.y_mean + change * other.weight / weight,
+            self.y_squares + other.y_squares + between,
+        )
 
 
 class Regression:
@@ -159,20 +178,36 @@ class Regression:
     def exact_gradient(self, H: Array, penalty: Array) -> Exact:
         return exact_residual(self.design, self.Y[:, self.cycle(H.shape[1])], H, penalty)
 
-    def fit(
-        self, H: Array, lam: Array, pull: Array, squares: Array, gap: Array, iterations: int
-    ) -> "Fit":
-        """Judge a ridge solution. `pull` is its negated gradient, or a bound on the violation."""
-        primal = (squares + lam * (self.penalty @ (H * H))) / 2
-        if pull.ndim == 2:
-            scale = np.sqrt(self.design.squared_norms + lam[:, None] * self.penalty)
-            pull = (abs(np.ascontiguousarray(pull.T)) / (scale + 1e-300)).max(axis=1)
-        sizes = np.sqrt(self.total_squares[self.cycle(len(lam))])
-        violation = pull / (sizes + 1e-300)
-        rounding = 100 * EPS * (np.sqrt(self.design.squared_norms) @ abs(H))
-        converged = gap <= EXACT_GAP * primal + (EXACT_RESIDUAL * sizes + rounding) ** 2
-        steps = np.full(len(lam), iterations)
-        return Fit(H, self.intercept(H), squares, primal, gap, violation, converged, steps)
+    def intercept_loss(self, H: Array, intercept: Array, objective: Array) -> Array:
+        """Return what the intercept's rounding adds to an `objective` at the best intercept.
+
+        It shows only beside columns whose offsets are some 1e8 times their spread, or more.
+        """
+        design, which = self.design, self.cycle(H.shape[1])
+        loss = np.zeros(len(intercept))
+        if not design.origin.any() and not self.origin.any():
+            return loss
+        largest_error = EPS * (abs(design.origin) @ abs(H) + abs(intercept))
+        origin, drift = self.origin[which], self.drift[which] - design.drift @ H
+        moved = design.origin.nonzero()[0]
+        for j in np.flatnonzero(design.total_weight * largest_error**2 > EXACT_GAP * objective):
+            offsets = np.append(design.origin[moved], [intercept[j], origin[j], drift[j]])
+            error = exact_dot(offsets, np.append(H[moved, j], [1, -1, -1]))
+            loss[j] = design.total_weight * error**2 / 2
+        return loss
+
+    @cached_property
+    def level(self) -> "Level | None":
+        """None if the problem is centred."""
+        if self.design.centred:
+            return None
+        weight, root = self.design.total_weight, self.design.root
+        mean = np.einsum("i,ij", root, self.B) / weight
+        squares = self.total_squares - weight * mean**2
+        if (squares < LEAST_SPREAD * self.total_squares).any():
+            deviations = self.B - root[:, None] * mean
+            squares = column_dots(deviations, deviations)
+        return Level(weight, self.design.sums, mean, squares)
 
     def errors(self, X: Matrix, Y: Array, H: Array) -> Array:
         """Y less its prediction from X, for new rows and a stack of coefficients, λ × k × t."""
@@ -211,6 +246,7 @@ _PER_SOLUTION = (
     "violation",
     "converged",
     "iterations",
+    "total_squares",
 )
 
 
@@ -231,22 +267,35 @@ class Fit:
     multipliers: Array | None = None  # the dual solver's α
     pull: Array | None = None  # Aᵀr, where it is not λPh
     curvature: Curvature = field(default_factory=Curvature)
+    total_squares: Array | None = None  # of the weighted target
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: value for name in _PER_SOLUTION if (value := getattr(self, name)) is not None}
 
     def take(self, which: slice) -> "Fit":
-        arrays: dict[str, Any] = {name: getattr(self, name)[..., which] for name in _PER_SOLUTION}
+        arrays = {name: value[..., which] for name, value in self._arrays().items()}
         return Fit(**arrays, note="" if self.converged[which].all() else self.note)
 
     def certificate(self, scale: float = 1.0) -> Certificate:
         primal, gap = scale * float(self.primal.sum()), scale * float(self.gap.sum())
-        converged, violation = bool(self.converged.all()), float(self.violation.max())
-        note, steps = self.note or ("" if converged else PRECISION), int(self.iterations.max())
-        return Certificate(primal, primal - gap, gap, violation, converged, steps, note)
+        converged = bool(self.converged.all())
+        total = 0.0 if self.total_squares is None else float(self.total_squares.sum())
+        return Certificate(
+            primal=primal,
+            dual=primal - gap,
+            gap=gap,
+            violation=float(self.violation.max()),
+            converged=converged,
+            iterations=int(self.iterations.max()),
+            note=self.note or ("" if converged else PRECISION),
+            floor=PERFECT_SHARE * scale * total / 2,
+        )
 
 
 def joined(fits: list[Fit]) -> Fit:
     """The solutions of several fits, side by side."""
+    parts = [fit._arrays() for fit in fits]
     arrays: dict[str, Any] = {
-        name: np.concatenate([getattr(fit, name) for fit in fits], axis=-1)
-        for name in _PER_SOLUTION
+        name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]
     }
     return Fit(**arrays, note=max(fit.note for fit in fits))

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dualfit.design.matrix import Design
-from dualfit.least_squares import dual, iterative, primal
+from dualfit.least_squares import dual, iterative, primal, rotation
 from dualfit.least_squares.problem import Fit, Limits, Regression, is_wide
+from dualfit.least_squares.rotation import Rotation
 from dualfit.least_squares.spectrum import Spectrum
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
@@ -20,6 +22,9 @@ STEP_WORK = 60  # a stored value's time in a step of CG, in multiply-adds of a f
 BATCHED_SHARE = 0.25  # of a step's time, for each further solution
 FEWEST_STEPS = 150  # CG rarely needs fewer, so it is not tried on a smaller allowance
 FACTORS_PER_PATH = 10  # an eigendecomposition's time
+PATH_OVERHEAD = 2e7  # a millisecond in Python, in multiply-adds
+FACTORS_PER_ROTATION = 12  # its own factor, the rotated problem's Gram matrix, and its whitening
+QR_WORK = 20  # for each row squared and each column: pivoting keeps half of it from matrix products
 STEPS_PER_COLUMN = 20
 GRID_BELOW, GRID_ABOVE = 1e-5, 1e3  # times the least and the largest eigenvalue
 THREADED_BLAS_SIZE = 1000  # below this, NumPy's and SciPy's BLAS threads only slow each other
@@ -33,50 +38,92 @@ def _step_work(design: Design) -> int:
     return STEP_WORK * (design.stored + 4 * design.n_columns)
 
 
+def _factor_work(design: Design) -> float:
+    """Count the multiply-adds of a Gram matrix on the shorter side, and of its factor."""
+    size, length = sorted((design.n_rows, design.n_columns))
+    gram_work = 20 * design.stored**2 / length if design.is_sparse else design.stored * size / 2
+    return size**3 / 6 + 300 * size**2 + gram_work
+
+
 def steps_worth_a_factor(design: Design) -> float:
     """How many steps of CG take as long as a direct solve."""
     if not memory.fits(direct_bytes(design)):
         return np.inf
-    if not design.is_sparse:
-        return 0
-    size = min(design.n_rows, design.n_columns)
-    factor_work = (
-        size**3 / 6 + 300 * size**2 + 20 * design.stored**2 / max(design.n_rows, design.n_columns)
-    )
-    return float(factor_work / _step_work(design))
+    return _factor_work(design) / _step_work(design) if design.is_sparse else 0
+
+
+def path_work(design: Design) -> float:
+    """Count the multiply-adds of a `Path`."""
+    return FACTORS_PER_PATH * _factor_work(design) + PATH_OVERHEAD
 
 
 def blas_for(design: Design) -> AbstractContextManager[None]:
     return serial_blas(min(design.n_rows, design.n_columns) < THREADED_BLAS_SIZE)
 
 
+class _Direct(NamedTuple):
+    """A direct method. `solve` returns None if the method proves not to apply."""
+
+    solve: Callable[[], Fit | None]
+    work: float  # multiply-adds
+    size: float  # bytes
+
+
+def _direct_methods(problem: Regression, lam: Array, limits: Limits, keep: bool) -> list[_Direct]:
+    """List them in the order in which to try them."""
+    design = problem.design
+    work, size = _factor_work(design), direct_bytes(design)
+    if not is_wide(design.n_rows, design.n_columns):
+        return [_Direct(partial(primal.solve, problem, lam, limits, keep), work, size)]
+    methods = [_Direct(partial(dual.solve, problem, lam, limits), work, size)]
+    for basis in rotation.bases_for(design):
+        rotated = partial(rotation.solve, basis, problem, lam, limits, keep)
+        method = _Direct(rotated, FACTORS_PER_ROTATION * work, size)
+        if basis is rotation.qr_basis:
+            qr_work = QR_WORK * design.n_rows**2 * design.n_columns
+            method = _Direct(rotated, method.work + qr_work, size + rotation.qr_bytes(design))
+        methods.append(method)
+    return methods
+
+
 def solve(
     problem: Regression, lam: Array, limits: Limits | None = None, *, keep: bool = False
 ) -> Fit:
-    """Solution j is for `lam[j]` and for target j modulo their number. `keep` the residual?"""
+    """Solution j is for `lam[j]` and for target j modulo their number. `keep` the residual?
+
+    Before each direct method, a sparse design gets conjugate gradients for as long as that method
+    would take. They also take over from any that time or memory does not allow.
+    """
     design, limits = problem.design, limits or Limits()
-    batch = 1 + (len(lam) - 1) * BATCHED_SHARE
-    allowance = steps_worth_a_factor(design) / batch
+    step_work = _step_work(design) * (1 + (len(lam) - 1) * BATCHED_SHARE)
     most_steps = limits.max_iter or STEPS_PER_COLUMN * min(design.n_rows, design.n_columns)
-    if not design.is_local:  # its first pass has made a Gram matrix, if that pays
-        allowance = 0 if problem.has_gram else max(allowance, FEWEST_STEPS)
-    if allowance >= FEWEST_STEPS:
-        fit = iterative.solve(problem, lam, limits, int(min(allowance, most_steps)))
-        if fit.converged.all() or allowance >= most_steps or fit.note == TIME:
-            return fit
-    with blas_for(design):
-        if not is_wide(design.n_rows, design.n_columns):
-            return primal.solve(problem, lam, keep)
-        if (solved := dual.solve(problem, lam)) is not None:
-            return solved
-        # Rotating fills in a sparse design, which is worth many more steps.
-        allowance = design.n_rows**2 * design.n_columns / _step_work(design) / batch
-        if design.is_sparse and allowance >= FEWEST_STEPS and lam.all() and problem.penalty.all():
-            fit = iterative.solve(problem, lam, limits, int(min(allowance, most_steps)))
-            if fit.converged.all() or fit.note == TIME:
+    fits: list[Fit] = []
+    is_ruled_out, given_steps = False, 0
+    for method in _direct_methods(problem, lam, limits, keep):
+        allowance = int(method.work / step_work) if design.is_sparse else 0
+        if not design.is_local:  # its first pass has made a Gram matrix, if that pays
+            allowance = 0 if problem.has_gram else max(allowance, FEWEST_STEPS)
+        is_ruled_out = not (memory.fits(method.size) and limits.watch.affords(method.work))
+        if not is_ruled_out and allowance >= FEWEST_STEPS and given_steps < most_steps:
+            given_steps = min(allowance, most_steps)
+            fits.append(fit := iterative.solve(problem, lam, limits, given_steps))
+            if fit.converged.all() or given_steps == limits.max_iter:
                 return fit
-        rotation = dual.Rotation(problem)
-        return rotation.fit_back(primal.solve(rotation.problem, lam, keep))
+            is_ruled_out = not limits.watch.affords(method.work)
+        if is_ruled_out:
+            break
+        with blas_for(design):
+            found = method.solve()
+        if found is not None and found.converged.all():
+            return found
+        fits += [] if found is None else [found]
+        is_ruled_out = found is None
+    if is_ruled_out and not (fits and (given_steps == most_steps or limits.watch.expired())):
+        fits.append(iterative.solve(problem, lam, limits, most_steps))
+    best = min(fits, key=lambda fit: (not fit.converged.all(), fit.primal.sum()))
+    if not best.converged.all() and limits.watch.expired():
+        best.note = TIME
+    return best
 
 
 def _shrunk(directions_times: Callable[[Array], Array], Z: Array, s: Array, lam: Array) -> Array:
@@ -106,14 +153,15 @@ class Path:
             f"A ridge path on {design.n_rows} × {design.n_columns}",
             "Give an integer cv and a list of alphas, which are then solved iteratively.",
         )
-        self.problem, self._rotation = problem, None
+        self.whole = self.problem = problem  # `problem` is the one that is decomposed
+        self._rotation: Rotation | None = None
         spectrum: Spectrum | dual.RowSpectrum | None = None
-        if (
-            is_wide(design.n_rows, design.n_columns)
-            and (spectrum := dual.decompose(problem, least)) is None
-        ):
-            self._rotation = dual.Rotation(problem)
-            self.problem = self._rotation.problem
+        if is_wide(design.n_rows, design.n_columns):
+            spectrum = dual.decompose(problem, least)
+            for basis in rotation.bases_for(design) if spectrum is None else ():
+                if (rotated := Rotation.of(problem, basis)) is not None:
+                    self._rotation, self.problem = rotated, rotated.problem
+                    break
         self.spectrum = spectrum or primal.decompose(self.problem, largest)
         # Uᵀb: the targets' coordinates in the spectrum's orthonormal basis.
         if isinstance(self.spectrum, Spectrum):
@@ -155,8 +203,9 @@ class Path:
     def solve(self, lam: Array, *, keep: bool = False) -> Fit:
         """Refined and certified, as `solve` is."""
         if isinstance(self.spectrum, Spectrum):
-            fit = primal.solve(self.problem, lam, keep, self.spectrum)
-            return self._rotation.fit_back(fit) if self._rotation else fit
-        solved = dual.solve(self.problem, lam, self.spectrum)
+            system = primal.decomposed(self.problem, lam, self.spectrum)
+            system = self._rotation.lifted(system) if self._rotation else system
+            return primal.refine(self.whole, lam, system, Limits(), keep)
+        solved = dual.solve(self.problem, lam, Limits(), self.spectrum)
         assert solved is not None
         return solved

@@ -147,7 +147,7 @@ class ShardedRegression(Regression):
     def _compressed(self) -> Regression:
         """With A = QR for an orthonormal Q = AJ, the rows count only through R and Qᵀb."""
         G, cross = self.normal_equations
-        J, R, _ = whiten(self.design, G, np.ones(len(G)))
+        J, R, *_ = whiten(self.design, G, np.ones(len(G)))
         pull, squares, _ = self.gradient(H := J @ (J.T @ cross), False)
         digest = Digest.of(self, Curvature(root=R), None, squares, (H, pull))
         return digest.resolved().problem(self.factors)

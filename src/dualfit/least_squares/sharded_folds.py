@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualfit.design.shards import Chunk, Shards
-from dualfit.least_squares.folds import EMPTY_SPLIT
 from dualfit.least_squares.problem import Regression
 from dualfit.least_squares.sharded import ShardedRegression, summarise, wants_gram
 from dualfit.least_squares.summary import Summary
 from dualfit.runtime import cluster, memory
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import NO_SPLIT, Array
 from dualfit.runtime.threads import parallel_map, split, thread_count
 
 CANCELLED = 1e-6  # an error below this share of its terms is measured on the rows instead
@@ -98,7 +97,7 @@ class ShardedFolds:
     ) -> None:
         if not splits:
             raise ValueError("cv yielded no splits.")
-        self._shards, self.splits, self._posed = shards, splits, (centred, factors)
+        self._shards, self._posed = shards, (centred, factors)
         summary = partial(summarise, centred=centred, with_gram=wants_gram(shards))
         selections = [test for _, test in splits]
         if not (is_tiled := _tile(splits)):
@@ -113,9 +112,13 @@ class ShardedFolds:
             partial(summaries, [s.within(span) for s in selections]) for span in shards.spans
         ]
         parts = cluster.total(shards.each_own(functions), cluster.add_each)
-        if any(part is None for part in parts):
-            raise ValueError(EMPTY_SPLIT)
-        self._tests, self._trains = parts[: len(splits)], None if is_tiled else parts[len(splits) :]
+        tests, trains = parts[: len(splits)], parts[len(splits) :]
+        # A part of no weight has no summary, and its split is left out.
+        kept = [k for k, test in enumerate(tests) if test and (is_tiled or trains[k])]
+        if len(kept) <= is_tiled:
+            raise ValueError(NO_SPLIT)
+        self.splits, self._tests = [splits[k] for k in kept], [tests[k] for k in kept]
+        self._trains = None if is_tiled else [trains[k] for k in kept]
         whole = Summary.merged(self._tests) if is_tiled else parts[-1]
         self.problem, self._whole = ShardedRegression(shards, centred, factors, whole), whole
 

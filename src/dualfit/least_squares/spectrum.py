@@ -19,6 +19,18 @@ from dualfit.runtime.lapack import jacobi_svd
 # The spread of s that each method resolves to ten digits. Beyond, Jacobi's method resolves any.
 EIGH_SPREAD, SVD_SPREAD = 1e6, 1e12
 JACOBI_SIZE = 100  # up to here, it is as fast as the others
+# Their times, in multiply-adds of a factorisation for each cubed column, with the whitening's.
+WHITENING_WORK, EIGH_WORK, JACOBI_WORK = 2, 8, 150
+
+
+def decomposition_work(squared_norms: Array, penalties: Array) -> float:
+    """Estimate the multiply-adds of a `Spectrum`, from the spread of the columns' scales."""
+    work = WHITENING_WORK
+    if penalties.any():
+        least = np.maximum(squared_norms, 1e-300).min()
+        is_graded = squared_norms.max() > SVD_SPREAD * least and penalties.max() > least
+        work = JACOBI_WORK if is_graded or not penalties.all() else EIGH_WORK
+    return work * float(len(penalties)) ** 3
 
 
 @dataclass(frozen=True)
@@ -26,14 +38,15 @@ class Spectrum:
     directions: Array
     s: Array
     R: Array  # RᵀR = AᵀA
+    basic: tuple[Array, ...]  # the factors of Φ before the null vectors were taken out of it
 
     @classmethod
     def of(cls, whitening: Whitening, penalty: Array, largest: float = np.inf) -> "Spectrum":
         """For λ up to `largest`."""
-        J, R, project = whitening
+        J, R, project, basic = whitening
         M = J * np.sqrt(penalty)[:, None]
         if largest == 0 or not M.any():
-            return cls(J, np.zeros(J.shape[1]), R)
+            return cls(J, np.zeros(J.shape[1]), R, (basic,))
         s, V = np.linalg.eigh(M.T @ M)
         unpenalised = min(int(np.count_nonzero(penalty == 0)), len(s) - 1)
         spread = s[-1] / max(s[unpenalised], 1 / largest, 1e-300 * s[-1])
@@ -45,11 +58,20 @@ class Spectrum:
                 V = Vt.T
             s = values**2
             s[np.count_nonzero(M.any(axis=1)) :] = 0
-        return cls(project(J @ V), np.maximum(s, 0), R)
+        return cls(project(J @ V), np.maximum(s, 0), R, (basic, V))
 
     def solve(self, pull: Array, lam: Array) -> Array:
         """(AᵀA + λP)⁺ pull, with a λ for each column."""
         return self.directions @ (self.directions.T @ pull / (1 + self.s[:, None] * lam))
+
+    def solve_basic(self, pull: Array, lam: Array) -> Array:
+        """Like `solve`, but what rounding leaves unsolved falls on the dependent columns alone."""
+        for factor in self.basic:
+            pull = factor.T @ pull
+        step = pull / (1 + self.s[:, None] * lam)
+        for factor in reversed(self.basic):
+            step = factor @ step
+        return step
 
     def condition(self, design: Design) -> float:
         """About that of the scaled Gram matrix: the trace of its inverse."""

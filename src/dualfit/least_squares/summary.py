@@ -4,12 +4,14 @@ Nothing is ever subtracted, so neither an offset nor an outlier costs digits.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.least_squares.problem import Mean, Regression
-from dualfit.runtime.arrays import EPS, Array, column_dots
+from dualfit.design.matrix import is_constant
+from dualfit.least_squares.problem import Level, Mean, Regression
+from dualfit.runtime.arrays import Array, column_dots
 
 FAR_DRIFT = 100  # squared, in spreads: beyond this, the origin moves to the mean
 
@@ -24,12 +26,14 @@ class Summary(NamedTuple):
     x_squares: Array
     y_squares: Array
     equations: tuple[Array, Array] | None  # AᵀA and AᵀB
+    level: Level | None
 
     @classmethod
     def of(cls, problem: Regression, with_gram: bool = True) -> "Summary":
         equations, design = problem.normal_equations if with_gram else None, problem.design
         counts = design.total_weight, design.count, design.has_whole_weights, design.stored
-        return cls(*counts, *problem.means, design.squared_norms, problem.total_squares, equations)
+        squares = design.squared_norms, problem.total_squares
+        return cls(*counts, *problem.means, *squares, equations, problem.level)
 
     @classmethod
     def merged(cls, parts: Sequence["Summary"]) -> "Summary":
@@ -46,6 +50,7 @@ class Summary(NamedTuple):
         for part in parts:
             for total, term in zip(equations or (), part.equations or (), strict=True):
                 total += term
+        levels = [part.level for part in parts if part.level is not None]
         return cls(
             float(weights.sum()),
             sum(part.rows for part in parts),
@@ -56,6 +61,7 @@ class Summary(NamedTuple):
             sum((part.x_squares for part in parts), column_dots(dx, dx)),
             sum((part.y_squares for part in parts), column_dots(dy, dy)),
             equations,
+            reduce(Level.merged, levels) if levels else None,
         )
 
     def __add__(self, other: "Summary") -> "Summary":  # type: ignore[override]
@@ -64,10 +70,11 @@ class Summary(NamedTuple):
     def lend(self, whole: Regression) -> None:
         """Spare the problem on all of these rows from measuring them."""
         origin, drift = self.x
-        is_constant = self.x_squares <= 1e-3 * self.weight * (EPS * self.x.value) ** 2
-        squares = self.x_squares * ~is_constant
+        is_flat = is_constant(self.x_squares, self.x.value, self.weight)
+        squares = self.x_squares * ~is_flat
         moved = origin + drift * (self.weight * drift**2 > FAR_DRIFT * squares)
         whole.design.assume(moved, drift - (moved - origin), squares)
+        whole.level = self.level
         if self.equations is not None:
             G, cross = whole.normal_equations = self.equations
-            G[is_constant] = G[:, is_constant] = cross[is_constant] = 0
+            G[is_flat] = G[:, is_flat] = cross[is_flat] = 0

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from dualfit.design.exact import exact_residual
-from dualfit.design.matrix import Design
+from dualfit.design.matrix import ROUNDINGS, Design
 from dualfit.runtime.arrays import EPS, Array, column_dots
 from dualfit.runtime.lapack import pivoted_cholesky, solve_lower
 
@@ -22,7 +22,6 @@ from dualfit.runtime.lapack import pivoted_cholesky, solve_lower
 CLEAR_PIVOT, CHEAP_PIVOT = 1e-3, 1e-7
 SMALL_WORK = 2e5
 MOST_PASSES = 30
-ROUNDINGS = 4  # of the data, which a dependent column may differ by
 LARGEST_DEPENDENT = 1e-10  # whatever its offset, a column that differs by more is its own
 LARGEST_MULTIPLIER = 100
 UNPENALISED = 1e-9  # such a column's cost for a change in the fit, beside the cheapest other's
@@ -32,6 +31,7 @@ class Whitening(NamedTuple):
     J: Array  # columns × rank
     R: Array  # rank × columns, with A = (AJ)R
     project: Callable[[Array], Array]  # takes the null vectors out of a matrix's columns
+    basic: Array  # J before that, which is zero on the dependent columns
 
 
 def whiten(design: Design, G: Array, penalty: Array, magnitudes: Array | None = None) -> Whitening:
@@ -71,13 +71,13 @@ def whiten(design: Design, G: Array, penalty: Array, magnitudes: Array | None = 
         null = np.hstack([null, V])
 
     if not null.shape[1]:
-        return Whitening(J, R, lambda M: M)
+        return Whitening(J, R, lambda M: M, J)
     if design.is_local and design.stored * null.shape[1] <= SMALL_WORK:
         zeros = np.zeros((design.n_rows, null.shape[1]))
         for _ in range(2):
             null += J @ (J.T @ exact_residual(design, zeros, null, np.zeros(1)).pull)
     project = _projector(_cleaned(null, norms), _norm_weights(penalty, norms))
-    return Whitening(project(project(project(J))), R, project)  # each leaves its own rounding
+    return Whitening(project(project(project(J))), R, project, J)  # each leaves its own rounding
 
 
 def _cleaned(null: Array, norms: Array) -> Array:

@@ -2,10 +2,25 @@
 
 import math
 import time
+import timeit
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Self
 
+import numpy as np
+
 from dualfit.runtime.threads import checkpoint
+
+ALWAYS_IN_TIME = 2e8  # multiply-adds: about a hundredth of a second
+RATE_SIZE = 256  # of the matrices whose product is timed
+FACTOR_EFFICIENCY = 0.5  # of a factorisation, beside a matrix product
+
+
+@cache
+def _work_per_second() -> float:
+    """Measure this machine's multiply-adds in a matrix product."""
+    M = np.ones((RATE_SIZE, RATE_SIZE))
+    return RATE_SIZE**3 / min(timeit.repeat(lambda: M @ M, number=1, repeat=3))
 
 
 def _until(wall_time: float) -> "Watch":
@@ -57,6 +72,12 @@ class Watch:
         """Whether at most `reserve` seconds are left. Solvers ask about every 0.1 s."""
         checkpoint()
         return time.monotonic() + reserve >= self._deadline
+
+    def affords(self, work: float) -> bool:
+        """Tell whether so many multiply-adds, which cannot be interrupted, will end in time."""
+        if self._deadline == math.inf or work <= ALWAYS_IN_TIME:
+            return True
+        return not self.expired(work / (FACTOR_EFFICIENCY * _work_per_second()))
 
     def show(self, share: float, text: str) -> None:
         if self._bar is not None:

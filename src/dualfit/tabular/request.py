@@ -43,6 +43,4 @@ class Outcome(NamedTuple):
 
 def fitted(estimator: Any, X: Any, y: Any, verbose: bool) -> Any:
     model = clone(estimator).set_params(verbose=verbose).fit(X, y)
-    if hasattr(model, "_shed"):
-        model._shed()
     return model.set_params(verbose=False)

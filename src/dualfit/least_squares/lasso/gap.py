@@ -83,6 +83,26 @@ def certify(
     return primal, gap if gap < primal else primal, violation / (math.sqrt(total_squares) + 1e-300)
 
 
+class DualPoint(NamedTuple):
+    """A θ near the residual r, for when r itself is lost in the rounding of large coefficients."""
+
+    correlations: Array  # Aᵀθ
+    squares: float  # ‖θ‖²
+    distance: float  # ‖r − θ‖
+
+
+def certify_at(
+    penalty: Penalty, h: Array, theta: DualPoint, norms: Array, squares: float, total_squares: float
+) -> tuple[float, float, float]:
+    """As `certify`, with θ for the dual point. Its term ½‖r − sθ‖² is split at θ."""
+    objective, gap, violation = certify(
+        penalty, h, theta.correlations, norms, theta.squares, total_squares
+    )
+    primal = objective + (squares - theta.squares) / 2
+    gap += theta.distance * (theta.distance / 2 + math.sqrt(2 * gap))
+    return primal, min(gap, primal), violation
+
+
 def is_within(tol: float, primal: Any, gap: Any, violation: Any, total_squares: Any) -> Any:
     """Rounding leaves a gap of `rounding` times ‖Ah‖, which matters on a nearly perfect fit."""
     is_close = gap <= tol * primal + 4 * ROUNDINGS * EPS * total_squares

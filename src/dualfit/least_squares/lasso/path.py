@@ -13,15 +13,16 @@ from dualfit.design.dense import DenseDesign
 from dualfit.design.matrix import PARALLEL_VALUES
 from dualfit.least_squares.lasso import stable
 from dualfit.least_squares.lasso.active_set import Support, settle_each
-from dualfit.least_squares.lasso.gap import Penalty, certify, is_within
+from dualfit.least_squares.lasso.gap import Penalty, certify, certify_at, is_within
 from dualfit.least_squares.lasso.gram import GramSolver
 from dualfit.least_squares.lasso.working_set import WorkingSet
 from dualfit.least_squares.problem import PRECISION, Fit, Limits, Regression
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.blas import serial_blas
-from dualfit.runtime.certificate import TIME
+from dualfit.runtime.certificate import PERFECT_SHARE, TIME
 from dualfit.runtime.threads import parallel_map, split
+from dualfit.runtime.watch import Watch
 
 NARROW = 400  # a Gram matrix this wide costs about five passes over the data
 PASSES_PER_TARGET = 4
@@ -49,7 +50,7 @@ class Penalties(NamedTuple):
         return Penalty(float(self.l1[step]), float(self.l2[step]), factors, bool(self.positive))
 
 
-def gram_pays(problem: Regression, solutions: int) -> bool:
+def gram_pays(problem: Regression, solutions: int, watch: Watch) -> bool:
     design, k = problem.design, problem.design.n_columns
     if problem.has_gram or not design.is_local:
         return True
@@ -57,6 +58,7 @@ def gram_pays(problem: Regression, solutions: int) -> bool:
     if isinstance(design, DenseDesign):
         is_cheap = k <= NARROW + COLUMNS_PER_PASS * (passes - PASSES_PER_TARGET)
         is_cheap &= k <= max(design.n_rows * problem.n_targets, SMALL_RANK)
+        is_cheap &= watch.affords(design.stored * k / 2)
     else:
         is_cheap = k * k <= design.stored * problem.n_targets / 2
     return is_cheap and memory.fits(32.0 * k * k)
@@ -73,7 +75,7 @@ def solve(problem: Regression, penalties: Penalties, limits: Limits) -> Fit:
         H[0] *= design.squared_norms > 0
     left = np.arange(targets)
     with serial_blas(design.stored * length * targets > PARALLEL_VALUES):
-        if gram_pays(problem, length * targets):
+        if gram_pays(problem, length * targets, limits.watch):
             _on_gram(problem, penalties, limits, H, report)
             totals = problem.total_squares
             is_sure = is_within(
@@ -92,14 +94,33 @@ def solve(problem: Regression, penalties: Penalties, limits: Limits) -> Fit:
 
         parallel_map(finish, left.tolist(), design.threads)
 
-    coef, totals = H.reshape(-1, k).T, np.tile(problem.total_squares, length)
-    squares, primal, gap, violation, steps = report.reshape(-1, 5).T
+    return _concluded(problem, H.reshape(-1, k).T, report.reshape(-1, 5), limits)
+
+
+def judged(
+    problem: Regression, penalties: Penalties, H: Array, limits: Limits, steps: Array
+) -> Fit:
+    """Certify a solution that was found elsewhere, for one target and one penalty."""
+    correlations, squares, _ = problem.gradient(H, False)
+    norms, total = np.sqrt(problem.design.squared_norms), float(problem.total_squares[0])
+    h, gradient = H[:, 0].copy(), correlations[:, 0].copy()
+    measures = certify(penalties.at(0, problem.penalty), h, gradient, norms, squares[0], total)
+    return _concluded(problem, H, np.array([[squares[0], *measures, steps[0]]]), limits)
+
+
+def _concluded(problem: Regression, coef: Array, report: Array, limits: Limits) -> Fit:
+    """Decide which solutions have converged. `report` has `certify`'s results for each."""
+    squares, primal, gap, violation, steps = report.T
+    totals = problem.total_squares[problem.cycle(len(gap))]
+    intercept = problem.intercept(coef) if problem.design.centred else np.zeros(len(gap))
+    loss = problem.intercept_loss(coef, intercept, primal + PERFECT_SHARE * totals)
+    squares, primal, gap = squares + 2 * loss, primal + loss, gap + loss
     converged, note = is_within(limits.tol, primal, gap, violation, totals), ""
     if not converged.all():
         is_cut_short = steps.max() >= (limits.max_iter or UNLIMITED)
         note = TIME if limits.watch.expired() else STEPS if is_cut_short else PRECISION
-    intercept = problem.intercept(coef) if design.centred else np.zeros(len(gap))
-    return Fit(coef, intercept, squares, primal, gap, violation, converged, steps.astype(int), note)
+    measures = squares, primal, gap, violation, converged, steps.astype(int)
+    return Fit(coef, intercept, *measures, note, total_squares=totals)
 
 
 def _on_gram(
@@ -201,12 +222,18 @@ def _on_factor(
     _, primal, gap, violation, _ = report.T
     is_short = ~is_within(limits.tol, primal, gap, violation, problem.total_squares[0])
     steps = (is_short & (report[:, TAKEN] < (limits.max_iter or UNLIMITED))).nonzero()[0]
-    if len(steps) and not limits.watch.expired():
-        solver, start = stable.StableSolver(problem), H[steps[0]]
-        for step in steps:
-            if found := solver.solve(penalties.at(step, problem.penalty), start, limits.watch):
-                start = H[step] = found[0]
-                report[step, :TAKEN] = *found[1:], 0.0
+    k, total = problem.design.n_columns, float(problem.total_squares[0])
+    if not len(steps) or not limits.watch.affords(4 * problem.design.n_rows * k * k):
+        return
+    solver, start = stable.StableSolver(problem), H[steps[0]]
+    norms = np.sqrt(problem.design.squared_norms)
+    for step in steps:
+        penalty = penalties.at(step, problem.penalty)
+        if (found := solver.solve(penalty, start, limits.watch)) is not None:
+            start = H[step] = found.h
+            squares = float(problem.residual(found.h[:, None], False)[0][0])
+            measures = certify_at(penalty, found.h, found.dual_point, norms, squares, total)
+            report[step, :TAKEN] = squares, *measures
 
 
 def _likely_columns(working: WorkingSet, pulls: Array, penalty: Penalty, norms: Array) -> Array:

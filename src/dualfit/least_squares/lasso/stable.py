@@ -5,11 +5,13 @@ h = T⁻¹(Qᵀb − u), where u = T⁻ᵀc. Its residual is b⊥ + Qu, in which
 any other column follows from that.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import linalg
 
 from dualfit.least_squares.digest import Digest
-from dualfit.least_squares.lasso.gap import Penalty
+from dualfit.least_squares.lasso.gap import DualPoint, Penalty
 from dualfit.least_squares.problem import Regression
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.watch import Watch
@@ -17,6 +19,11 @@ from dualfit.runtime.watch import Watch
 MOST_COLUMNS = 500  # each step factors the support anew
 STEPS_PER_COLUMN = 20
 ROUNDINGS = 8
+
+
+class Solution(NamedTuple):
+    h: Array
+    dual_point: DualPoint
 
 
 class StableSolver:
@@ -27,10 +34,8 @@ class StableSolver:
         self._A, self._b = small.design.X, small.Y[:, 0]
         self._norms = np.sqrt(problem.design.squared_norms)
 
-    def solve(
-        self, penalty: Penalty, h: Array, watch: Watch
-    ) -> tuple[Array, float, float, float] | None:
-        """h, ‖r‖², the objective and the gap; or None if the optimum was not reached."""
+    def solve(self, penalty: Penalty, h: Array, watch: Watch) -> Solution | None:
+        """Return None if the optimum was not reached."""
         l1, l2, norms = penalty.l1 * penalty.factors, penalty.l2 * penalty.factors, self._norms
         # The floor, at the level of rounding, lets a dependent column enter and displace another.
         A = np.vstack([self._A, np.diag(np.hypot(np.sqrt(l2), EPS * norms))])
@@ -58,10 +63,8 @@ class StableSolver:
             excess = (pull if penalty.positive else abs(pull)) - l1 - ROUNDINGS * EPS * norms * size
             excess = np.where((signs == 0) & (norms > 0), excess / (norms + 1e-300), 0)
             if excess.max() <= 0:
-                squares = float(np.sum((self._b - self._A @ h) ** 2))
-                primal = (squares + l2 @ h**2) / 2 + l1 @ abs(h)
-                # The factor is that of columns within rounding of the true ones.
-                slack = EPS * (norms @ abs(h)) * size
-                return h, squares, primal, abs(primal - size**2 / 2 - l1 @ abs(h)) + slack
+                theta = (outside[:, -1] + Q @ u)[: len(self._b)]
+                distance = float(np.linalg.norm(self._b - self._A @ h - theta))
+                return Solution(h, DualPoint(theta @ self._A, float(theta @ theta), distance))
             signs[excess.argmax()] = np.sign(pull[excess.argmax()])
         return None

@@ -1,0 +1,203 @@
+"""LASSO and elastic net, at a penalty chosen by cross-validation."""
+
+import dataclasses
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from dualfit.estimators import lasso
+from dualfit.estimators.lasso import SHARE, SparseModel
+from dualfit.estimators.parameters import NON_NEGATIVES, Rule, fitting
+from dualfit.estimators.path_model import PathModel
+from dualfit.least_squares import selection
+from dualfit.least_squares.lasso import grid
+from dualfit.least_squares.lasso.path import gram_pays
+from dualfit.least_squares.problem import Fit, Limits, joined
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.certificate import Certificate, combine, warn_unless_converged
+from dualfit.runtime.watch import Watch
+
+RULES = lasso.RULES | {
+    "l1_ratio": SHARE | Rule("a list of them", lambda v: NON_NEGATIVES.accepts(v) and max(v) <= 1),
+}
+DEFAULT_EPS = 1e-3  # a user who sets another has chosen where the grid ends
+
+
+class _Paths(NamedTuple):
+    """The solutions along a grid for each l1_ratio."""
+
+    grids: Array  # ratios × penalties
+    errors: Array  # ratios × folds × penalties: the mean squared error on the fold's test rows
+    fits: list[Fit]  # on all the rows, for each ratio
+    ends: list[Array]  # the last coefficients of each task
+    certificate: Certificate  # of every fit
+
+    def followed_by(self, more: "_Paths") -> "_Paths":
+        return _Paths(
+            np.hstack([self.grids, more.grids]),
+            np.concatenate([self.errors, more.errors], axis=2),
+            [joined([first, second]) for first, second in zip(self.fits, more.fits, strict=True)],
+            more.ends,
+            combine([self.certificate, more.certificate]),
+        )
+
+    def best_line(self) -> tuple[int, Array, Array]:
+        """Return the best ratio's number, with its mean errors and their standard errors."""
+        means, standard_errors = selection.over_folds(self.errors.transpose(1, 0, 2))
+        line = int(means.min(axis=1).argmin())
+        return line, means[line], standard_errors[line]
+
+
+class ElasticNetCV(SparseModel, PathModel):
+    """`ElasticNet` with alpha, and l1_ratio if it is a list, chosen by cross-validation.
+
+    Parameters and attributes are those of `sklearn.linear_model.ElasticNetCV` and of `ElasticNet`,
+    and these. Several targets share one penalty.
+
+    Parameters
+    ----------
+    rule : {"min", "1se"}
+        Take the least error, or the largest penalty within one standard error of it.
+
+    Attributes
+    ----------
+    cv_scores_, cv_errors_, coef_path_
+        At the chosen l1_ratio, for each alpha: the negated mean squared error, its standard error,
+        and the coefficients on all the rows.
+    """
+
+    def __init__(
+        self,
+        *,
+        l1_ratio: Any = 0.5,
+        eps: float = DEFAULT_EPS,
+        alphas: Any = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int | None = None,
+        tol: float = 1e-8,
+        cv: Any = None,
+        copy_X: bool = True,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        rule: str = "min",
+        penalty_factor: Any = None,
+        time_limit: float | None = None,
+        store_training_state: bool = False,
+    ) -> None:
+        self._set(locals())
+
+    def _follow(
+        self, folds: Any, ratios: Array, grids: Array, starts: list[Array] | None, watch: Watch
+    ) -> _Paths:
+        """Solve along the grids. Each ratio has a task for each fold, then one for all the rows."""
+        per_ratio, targets = len(folds.splits) + 1, folds.problem.n_targets
+        watch.parts = len(ratios) * per_ratio
+
+        def follow(task: int, threads: int) -> tuple[Any, Array, Certificate]:
+            line, fold = divmod(task, per_ratio)
+            training = folds.training(fold, threads)
+            limits = Limits(
+                self.tol, self.max_iter, starts[task] if starts else None, watch.silent()
+            )
+            fit = self._solve(training, grids[line], ratios[line], limits)
+            watch.report([task], "gap", float(fit.gap.max()), np.inf)
+            result: Fit | Array = fit
+            if fold < len(folds.splits):
+                H = fit.coef.reshape(len(fit.coef), -1, targets).transpose(1, 0, 2)
+                result = folds.squared_errors(fold, training, H).mean(axis=1)
+            return result, fit.coef[:, -targets:].copy(), fit.certificate()
+
+        results, ends, certificates = zip(*folds.map(follow, watch.parts), strict=True)
+        errors = np.array([result for result in results if not isinstance(result, Fit)])
+        fits = [result for result in results if isinstance(result, Fit)]
+        errors = errors.reshape(len(ratios), per_ratio - 1, -1)
+        return _Paths(grids, errors, fits, list(ends), combine(certificates))
+
+    def _search(self, folds: Any, ratios: Array, watch: Watch) -> tuple[_Paths, bool]:
+        """Return the paths, and whether a penalty below the grid's might still score better."""
+        problem = folds.problem
+        grids = grid.penalty_grids(problem, self.alphas, self.eps, ratios, self.positive)
+        paths = self._follow(folds, ratios, grids, None, watch)
+        if not (isinstance(self.alphas, Integral) and self.alphas != 1 and self.eps == DEFAULT_EPS):
+            return paths, True
+        for _ in range(grid.MOST_EXTENSIONS):
+            line, errors, standard_errors = paths.best_line()
+            end = paths.fits[line].coef[:, -problem.n_targets :]
+            curve = grid.Curve(paths.grids[line], errors, standard_errors)
+            if not grid.ends_too_soon(problem, curve, end, self.positive):
+                return paths, False
+            if watch.expired():
+                break
+            more = self._follow(folds, ratios, grid.extension(paths.grids), paths.ends, watch)
+            paths = paths.followed_by(more)
+        return paths, True
+
+    @fitting(RULES)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """`groups` goes to the splitter `cv`."""
+        X, y, weights = self._data(X, y, sample_weight)
+        y = y[:, 0] if y.shape[1:] == (1,) else y
+        ratios = np.array(self.l1_ratio, float, ndmin=1)
+        is_automatic = isinstance(self.alphas, Integral)
+        length = int(self.alphas) if is_automatic else len(self.alphas)
+        with Watch(self.time_limit, self.verbose) as watch, serial_blas():
+            folds = self._folds(
+                (X, y, weights), X, groups, lambda p, count: gram_pays(p, length * count, watch)
+            )
+            paths, is_open_ended = self._search(folds, ratios, watch)
+
+        line, errors, standard_errors = paths.best_line()
+        alphas, fit, targets = paths.grids[line], paths.fits[line], folds.problem.n_targets
+        step = selection.choose(alphas, -errors, standard_errors, self.rule)
+        self.alpha_ = float(alphas[step])
+        self.l1_ratio_ = float(ratios[line])
+        self.alphas_ = paths.grids if is_automatic and len(ratios) > 1 else alphas
+        self.mse_path_ = paths.errors.transpose(0, 2, 1) if len(ratios) > 1 else paths.errors[0].T
+        self.cv_scores_ = -errors
+        self.cv_errors_ = standard_errors
+        self._path = fit.coef.reshape(len(fit.coef), -1, targets).transpose(1, 0, 2)
+        chosen = fit.take(slice(step * targets, (step + 1) * targets))
+        self._remember(chosen, y, folds.problem.design.total_weight)
+        if not (every := paths.certificate).converged and self.certificate_.converged:
+            note = f"Some cross-validation fits fell short, so alpha_ may be off. {every.note}"
+            self.certificate_ = dataclasses.replace(self.certificate_, converged=False, note=note)
+            warn_unless_converged(self.certificate_)
+        if is_open_ended:
+            has_upper_edge = bool(self.coef_.any()) and not is_automatic
+            selection.warn_on_edge(np.array(self.alpha_), alphas, upper=has_upper_edge)
+        return self
+
+
+class LassoCV(ElasticNetCV):
+    """`Lasso` with alpha chosen by cross-validation. See `ElasticNetCV`."""
+
+    l1_ratio = 1.0
+
+    def __init__(
+        self,
+        *,
+        eps: float = DEFAULT_EPS,
+        alphas: Any = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int | None = None,
+        tol: float = 1e-8,
+        copy_X: bool = True,
+        cv: Any = None,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        rule: str = "min",
+        penalty_factor: Any = None,
+        time_limit: float | None = None,
+        store_training_state: bool = False,
+    ) -> None:
+        self._set(locals())
