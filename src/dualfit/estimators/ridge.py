@@ -26,6 +26,7 @@ from dualfit.least_squares.problem import Fit, Limits, Regression
 from dualfit.least_squares.sharded import ShardedRegression
 from dualfit.least_squares.statistics import Statistics
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.warning import warn
 from dualfit.runtime.watch import Watch
 
 RULES = squares_model.RULES | {
@@ -61,6 +62,15 @@ def dual_coefficients(problem: Regression, fit: Fit, lam: Array) -> Array | None
     if problem.design.weights is not None:
         multipliers = multipliers * problem.design.root[:, None]
     return multipliers[:, 0] if len(lam) == 1 else multipliers
+
+
+def _usable(digest: Digest) -> Digest:
+    if digest.curvature.is_single:
+        warn(
+            "This model's file held a float32 Gram matrix, so this result may have few correct "
+            "digits. Fit the model again."
+        )
+    return digest.completed()
 
 
 class _Ridge(LeastSquaresModel):
@@ -129,7 +139,7 @@ class _RidgeRegressor(LinearRegressor, _Ridge):
             raise ValueError(CANNOT_CONTINUE)
         if self._digest is None:
             raise ValueError(NOT_STORED.format("The factor of X that partial_fit needs"))
-        if not (digest := self._digest.completed()).curvature.has_root:
+        if not (digest := _usable(self._digest)).curvature.has_root:
             raise ValueError(CANNOT_CONTINUE)
         return digest
 
@@ -140,7 +150,7 @@ class _RidgeRegressor(LinearRegressor, _Ridge):
                 raise AttributeError(NO_FACTOR)
             if self._digest is None:
                 raise AttributeError(NOT_STORED.format("The factor of X"))
-            self._digest = self._digest.completed()
+            self._digest = _usable(self._digest)
             self._statistics = Statistics.of(self._digest, self._factors())
         return self._statistics
 

@@ -13,14 +13,14 @@ from sklearn.base import BaseEstimator
 
 from dualfit.estimators import inputs
 from dualfit.files.atomic import replacing
-from dualfit.files.model_checks import check
+from dualfit.files.migrations import VERSION, upgraded
 from dualfit.files.model_values import Packer, Unpacker, estimator_class
 from dualfit.files.sources import PathLike
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
 from dualfit.tabular.model import TableModel
 
-FORMAT, VERSION = "dualfit model", 1
+FORMAT = "dualfit model"
 LARGEST_FILE, LARGEST_MANIFEST = 2**34, 2**27
 MANIFEST = "model.json"
 
@@ -93,11 +93,10 @@ def _read(archive: zipfile.ZipFile, size: int) -> Any:
             f"it has format version {document['version']}, but this dualfit reads up to version "
             f"{VERSION}. Upgrade dualfit."
         )
-    if document["version"] != VERSION:
+    if document["version"] not in range(1, VERSION + 1):
         raise ValueError("there is no such format version")
-    model = Unpacker(cache(lambda number: _array(archive, f"{number}.npy")), check).unpack(
-        document["model"]
-    )
+    array = cache(lambda number: _array(archive, f"{number}.npy"))
+    model = Unpacker(array).unpack(upgraded(document["model"], document["version"], array))
     if not isinstance(model, BaseEstimator | TableModel):
         raise ValueError("it holds no model")
     return model

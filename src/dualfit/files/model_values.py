@@ -1,7 +1,4 @@
-"""A model's state as JSON and arrays, and back. Only the types listed here are ever built.
-
-The names in these tables are part of the file format: changing one needs a migration.
-"""
+"""A model's records as JSON and arrays, and back. Only records and plain data are ever built."""
 
 import dataclasses
 import inspect
@@ -14,53 +11,19 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 import dualfit
-from dualfit.kernels.any_width import AnyWidth
-from dualfit.kernels.expansion import Expansion
-from dualfit.kernels.functions import Kernel
-from dualfit.kernels.given import GivenExpansion, PairwiseKernel
-from dualfit.kernels.linear import LinearExpansion
-from dualfit.kernels.polynomial import PolynomialExpansion
-from dualfit.least_squares.curvature import Curvature
-from dualfit.least_squares.digest import Digest
-from dualfit.least_squares.problem import Mean
-from dualfit.least_squares.ridge import FactoredPath
-from dualfit.runtime.arrays import Array
-from dualfit.runtime.certificate import Certificate
+from dualfit.estimators.linear_model import LinearModel
+from dualfit.estimators.parameters import COMMON
+from dualfit.models import catalogue
+from dualfit.models.fitted import Fitted
+from dualfit.models.record import Record, are_indices, has_shape, is_count, require
+from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.warning import warn
-from dualfit.tabular.categories import Categories
-from dualfit.tabular.encoder import Encoder
-from dualfit.tabular.model import TableModel
-from dualfit.tabular.schema import Feature, Schema
-from dualfit.tabular.target import Target
 
-RECORDS: dict[str, Any] = {
-    "certificate": Certificate,
-    "kernel": Kernel,
-    "expansion": Expansion,
-    "linear_expansion": LinearExpansion,
-    "polynomial_expansion": PolynomialExpansion,
-    "given_expansion": GivenExpansion,
-    "pairwise_kernel": PairwiseKernel,
-    "any_width": AnyWidth,
-    "digest": Digest,
-    "mean": Mean,
-    "curvature": Curvature,
-    "factored_path": FactoredPath,
-    "table_model": TableModel,
-    "schema": Schema,
-    "feature": Feature,
-    "categories": Categories,
-    "encoder": Encoder,
-    "target": Target,
-}
-PRIVATE_STATE = {"_function", "_gamma", "_fitted_C", "_sigmoids", "_precedence", "_digest"}
-PRIVATE_STATE |= {"_lam", "_squares", "_path", "_is_multilabel"}
 SPARSE = ("csr_array", "csr_matrix", "csc_array", "csc_matrix")
 SPLITTERS = {"KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "ShuffleSplit"}
 SPLITTERS |= {"StratifiedShuffleSplit", "GroupShuffleSplit", "TimeSeriesSplit", "LeaveOneOut"}
 SPLITTERS |= {"LeaveOneGroupOut", "PredefinedSplit"}
 FITTING_ONLY = ("cv", "scoring", "random_state")  # they play no part in predictions
-_NAMES = {kind: name for name, kind in RECORDS.items()}
 
 
 def estimator_class(name: str) -> Any:
@@ -68,9 +31,17 @@ def estimator_class(name: str) -> Any:
     return kind if isinstance(kind, type) and issubclass(kind, BaseEstimator) else None
 
 
-def _is_state(kind: type, name: str) -> bool:
-    is_public = name.endswith("_") and not name.startswith("_") and not hasattr(kind, name)
-    return is_public or name in PRIVATE_STATE
+def _sparse_matrix(kind: str, shape: list[int], parts: list[Array]) -> Matrix:
+    """SciPy's own check skips the index pointers if the last of them is 0."""
+    values, indices, starts = parts
+    lines, length = shape if kind.startswith("csr") else shape[::-1]
+    require(is_count(lines) and is_count(length), "sparse matrix")
+    require(has_shape(values, None, kinds="fiub"), "sparse matrix")
+    require(are_indices(indices, length) and indices.shape == values.shape, "sparse indices")
+    require(has_shape(starts, lines + 1, kinds="i"), "index pointers")
+    is_whole = starts[0] == 0 and starts[-1] == len(values)
+    require(is_whole and (starts[:-1] <= starts[1:]).all(), "index pointers")
+    return getattr(sparse, kind)((values, indices, starts), shape=tuple(shape))
 
 
 class Packer:
@@ -86,8 +57,8 @@ class Packer:
             return value
         if kind is float:
             return value if math.isfinite(value) else {"float": str(value)}
-        if kind in _NAMES:
-            return {"record": _NAMES[kind], "fields": self._arguments(value)}
+        if (record := catalogue.standing_for(kind)) is not None:
+            return self._record(record.of(value))
         if isinstance(value, np.generic) and value.dtype.kind in "fiubU":
             return {"scalar": value.dtype.str, "value": self.pack(value.item())}
         if isinstance(value, list | range):
@@ -97,7 +68,7 @@ class Packer:
         if isinstance(value, Mapping):
             return {"dict": [[self.pack(key), self.pack(item)] for key, item in value.items()]}
         if sparse.issparse(value) and kind.__name__ in SPARSE:
-            parts = [self.pack(part) for part in (value.data, value.indices, value.indptr)]
+            parts = [self.pack(part) for part in (value.data[: value.nnz], value.indices[: value.nnz], value.indptr)]
             return {"sparse": kind.__name__, "shape": list(map(int, value.shape)), "parts": parts}
         if hasattr(value, "__array__"):
             return self._array(np.asarray(value))
@@ -109,6 +80,10 @@ class Packer:
             f"A model file holds plain data only, so it cannot hold a {kind.__name__}. "
             "For a kernel function, use kernel='precomputed', or pickle the model."
         )
+
+    def _record(self, record: Record) -> Any:
+        fields = {name: self.pack(value) for name, value in vars(record).items() if value is not None}
+        return {"record": record.record_name, "fields": fields}
 
     def _arguments(self, value: Any) -> dict[str, Any]:
         names = inspect.signature(type(value)).parameters
@@ -132,28 +107,23 @@ class Packer:
                 if name not in FITTING_ONLY:
                     raise
                 warn(f"{name} is not plain data, so the saved model has its default in its place.")
-        state = {k: self.pack(v) for k, v in vars(model).items() if _is_state(type(model), k)}
-        return {"estimator": type(model).__name__, "parameters": parameters, "state": state}
+        name = type(model).__name__
+        record = catalogue.standing_for(name)
+        assert record is not None
+        stored = model._for_storage() if isinstance(model, LinearModel) else model
+        return {"estimator": name, "parameters": parameters, "fitted": self._record(record.of(stored))}
 
 
 @dataclasses.dataclass
 class Unpacker:
-    """`check` is shown each object as it is built."""
-
     array: Callable[[int], Array]
-    check: Callable[[Any], None]
-
-    def unpack(self, packed: Any) -> Any:
-        value = self._build(packed)
-        self.check(value)
-        return value
 
     def _each(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {name: self.unpack(item) for name, item in fields.items()}
 
-    def _build(self, packed: Any) -> Any:
+    def unpack(self, packed: Any) -> Any:
         match packed:
-            case None | bool() | int() | float() | str():
+            case None | bool() | int() | float() | str() | np.ndarray():
                 return packed
             case list():
                 return [item if isinstance(item, str) else self.unpack(item) for item in packed]
@@ -172,20 +142,27 @@ class Unpacker:
             case {"sparse": str(kind), "shape": [int(), int()] as shape, "parts": list(parts)} if (
                 kind in SPARSE
             ):
-                data, indices, starts = self.unpack(parts)
-                return getattr(sparse, kind)((data, indices, starts), shape=tuple(shape))
-            case {"record": str(name), "fields": dict(fields)} if name in RECORDS:
-                return RECORDS[name](**self._each(fields))
+                return _sparse_matrix(kind, shape, self.unpack(parts))
+            case {"record": _}:
+                record = self._record(packed)
+                require(not isinstance(record, Fitted), "kind of model")
+                return record.build()
             case {"splitter": str(name), "fields": dict(fields)} if name in SPLITTERS:
                 from sklearn import model_selection
 
                 return getattr(model_selection, name)(**self._each(fields))
-            case {"estimator": str(name), "parameters": dict(parameters), "state": dict(state)} if (
+            case {"estimator": str(name), "parameters": dict(parameters), "fitted": fitted} if (
                 kind := estimator_class(name)
             ):
-                if not all(_is_state(kind, key) for key in state):
+                model, record = kind(**self._each(parameters)), self._record(fitted)
+                require(COMMON["n_jobs"].accepts(model.n_jobs), "n_jobs")
+                if not isinstance(record, Fitted):
                     raise ValueError(f"a {name} has no such state")
-                model = kind(**self._each(parameters))
-                vars(model).update(self._each(state))
+                record.restore(model)
                 return model
         raise ValueError("it holds a value of an unknown kind")
+
+    def _record(self, packed: Any) -> Record:
+        if (kind := catalogue.named(packed["record"])) is None:
+            raise ValueError("it holds a record of an unknown kind")
+        return kind(**self._each(packed["fields"]))

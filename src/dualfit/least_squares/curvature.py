@@ -67,6 +67,11 @@ class Curvature:
     def has_root(self) -> bool:
         return self.root is not None or self.gram is not None
 
+    @property
+    def is_single(self) -> bool:
+        """Only the first version of the model file kept such a matrix."""
+        return any(M is not None and M.dtype == np.float32 for M in (self.gram, self.row_gram))
+
     def completed(self) -> "Curvature":
         """Return it with a Gram matrix in place of any rows."""
         if self.rotated is not None:

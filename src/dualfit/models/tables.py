@@ -1,0 +1,120 @@
+"""The records of what `dualfit fit` saves: an estimator, and how a table becomes its input."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+
+from dualfit.models.record import (
+    Record,
+    are_indices,
+    are_texts,
+    has_shape,
+    is_flag,
+    is_vector,
+    record,
+    require,
+)
+from dualfit.runtime.arrays import Array
+from dualfit.tabular.categories import Categories
+from dualfit.tabular.encoder import Encoder
+from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER
+from dualfit.tabular.model import TableModel
+from dualfit.tabular.schema import Feature, Schema
+from dualfit.tabular.target import Target
+
+
+@record("categories", Categories)
+class CategoriesRecord(Record):
+    keys: list[str]
+    names: list[str]
+
+    def check(self) -> None:
+        require(are_texts(self.keys) and are_texts(self.names), "categories")
+        require(len(self.keys) == len(self.names) > 0, "categories")
+
+
+@record("feature", Feature)
+class FeatureRecord(Record):
+    name: str
+    kind: str
+    day_first: bool | None = None
+    categories: Categories | None = None
+    unit: str = ""
+    short_years: bool = True
+
+    def check(self) -> None:
+        require(are_texts([self.name, self.kind, self.unit]), "schema")
+        require(self.kind in (NUMBER, DATE, CATEGORY), "schema")
+        require(is_flag(self.short_years), "schema")
+        require(self.day_first is None or is_flag(self.day_first), "schema")
+        expected = Categories if self.kind == CATEGORY else type(None)
+        require(isinstance(self.categories, expected), "schema")
+
+
+@record("schema", Schema)
+class SchemaRecord(Record):
+    features: list[Feature]
+    missing: tuple[str, ...]
+    not_missing: tuple[str, ...]
+    is_sparse: bool
+    indices: Array | None = None
+    decimal: str | None = None
+
+    def check(self) -> None:
+        require(isinstance(self.features, list), "schema")
+        require(all(isinstance(feature, Feature) for feature in self.features), "schema")
+        require(are_texts(self.missing) and are_texts(self.not_missing), "schema")
+        require(is_flag(self.is_sparse), "schema")
+        require(self.decimal is None or (are_texts([self.decimal]) and self.decimal in ".,"), "schema")
+        if (indices := self.indices) is not None:
+            require(are_indices(indices, np.inf) and indices.ndim == 1 and indices.size, "schema")
+            require((np.diff(indices) > 0).all() and not self.features, "schema")
+
+
+@record("encoder", Encoder)
+class EncoderRecord(Record):
+    fill: Array
+    centre: Array
+    scale: Array
+    sizes: Array
+    seen: Array
+
+    def check(self) -> None:
+        require(is_vector(self.fill) and is_vector(self.centre, len(self.fill)), "encoder")
+        require(is_vector(self.scale, len(self.fill)) and self.scale.all(), "encoder")
+        require(are_indices(self.sizes, np.inf) and self.sizes.ndim == 1, "encoder")
+        require(has_shape(self.seen, self.sizes.sum(), kinds="b"), "encoder")
+
+
+@record("target", Target)
+class TargetRecord(Record):
+    name: str
+    classes: Categories | None = None
+    unit: str = ""
+
+    def check(self) -> None:
+        require(are_texts([self.name, self.unit]), "target")
+        require(isinstance(self.classes, Categories | None), "target")
+
+
+@record("table_model", TableModel)
+class TableModelRecord(Record):
+    schema: Schema
+    encoder: Encoder
+    estimator: BaseEstimator
+    report: dict[str, Any]
+    target: Target | None = None
+
+    def check(self) -> None:
+        schema, encoder, estimator = self.schema, self.encoder, self.estimator
+        require(isinstance(schema, Schema) and isinstance(self.report, dict), "schema")
+        require(isinstance(self.target, Target | None), "target")
+        require(isinstance(encoder, Encoder) and isinstance(estimator, BaseEstimator), "encoder")
+        numbers = len(schema.numeric if schema.indices is None else schema.indices)
+        require(len(encoder.fill) == numbers, "encoder")
+        require(np.array_equal(encoder.sizes, schema.sizes), "encoder")
+        require(encoder.width == estimator.n_features_in_, "encoder")
+        classes = self.target and self.target.classes
+        require(is_classifier(estimator) == (classes is not None), "target")
+        require(classes is None or are_indices(estimator.classes_, len(classes.keys)), "classes")
