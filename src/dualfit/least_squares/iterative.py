@@ -120,6 +120,8 @@ def _least_norm(equations: _NormalEquations, H: Array, metric: Array, most_steps
     """
     design, D = equations.design, equations.diagonals
     weights = np.broadcast_to(1 / (design.squared_norms[:, None] + 1e-300), H.shape)
+    # A faint column's large coefficient would drown the rest, so it counts in its scaled units.
+    metric = metric * np.minimum(D / np.median(D, axis=0), 1)
     z, p, rho = metric * H / D, np.zeros(H.shape), np.ones(H.shape[1])
     goals = FEASIBLE**2 * column_dots(z, D * z)
     for _ in range(LEAST_NORM_STEPS):
@@ -132,7 +134,7 @@ def _least_norm(equations: _NormalEquations, H: Array, metric: Array, most_steps
         p = z + rho / (previous + 1e-300) * p
         step = p * (rho / (column_dots(p, metric * p) + 1e-300))
         H = H - step
-        if (abs(step).max(axis=0) <= LEAST_NORM_TOL * abs(H).max(axis=0)).all():
+        if (column_dots(step, metric * step) <= LEAST_NORM_TOL**2 * column_dots(H, metric * H)).all():
             break
         z -= metric * step / D
     return H

@@ -276,6 +276,15 @@ class Fit:
         arrays = {name: value[..., which] for name, value in self._arrays().items()}
         return Fit(**arrays, note="" if self.converged[which].all() else self.note)
 
+    def put(self, place: int, other: "Fit", source: int) -> None:
+        """Replace one solution by one of another fit."""
+        for name, values in self._arrays().items():
+            setattr(self, name, values := values.copy())  # some are the problem's own
+            values[..., place] = getattr(other, name)[..., source]
+        self.multipliers = None
+        if self.residual is not None and other.residual is not None:
+            self.residual[:, place] = other.residual[:, source]
+
     def certificate(self, scale: float = 1.0) -> Certificate:
         primal, gap = scale * float(self.primal.sum()), scale * float(self.gap.sum())
         converged = bool(self.converged.all())

@@ -89,12 +89,35 @@ def _direct_methods(problem: Regression, lam: Array, limits: Limits, keep: bool)
 def solve(
     problem: Regression, lam: Array, limits: Limits | None = None, *, keep: bool = False
 ) -> Fit:
-    """Solution j is for `lam[j]` and for target j modulo their number. `keep` the residual?
+    """Solution j is for `lam[j]` and for target j modulo their number. `keep` the residual?"""
+    limits = limits or Limits()
+    fit = _by_each_method(problem, lam, limits, keep)
+    return _mended(fit, problem, lam, limits, keep) if (lam != lam[0]).any() else fit
+
+
+def _mended(fit: Fit, problem: Regression, lam: Array, limits: Limits, keep: bool) -> Fit:
+    """Give each λ that a shared spectrum left short a factor of its own.
+
+    A λ some 1e30 times a column's squared norm magnifies the rounding of the spectrum's directions.
+    """
+    if fit.note:  # it ran out of steps or of time
+        return fit
+    targets = problem.n_targets
+    for value in np.unique(lam[~fit.converged]):
+        own = _by_each_method(problem, np.full(targets, value), limits, keep)
+        for j in np.flatnonzero((lam == value) & ~fit.converged):
+            if own.converged[j % targets]:
+                fit.put(j, own, j % targets)
+    return fit
+
+
+def _by_each_method(problem: Regression, lam: Array, limits: Limits, keep: bool) -> Fit:
+    """Try one method after another, until one converges.
 
     Before each direct method, a sparse design gets conjugate gradients for as long as that method
     would take. They also take over from any that time or memory does not allow.
     """
-    design, limits = problem.design, limits or Limits()
+    design = problem.design
     step_work = _step_work(design) * (1 + (len(lam) - 1) * BATCHED_SHARE)
     most_steps = limits.max_iter or STEPS_PER_COLUMN * min(design.n_rows, design.n_columns)
     fits: list[Fit] = []
@@ -202,10 +225,13 @@ class Path:
 
     def solve(self, lam: Array, *, keep: bool = False) -> Fit:
         """Refined and certified, as `solve` is."""
+        limits = Limits()
+        fit: Fit | None
         if isinstance(self.spectrum, Spectrum):
             system = primal.decomposed(self.problem, lam, self.spectrum)
             system = self._rotation.lifted(system) if self._rotation else system
-            return primal.refine(self.whole, lam, system, Limits(), keep)
-        solved = dual.solve(self.problem, lam, Limits(), self.spectrum)
-        assert solved is not None
-        return solved
+            fit = primal.refine(self.whole, lam, system, limits, keep)
+        else:
+            fit = dual.solve(self.whole, lam, limits, self.spectrum)
+        assert fit is not None
+        return _mended(fit, self.whole, lam, limits, keep)

@@ -1,0 +1,361 @@
+"""Inputs on which least squares, ridge and LASSO could be wrong without a word, or waste memory."""
+
+import itertools
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from awkward import YEAR
+from dask import array
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction import FeatureHasher
+from sklearn.metrics import r2_score
+from truth import exact_ridge, numpy_ridge, rational
+
+import dualfit
+from dualfit import ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
+from dualfit.estimators import lazy
+from dualfit.least_squares import leave_one_out, primal, rotation
+from dualfit.least_squares.certificate import Correction, Evidence, certify
+from dualfit.least_squares.problem import Regression, design_of
+from dualfit.runtime import memory, watch
+
+
+def one_hot(codes):
+    return sparse.csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
+
+
+def peak_bytes(job):
+    job()  # compile first
+    tracemalloc.start()
+    try:
+        job()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def regression(rng, n=50):
+    X = rng.standard_normal((n, 3))
+    return X, X @ [1.0, -2, 3] + 5 + rng.standard_normal(n)
+
+
+@pytest.fixture(params=[np.asarray, lambda X: array.from_array(X, (17, -1))], ids=["local", "dask"])
+def held(request, monkeypatch):
+    monkeypatch.setattr(lazy, "SMALL_VALUES", 0)
+    return request.param
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1, 1e3, 1e9])
+@pytest.mark.parametrize("has_rare_levels", [False, True])
+def test_one_hot_beside_a_timestamp_gets_the_least_norm_and_a_true_bound(
+    rng, unit, has_rare_levels
+):
+    n, shares = 20_000, 1 / np.arange(1, 2501) ** has_rare_levels
+    shop = np.unique(rng.choice(2500, n, p=shares / shares.sum()), return_inverse=True)[1]
+    times = unit * (1.6e9 + rng.integers(5 * YEAR, size=n))
+    z = times - times.mean()
+    y = rng.standard_normal(2500)[shop] + z / z.std() + rng.standard_normal(n) / 2
+    y_means, z_means = (np.bincount(shop, v) / np.bincount(shop) for v in (y, z))
+    y_within, z_within = y - y_means[shop], z - z_means[shop]
+    slope = z_within @ y_within / (z_within @ z_within)
+    best, effects = ((y_within - slope * z_within) ** 2).sum() / 2, y_means - slope * z_means
+
+    X, model = sparse.hstack([one_hot(shop), times[:, None]], "csr"), LinearRegression()
+    assert peak_bytes(lambda: model.fit(X, y)) < 2e7
+    assert model.solver_ == "sparse_cg"
+    assert_allclose(model.coef_[:-1], effects - effects.mean(), atol=1e-7)
+    assert_allclose([model.certificate_.primal, model.certificate_.dual], best, rtol=1e-11)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        assert model.set_params(max_iter=1).fit(X, y).certificate_.dual <= best
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1e-6, 2.0])
+def test_the_judge_gives_a_true_bound_whatever_it_is_offered(rng, alpha):
+    X, y = regression(rng)
+    X *= [1e8, 1, 1e-3]
+    problem, lam = Regression(design_of(X, None, True, 1), y[:, None]), np.array([alpha])
+    h, intercept = exact_ridge(X, y, alpha)
+    best = (((y - X @ h - intercept) ** 2).sum() + alpha * h @ h) / 2
+    H = (h * (1 + rng.standard_normal(3) / 10))[:, None]
+    evidence = Evidence.from_data(problem, H, lam, keep=False)
+    for share in (0, 0.5, 3, 1):
+        correction = Correction.of_step(problem.design, share * (h[:, None] - H))
+        proof = certify(problem, lam, H, evidence, correction, 1e-8, 1).certificate()
+        assert not proof.converged
+        assert proof.dual <= best * (1 + 1e-12) < proof.primal
+    assert proof.dual == pytest.approx(best, rel=1e-9)  # the Newton step makes it tight
+
+
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(1e-30), Lasso(1e-30)], ids=repr)
+@pytest.mark.parametrize("shape", [(30, 3), (8, 150)])
+def test_an_exact_fit_has_no_relative_gap_to_speak_of(rng, model, shape):
+    X = rng.standard_normal(shape)
+    proof = model.fit(X, X @ rng.standard_normal(shape[1]) + 1).certificate_
+    assert proof.converged
+    assert proof.relative_gap < 1e-8
+
+
+@pytest.mark.parametrize("model", [LinearRegression(), Lasso(1e-9)], ids=repr)
+def test_the_intercepts_rounding_is_in_the_certificate(rng, model):
+    x = 1e9 + 3e-5 * rng.standard_normal(40)
+    y = (x - 1e9) / 3e-5 + 1e-3 * rng.standard_normal(40)
+    with pytest.warns(ConvergenceWarning, match="nearly dependent or constant"):
+        model.fit(x[:, None], y)
+    residual = rational(y) - rational(x) * rational(model.coef_[0]) - rational(model.intercept_)
+    own = float(residual @ residual) / 2
+    own = own / 40 + model.alpha * abs(model.coef_[0]) if isinstance(model, Lasso) else own
+    assert model.certificate_.primal == pytest.approx(own, rel=1e-9)
+
+
+@pytest.mark.parametrize("size", [1, 1.7e18])
+@pytest.mark.parametrize("kind", [LinearRegression, Ridge, RidgeCV, LassoCV])
+def test_a_column_that_varies_by_rounding_is_constant(rng, held, size, kind):
+    x = rng.standard_normal(40)
+    y, column = 0.3 * x + rng.standard_normal(40), size * (np.sin(x) ** 2 + np.cos(x) ** 2)
+    assert np.ptp(column) > 0
+    expected = [0, kind().fit(x[:, None], y).coef_[0]]
+    assert_allclose(kind().fit(held(np.c_[column, x]), y).coef_, expected, atol=1e-9 / size)
+    if hasattr(model := kind(), "partial_fit"):
+        for row in range(40):
+            model.partial_fit([[column[row], x[row]]], y[row : row + 1])
+        assert_allclose(model.coef_, expected)
+
+
+@pytest.mark.parametrize("constant", ["ones", "one-hot", None])
+def test_r_squared_is_about_the_mean_if_the_columns_make_a_constant(rng, held, constant):
+    X, y = regression(rng)
+    extra = {"ones": np.ones(50), "one-hot": np.eye(3)[np.arange(50) % 3], None: X[:, :1] ** 2}
+    X, weights = np.c_[X, extra[constant]], rng.uniform(0.5, 2, 50)
+    whole = LinearRegression(fit_intercept=False).fit(held(X), y, weights)
+    parts = LinearRegression(fit_intercept=False).fit(X[:20], y[:20], weights[:20])
+    parts.partial_fit(X[20:], y[20:], weights[20:])
+    expected = r2_score(y, whole.predict(X), sample_weight=weights)
+    if constant is None:
+        expected = 1 - weights @ (y - whole.predict(X)) ** 2 / (weights @ y**2)
+    assert_allclose([whole.summary().r_squared, parts.summary().r_squared], expected)
+
+
+@pytest.fixture
+def single_precision(monkeypatch):
+    monkeypatch.setattr(primal, "SINGLE_WORK", 0)
+    monkeypatch.setattr(primal, "SINGLE_SIZE", 60)
+
+
+@pytest.mark.parametrize("shape", [(900, 120), (120, 900)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_nothing_rests_on_a_float32_factor(rng, single_precision, shape, fit_intercept):
+    X = 0.02 * rng.standard_normal((shape[0], 9)) @ rng.standard_normal((9, shape[1]))
+    X += 1e-4 * rng.standard_normal(shape)
+    y = 50 * X[:, 0] + rng.standard_normal(len(X))
+    model = Ridge(fit_intercept=fit_intercept).fit(X[:-9], y[:-9])
+    assert model._digest.curvature.rows is not None
+    values = np.linalg.svdvals(X[:-9] - fit_intercept * X[:-9].mean(axis=0))
+    assert_allclose(model.summary().singular_values, values[values > 1e-9], rtol=1e-8)
+    if shape[0] > shape[1]:
+        A = X - fit_intercept * X.mean(axis=0)
+        right = np.linalg.solve(A.T @ A + np.eye(shape[1]), A.T @ y)
+        assert_allclose(model.partial_fit(X[-9:], y[-9:]).coef_, right, atol=1e-11)
+
+
+@pytest.mark.parametrize("change", ["one value", "the order"])
+def test_rows_that_changed_after_such_a_fit_are_not_taken_for_it(rng, single_precision, change):
+    X, y = rng.standard_normal((900, 120)), rng.standard_normal(900)
+    model, kept = (
+        LinearRegression().fit(X, y),
+        LinearRegression(store_training_state=True).fit(X, y),
+    )
+    values = np.linalg.svdvals(X - X.mean(axis=0))
+    if change == "one value":
+        X[5, 70] += 1e-6
+    else:
+        X[:] = X[::-1]
+    with pytest.raises(ValueError, match="X has been changed"):
+        model.summary()
+    assert_allclose(kept.singular_, values)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-3])
+@pytest.mark.parametrize("trouble", ["repeated rows", "raw columns", "unpenalised"])
+def test_a_wide_sparse_problem_is_rotated_without_filling_it_in(rng, monkeypatch, alpha, trouble):
+    monkeypatch.delattr("dualfit.design.matrix.Design.dense")
+    X = rng.random((90, 1300)) * (rng.random((90, 1300)) < 0.03)
+    y, weights, factors = rng.standard_normal(90), rng.uniform(0.5, 2, 90), None
+    X[80:] = X[:10]
+    if trouble == "raw columns":
+        X[:, 0], X[:, 1] = 1e3 * rng.lognormal(size=90), 1e5 + 1e3 * rng.random(90)
+    elif trouble == "unpenalised" and alpha:
+        factors = np.minimum(np.arange(1300) // 3, 2)
+    model = Ridge(alpha, penalty_factor=factors).fit(sparse.csr_array(X), y, weights)
+    assert_allclose(model.coef_, numpy_ridge(X, y, alpha, weights, factors)[0], atol=1e-8)
+
+
+def test_a_basis_that_misses_faint_differences_between_rows_is_not_used(rng):
+    X = rng.standard_normal((40, 3000))
+    X[30:] = X[:10] + 1e-6 * rng.standard_normal((10, 3000))
+    assert rotation.cholesky_basis(design_of(X, None, True, 1), np.ones(3000)) is None
+    y = rng.standard_normal(40)
+    assert_allclose(LinearRegression().fit(X, y).predict(X), y, atol=1e-7)
+
+
+def test_wide_leave_one_out_refits_on_the_users_own_columns():
+    for rng in map(np.random.default_rng, range(8)):
+        X = rng.standard_normal((99, 101)) * (
+            rng.random((99, 101)) < 0.4 / np.arange(1, 102) ** 0.8
+        )
+        X *= 10 ** rng.uniform(-3, 5, 101)
+        X[:, 0], y = 1.7e9 + rng.integers(YEAR, size=99), rng.standard_normal(99)
+        found = RidgeCV([1e-9, 1e4], store_cv_results=True)
+        with pytest.warns(UserWarning, match="edge"):
+            found.fit(X, y)
+        for row in range(0, 99, 4):
+            rest = Ridge(1e4).fit(np.delete(X, row, 0), np.delete(y, row))
+            assert_allclose(found.cv_results_[row, 1], (y - rest.predict(X))[row] ** 2, rtol=1e-5)
+
+
+def test_rare_categories_need_no_refit(rng, monkeypatch):
+    monkeypatch.delattr(leave_one_out, "_refitted_error")
+    codes = np.r_[np.arange(150), rng.integers(150, 160, 450)]
+    X = sparse.hstack([one_hot(codes), 1e-3 * rng.standard_normal((600, 1))], "csr")
+    y = rng.standard_normal(160)[codes] + rng.standard_normal(600)
+    model = RidgeCV(store_cv_results=True).fit(X, y)
+    for row, step in itertools.product((0, 599), (0, 50)):
+        rest = np.arange(600) != row
+        coef, intercept = numpy_ridge(X[rest], y[rest], model.alphas_[step])
+        error = y[row] - X[[row]] @ coef - intercept
+        assert model.cv_results_[row, step] == pytest.approx(error[0] ** 2, rel=1e-4)
+
+
+@pytest.fixture
+def hashed(rng):
+    codes = rng.integers(30, size=(600, 5))
+    words = [[f"{j}={code}" for j, code in enumerate(row)] for row in codes]
+    X = FeatureHasher(2**18, input_type="string").transform(words)
+    return X, rng.standard_normal(30)[codes].sum(axis=1) + rng.standard_normal(600)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [LinearRegression(), Ridge(), RidgeCV(), RidgeCV(cv=3, scoring="r2"), Lasso(0.01), LassoCV()],
+    ids=repr,
+)
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_empty_columns_cost_nothing(hashed, model, layout):
+    (X, y), used = hashed, np.unique(hashed[0].indices)
+    expected = model.fit(X[:, used], y).coef_
+    assert peak_bytes(lambda: model.fit(X.asformat(layout), y)) < 3e7
+    assert_allclose(model.coef_[used], expected, atol=1e-9)
+    assert np.count_nonzero(model.coef_) == np.count_nonzero(model.coef_[used])
+
+
+def test_empty_columns_in_batches_chunks_and_functions(hashed, monkeypatch):
+    monkeypatch.setattr(lazy, "SMALL_VALUES", 0)
+    (X, y), used = hashed, np.unique(hashed[0].indices)
+    factors, expected = np.arange(X.shape[1]) % 3 + 1.0, np.zeros(X.shape[1])
+    expected[used] = numpy_ridge(X[:, used], y, 1.0, factors=factors[used])[0]
+    model = Ridge(penalty_factor=factors)
+    for rows in (slice(3), slice(3, 20), slice(20, None)):
+        model.partial_fit(X[rows], y[rows])
+    assert_allclose(model.coef_, expected, atol=1e-9)
+    assert_allclose(model.fit(array.from_array(X, (200, -1)), y).coef_, expected, atol=1e-9)
+    found = dualfit.solve_lasso(X, y, [9, 3]).coef
+    assert_allclose(found[:, used], dualfit.solve_lasso(X[:, used], y, [9, 3]).coef)
+    assert LinearRegression().fit(X, y).rank_ == 5 * 29
+
+
+@pytest.mark.parametrize("shape", [(2000, 700), (700, 2000)])
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge([1.0, 2.0]), Lasso(0.05)], ids=repr)
+def test_no_factor_starts_that_would_outlast_the_time_limit(rng, monkeypatch, shape, model):
+    monkeypatch.setattr(watch, "_work_per_second", lambda: 1e5)
+    monkeypatch.delattr("dualfit.design.matrix.Design.gram")
+    monkeypatch.delattr("dualfit.design.matrix.Design.row_gram")
+    X, Y = rng.standard_normal(shape), rng.standard_normal((shape[0], 2))
+    assert model.set_params(time_limit=300).fit(X, Y).certificate_.converged
+
+
+def test_conjugate_gradients_need_no_factor_for_a_wide_problem_beside_a_raw_column(
+    rng, monkeypatch
+):
+    monkeypatch.setattr(memory, "fits", lambda _: False)
+    X, y = rng.random((80, 900)) * (rng.random((80, 900)) < 0.05), rng.standard_normal(80)
+    X[:, 0] = 1e4 * rng.standard_normal(80)
+    model = LinearRegression().fit(sparse.csr_array(X), y)
+    assert_allclose(model.coef_, numpy_ridge(X, y, 0)[0], atol=1e-7)
+
+
+@pytest.mark.parametrize("kind", [LassoCV, ElasticNetCV])
+@pytest.mark.parametrize("units", [(3e4, 12, 1, 0.5), (1e16, 1e16, 1e3, 1)])
+def test_the_default_grid_reaches_columns_of_small_units(rng, held, kind, units):
+    Z = rng.standard_normal((170, 4))
+    y = Z.sum(axis=1) + 0.3 * rng.standard_normal(170)
+    model = kind().fit(held(Z * units), y)
+    assert_allclose(model.coef_ * units, 1, atol=0.08)
+    assert len(model.alphas_) == len(model.mse_path_) == len(model.coef_path_) > 100
+    with pytest.warns(UserWarning, match="lower edge"):
+        assert len(kind(eps=0.1).fit(Z * units, y).alphas_) == 100
+
+
+def test_path_obeys_or_refuses_its_options(rng):
+    (X, y), factors = regression(rng), [0, 1, 9]
+    with pytest.raises(TypeError, match="no option 'nonsense'"):
+        Lasso.path(X, y, nonsense=1)
+    right = Lasso(0.5, penalty_factor=factors, fit_intercept=False).fit(X, y).coef_
+    found = Lasso.path(X, y, alphas=[0.5], penalty_factor=factors, coef_init=right, copy_X=True)
+    assert_allclose(found[1][:, 0], right)
+
+
+def test_the_left_out_prediction_of_a_weightless_row_is_the_models(rng, held):
+    (X, y), weights = regression(rng), np.r_[0, 0, rng.uniform(0.5, 2, 48)]
+    model = RidgeCV([3.0], scoring="r2", store_cv_results=True).fit(held(X), y, weights)
+    coef, intercept = numpy_ridge(X, y, 3.0, weights)
+    assert_allclose(model.cv_results_[:2, 0], X[:2] @ coef + intercept)
+
+
+class Years:
+    """Trains on the years before 2022, as a frame's index tells them."""
+
+    def get_n_splits(self, X=None, y=None, groups=None):
+        return 1
+
+    def split(self, X, y=None, groups=None):
+        yield tuple(np.flatnonzero(X.index.year < 2022)), np.flatnonzero(X.index.year >= 2022)
+
+
+def test_splitters_and_scorers_see_the_users_frame_and_need_take_no_weights(rng):
+    (X, y), weights = regression(rng), rng.uniform(0.5, 2, 50)
+    frame = pd.DataFrame(X, pd.date_range("2020", periods=50, freq="MS"), list("abc"))
+    coef, intercept = numpy_ridge(X[:24], y[:24], 1.0, weights[:24])
+    errors = abs(y - X @ coef - intercept)[24:]
+
+    def by_hand(model, rows, truth):
+        return -abs(truth - model.predict(rows[["a", "b", "c"]])).max()
+
+    for scoring in ("neg_max_error", by_hand):
+        model = RidgeCV([1.0], cv=Years(), scoring=scoring).fit(frame, y, weights)
+        assert model.best_score_ == pytest.approx(-errors.max())
+
+
+@pytest.mark.parametrize("kind", [RidgeCV, LassoCV])
+def test_a_fold_of_no_weight_is_left_out(rng, held, kind):
+    X, y = regression(rng)
+    found = kind(cv=5).fit(held(X), y, np.arange(50) >= 10)
+    assert_allclose(found.coef_, kind(cv=4).fit(X[10:], y[10:]).coef_)
+    with pytest.raises(ValueError, match="No split of cv"):
+        kind(cv=5).fit(held(X), y, np.arange(50) < 10)
+
+
+def test_lasso_cv_takes_a_column_of_targets_for_a_vector(rng):
+    X, y = regression(rng)
+    assert np.shape(LassoCV().fit(X, y[:, None]).intercept_) == ()
+
+
+def test_a_path_that_reaches_past_nanoseconds_ends_certified(rng):
+    X = np.c_[rng.standard_normal((30, 40)), 1e9 * (1.7e9 + rng.integers(YEAR, size=30))]
+    y, alphas = rng.standard_normal(30), [1e-3, 1, 1e33]
+    fit = dualfit.solve_ridge(X - X.mean(axis=0), y, alphas)
+    assert fit.certificate.converged
+    own = Ridge(1e33, fit_intercept=False).fit(X - X.mean(axis=0), y).coef_
+    assert_allclose(fit.coef[2], own, rtol=1e-6, atol=1e-30)
