@@ -92,7 +92,7 @@ def test_a_system_without_groups_has_no_limit(mount):
 def test_a_tight_limit_holds_for_modest_sizes(mount):
     mount(2, "/", {"": (100, 40, 0)})
     assert memory.affordable(200 * MB) == 30 * MB
-    with pytest.raises(MemoryError, match="needs 105 MB, but only 63 MB"):
+    with pytest.raises(MemoryError, match=r"needs 0\.1 GB, but only 63 MB"):
         memory.require(100 * MB, "This", "")
 
 
