@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-import secrets
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
+from dualfit.files import drafts
 from dualfit.files.sources import PathLike
 
 
@@ -52,14 +51,6 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
         return
     check_outputs([path])
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".dualfit-{secrets.token_hex(6)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    drafts.remove_abandoned(target.parent)
+    with drafts.draft_of(target) as file:
+        yield file
