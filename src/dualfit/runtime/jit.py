@@ -2,13 +2,14 @@
 
 import contextlib
 import hashlib
+import pickle
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -16,6 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _REORDER = {"reassoc", "contract", "nsz"}
 # Those with compiled code, or with its constants.
 _PACKAGES = ("design", "files", "kernels", "least_squares", "runtime", "svm")
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 @cache
@@ -26,12 +28,48 @@ def _source_digest() -> str:
     return digest.hexdigest()
 
 
+class _CheckedFiles(IndexDataCacheFile):
+    """A file for each signature, led by a checksum of its code and of what that was made from.
+
+    So a damaged or stale file is a miss, and the next save replaces it. Numba's own files have
+    no checksum, and after a failed or concurrent save their index can name another's code.
+    """
+
+    def load(self, key: Any) -> Any:
+        content = Path(self._path(key)).read_bytes()
+        checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        if checksum != self._checksum(code):
+            return None
+        stored_key, compiled = pickle.loads(code)
+        return compiled if stored_key == key else None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        code = self._dump((key, compiled))
+        with self._open_for_write(self._path(key)) as file:
+            file.write(self._checksum(code) + code)
+
+    def _path(self, key: Any) -> str:
+        signature, processor, _ = key
+        name = repr(([str(kind) for kind in signature], processor))
+        digest = hashlib.sha256(name.encode()).hexdigest()[:12]
+        return str(self._data_path(self._data_name(int(digest, 16))))
+
+    def _checksum(self, code: bytes) -> bytes:
+        return hashlib.sha256(f"{self._version} {self._source_stamp} ".encode() + code).digest()
+
+
 class _PackageCache(FunctionCache):
     """Numba's cache, made stale by a change within `_PACKAGES`, since callees are inlined."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file._source_stamp = _source_digest()
+        self._cache_file = _CheckedFiles(
+            self.cache_path, self._impl.filename_base, _source_digest()
+        )
+
+    def _guard_against_spurious_io_errors(self) -> contextlib.suppress:
+        """A file that cannot be read or written only means compiling again."""
+        return contextlib.suppress(OSError)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first load its whole compiler here, which takes longer than most fits.
