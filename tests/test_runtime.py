@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 from truth import blobs
 
 from dualfit import SVC, RidgeCV
-from dualfit.runtime import memory
-from dualfit.runtime.threads import checkpoint, parallel_map, thread_count
+from dualfit.runtime import memory, pool
+from dualfit.runtime.threads import checkpoint, interruptibly, parallel_map, thread_count
 
 
 @pytest.fixture
@@ -56,6 +56,15 @@ def test_an_interrupted_fit_leaves_the_last_model(interruptible):
 def test_the_first_error_of_a_task_is_raised():
     with pytest.raises(ZeroDivisionError):
         parallel_map(lambda item: 1 / (item - 5), range(9), 3)
+
+
+def test_work_is_done_although_no_thread_can_start(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(pool, "submit", pool._Pool().submit)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert interruptibly(lambda: parallel_map(abs, [-1, -2, 3], 3), True) == [1, 2, 3]
 
 
 def test_threads_follow_omp_num_threads(monkeypatch):

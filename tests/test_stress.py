@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,7 @@ from truth import blobs
 import dualfit
 from dualfit.least_squares import ridge
 from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.pool import unfinished
 from dualfit.runtime.threads import thread_count
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chosen alpha", "ignore:.*fork")
@@ -113,8 +114,10 @@ def test_an_interrupt_does_not_wait_for_a_long_call(monkeypatch):
         model.fit(X, -y)
     signal.signal(signal.SIGINT, handler)
     assert not ended.is_set()
+    abandoned = unfinished()
     release.set()
-    assert ended.wait(20)
+    assert not wait(abandoned, 60).not_done
+    assert ended.is_set()
     assert model.coef_ is before
 
 

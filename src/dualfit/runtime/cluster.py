@@ -8,13 +8,15 @@ import contextlib
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextvars import copy_context
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
-from dualfit.runtime import memory
+from dualfit.runtime import memory, pool
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.extras import extra
-from dualfit.runtime.threads import split, thread_count
+from dualfit.runtime.threads import checkpoint, split, thread_count
 
 Task: TypeAlias = Any  # a `dask.delayed.Delayed`
 
@@ -88,13 +90,24 @@ def _quietly(call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     return call(*arguments, **options)
 
 
+def _submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    checkpoint()
+    return pool.submit(partial(copy_context().run, function, *arguments))
+
+
+def _locally(action: str, tasks: Sequence[Task]) -> list[Any]:
+    """Unless the user chose a scheduler, this uses our threads. Dask's would delay an exit."""
+    dask, threads = extra("dask", "dask"), thread_count()
+    options: dict[str, Any] = {"num_workers": threads}
+    if dask.base.get_scheduler() is None and dask.config.get("pool", None) is None:
+        options = {"scheduler": partial(extra("dask.local", "dask").get_async, _submit, threads)}
+    return list(getattr(dask, action)(*tasks, optimize_graph=False, traverse=False, **options))
+
+
 def compute(tasks: Sequence[Task]) -> list[Any]:
     if client():
         return list(client().gather(_quietly(client().compute, list(tasks), optimize_graph=False)))
-    dask = extra("dask", "dask")
-    return list(
-        dask.compute(*tasks, optimize_graph=False, traverse=False, num_workers=thread_count())
-    )
+    return _locally("compute", tasks)
 
 
 def in_order(tasks: Sequence[Task]) -> Iterator[Any]:
@@ -120,11 +133,9 @@ def total(tasks: Sequence[Task], add: Callable[[Any, Any], Any]) -> Any:
 
 def hold(tasks: Sequence[Task], *, spread: bool = False) -> list[Task]:
     """Keep the results where they are computed. If `spread`, the workers take them in turn."""
-    dask = extra("dask", "dask")
     if not client():
-        return list(
-            dask.persist(*tasks, optimize_graph=False, traverse=False, num_workers=thread_count())
-        )
+        return _locally("persist", tasks)
+    dask = extra("dask", "dask")
     if spread:
         addresses, tasks = places(), list(tasks)
         for k, one in enumerate(tasks):

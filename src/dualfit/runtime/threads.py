@@ -1,13 +1,15 @@
-"""One pool of threads for the whole process, on which compiled loops run without the GIL."""
+"""Spread work over the pool's threads, on which compiled loops run without the GIL."""
 
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
+from dualfit.runtime import pool
+from dualfit.runtime.pool import MOST_THREADS
 from dualfit.runtime.warning import deferred_warnings, warn
 
 Item = TypeVar("Item")
@@ -15,22 +17,12 @@ Result = TypeVar("Result")
 
 LEAST_AWAITED = 1000
 WAKE_SECONDS, GRACE_SECONDS = 0.1, 0.2
-MOST_THREADS = 256  # the pool starts threads only as they are needed
 
 _abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
 
 
 class _AbandonedError(Exception):
     """Unwinds a task whose result nobody waits for any more."""
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="dualfit")
-
-
-if hasattr(os, "register_at_fork"):  # a child inherits the pool, but none of its threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def thread_count(n_jobs: int | None = None) -> int:
@@ -93,7 +85,7 @@ def parallel_map(
             _abandoned.reset(token)
 
     try:
-        helpers = [_pool().submit(work) for _ in range(min(threads, len(items)) - 1)]
+        helpers = [pool.submit(work) for _ in range(min(threads, len(items)) - 1)]
         work()
         for helper in helpers:
             if not helper.cancel():
@@ -117,23 +109,19 @@ def interruptibly(work: Callable[[], Result], may_be_long: bool) -> Result:
     """
     if not may_be_long or threading.current_thread() is not threading.main_thread():
         return work()
-    abandoned, context, outcome = threading.Event(), copy_context(), Future[Result]()
+    abandoned = threading.Event()
+    context = copy_context()
     context.run(_abandoned.set, (abandoned,))
     context.run(deferred_warnings.set, warnings := list[Any]())
-
-    def run() -> None:
-        try:
-            outcome.set_result(context.run(work))
-        except BaseException as error:
-            outcome.set_exception(error)
-
+    outcome = None
     try:
-        _pool().submit(run)
+        outcome = pool.submit(partial(context.run, work))
         while not wait([outcome], WAKE_SECONDS).done:  # on some systems, a signal wakes no wait
             pass
     except BaseException:
         abandoned.set()
-        wait([outcome], GRACE_SECONDS)
+        if outcome is not None:
+            wait([outcome], GRACE_SECONDS)
         raise
     for warning in warnings:
         warn(*warning)
