@@ -8,6 +8,8 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from dualfit.estimators import cells
+from dualfit.estimators.sparse_checks import is_canonical, require_sound
 from dualfit.runtime.arrays import NO_WEIGHT, Array, Matrix, require_finite
 from dualfit.runtime.device import on_host
 from dualfit.runtime.partitions import collected
@@ -37,6 +39,7 @@ def features(
         if fitting:
             estimator.n_features_in_ = X.shape[1]
     else:
+        _require_convertible(X, "X", fitting=fitting)
         X = validate_data(
             estimator, X, reset=fitting, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False
         )
@@ -56,8 +59,18 @@ def _frame_values(X: Any) -> Array | None:
 def matrix(X: Any, name: str) -> Matrix:
     """As `features`, for a function. The caller looks for NaN and infinity."""
     if not _is_plain(X):
+        X = on_host(collected(X))
+        _require_convertible(X, name, fitting=True)
         X = check_array(X, "csr", dtype=_FLOATS, ensure_all_finite=False, input_name=name)
     return canonical(X)
+
+
+def _require_convertible(values: Any, name: str, *, fitting: bool) -> None:
+    """Refuse what a conversion to floats, or to CSR, would misread or crash on."""
+    if sparse.issparse(values):
+        require_sound(values, name)
+    else:
+        cells.require_numbers(values, name, distinct=fitting)
 
 
 def _is_plain(X: Any, by_column: bool = False) -> bool:
@@ -69,9 +82,8 @@ def _is_plain(X: Any, by_column: bool = False) -> bool:
 def canonical(X: Matrix) -> Matrix:
     if isinstance(X, np.ndarray):
         return X
-    if X.nnz and not 0 <= X.indices.min() <= X.indices.max() < X.shape[X.format == "csr"]:
-        raise ValueError("X is a damaged sparse matrix: its indices exceed its shape.")
-    if not X.has_canonical_format or len(X.data) != X.nnz:
+    require_sound(X, "X")
+    if not is_canonical(X):
         X = X.astype(np.float64)
         X.sum_duplicates()
     return X
@@ -98,7 +110,9 @@ def require_length(length: int, name: str, n_rows: int) -> None:
 
 def numbers(values: Any, name: str) -> Array:
     """A finite float64 array of one or two dimensions."""
-    if sparse.issparse(values := on_host(collected(values))):
+    values = on_host(collected(values))
+    _require_convertible(values, name, fitting=True)
+    if sparse.issparse(values):
         values = values.toarray()
     if not (type(values) is np.ndarray and values.dtype.kind in "fiub" and 0 < values.ndim < 3):
         values = check_array(
@@ -121,6 +135,7 @@ def targets(estimator: Any, y: Any, n_rows: int, *, several: bool) -> Array:
 
 
 def penalty_factors(values: Any, n_features: int) -> Array | None:
+    cells.require_numbers(values, "penalty_factor")
     if values is not None and len(values) != n_features:
         raise ValueError(f"There are {n_features} features, but {len(values)} in penalty_factor.")
     return None if values is None else np.array(values, np.float64)
@@ -144,6 +159,7 @@ def row_weights(sample_weight: Any, n_rows: int, *, may_be_zero: bool = False) -
 
 def class_labels(y: Any) -> Array:
     if not (type(y) is np.ndarray and y.ndim == 1 and _are_plain_labels(y)):
+        cells.require_labels(y, "y")
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         try:

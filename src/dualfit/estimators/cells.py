@@ -1,0 +1,157 @@
+"""Refuse the cells that a conversion to floats would misread without a word.
+
+It reads a date or a duration as a count of whatever unit it happens to have, NaT as -9.2e18, and
+a masked cell as the value under the mask.
+"""
+
+import datetime
+import itertools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualfit.runtime.arrays import Array
+
+EXACT_INTEGERS = 2**53  # float64 holds every integer up to this size
+LEAST_STEPS = 1000  # a column must span this many of float64's steps, or rounding reshapes it
+
+_NUMBER_KINDS = ("f", "i", "u", "b")
+_PLAIN_TYPES = frozenset({float, int, bool, str, np.float64, np.float32})
+_FILL_IN = "Fill in or drop the missing values."
+
+
+def require_numbers(values: Any, name: str, *, distinct: bool = False) -> None:
+    """With `distinct`, integers that float64 cannot tell apart are refused too."""
+    for place, array in _arrays(values, name):
+        _require_unmasked(array, place)
+        if array.dtype.kind in "mMO":
+            _require_no_times(array, place)
+            _require_present(array, place)
+        elif distinct and array.dtype.kind in "iu" and array.itemsize == 8:
+            _require_distinct(array, place)
+
+
+def require_labels(values: Any, name: str) -> None:
+    """Dates may be labels, but none may be missing."""
+    for place, array in _arrays(values, name):
+        _require_unmasked(array, place)
+        _require_present(array, place)
+
+
+def _arrays(values: Any, name: str) -> Iterator[tuple[str, Array]]:
+    """Its parts that may not be plain floats, each with its name in a message."""
+    if isinstance(values, np.ndarray):
+        yield name, values
+    elif isinstance(values, list | tuple):
+        yield from _listed_arrays(values, name)
+    elif (columns := _columns(values)) is not None:
+        for label, column in columns:
+            yield f"Column {label!r} of {name}", np.asarray(column)
+    elif hasattr(values, "__array__") and not sparse.issparse(values):
+        yield name, np.asanyarray(values)
+
+
+def _columns(table: Any) -> Iterator[tuple[Any, Any]] | None:
+    """Those of a pandas, Polars or Arrow table that are not floats. None if it is no table."""
+    if hasattr(table, "iloc") and table.ndim == 2:
+        kinds = enumerate(dtype.kind for dtype in table.dtypes)
+        return ((table.columns[k], table.iloc[:, k]) for k, kind in kinds if kind not in "fb")
+    if hasattr(table, "get_columns"):
+        return ((part.name, part) for part in table.get_columns() if not part.dtype.is_float())
+    if hasattr(table, "column_names") and hasattr(table, "columns"):
+        named = zip(table.column_names, table.columns, strict=True)
+        return ((label, part) for label, part in named if part.type not in ("float", "double"))
+    return None
+
+
+def _listed_arrays(rows: list[Any] | tuple[Any, ...], name: str) -> Iterator[tuple[str, Array]]:
+    """NumPy would drop the masks of listed rows, and make text of what stands beside text."""
+    types = set(map(type, rows))
+    if types <= {list, tuple}:
+        types = set(map(type, itertools.chain.from_iterable(rows)))
+    if types <= _PLAIN_TYPES:
+        return
+    if all(hasattr(row, "__len__") and getattr(row, "ndim", 1) for row in rows):
+        for number, row in enumerate(rows):
+            if not (type(row) is np.ndarray and row.dtype.kind in _NUMBER_KINDS):
+                yield from _arrays(row, f"Row {number} of {name}")
+    else:
+        yield name, np.fromiter(rows, object, len(rows))
+
+
+def _require_unmasked(array: Array, place: str) -> None:
+    if type(array) is not np.ndarray and not array.dtype.names and np.ma.is_masked(array):
+        raise ValueError(
+            f"{place} has masked values{_position(np.ma.getmaskarray(array))}. Drop those rows, "
+            "or fill them in with .filled(value)."
+        )
+
+
+def _require_present(array: Array, place: str) -> None:
+    """NaN is left to the check that every number is finite."""
+    if array.dtype.kind in "mM" and (is_missing := np.isnat(array)).any():
+        raise ValueError(f"{place} contains NaT{_position(is_missing)}. {_FILL_IN}")
+    if array.dtype.kind == "O" and not set(map(type, array.flat)) <= _PLAIN_TYPES:
+        for index, cell in enumerate(array.flat):
+            if word := _missing_word(cell):
+                is_this = np.arange(array.size).reshape(array.shape) == index
+                raise ValueError(f"{place} contains {word}{_position(is_this)}. {_FILL_IN}")
+
+
+def _missing_word(cell: Any) -> str | None:
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return "NaT" if np.isnat(cell) else None
+    if isinstance(cell, np.ma.MaskedArray):
+        return "masked values" if np.ma.is_masked(cell) else None
+    return {"NaTType": "NaT", "NAType": "pd.NA, which is like NaN"}.get(type(cell).__name__)
+
+
+def _require_no_times(array: Array, place: str) -> None:
+    dates: tuple[type, ...] = (np.datetime64, datetime.date, datetime.time)
+    durations: tuple[type, ...] = (np.timedelta64, datetime.timedelta)
+    if pandas := sys.modules.get("pandas"):
+        dates += (pandas.Period,)
+        durations += (pandas.DateOffset,)
+    is_object = array.dtype.kind == "O"
+    types = set(map(type, array.flat)) if is_object else {array.dtype.type}
+    for kinds, word, example in (
+        (dates, "dates or times (datetime)", "(t - start)"),
+        (durations, "durations (timedelta)", "t"),
+    ):
+        if not any(issubclass(kind, kinds) for kind in types):
+            continue
+        if is_object and array.ndim == 2:
+            index = next(k for k, cell in enumerate(array.flat) if isinstance(cell, kinds))
+            place = f"Column {index % array.shape[1]} of {place}"
+        raise ValueError(
+            f"{place} holds {word}, which have no fixed value as numbers. Convert them to a unit "
+            f"of your choice, such as days: {example} / np.timedelta64(1, 'D'). "
+            "Fill in or drop any NaT."
+        )
+
+
+def _require_distinct(array: Array, place: str) -> None:
+    # A column that is huge and narrow is huge in every row, so its first row shows it.
+    if not array.size or array.ndim not in (1, 2):
+        return
+    columns = array.reshape(len(array), -1)
+    for k in np.flatnonzero(abs(columns[0].astype(float)) > EXACT_INTEGERS / 2):
+        low, high = int(columns[:, k].min()), int(columns[:, k].max())
+        size = max(-low, high)
+        if size > EXACT_INTEGERS and 0 < high - low < LEAST_STEPS * np.spacing(float(size)):
+            where = f"Column {k} of {place}" if array.ndim == 2 else place
+            raise ValueError(
+                f"{where} holds integers near {size:.1e} that are too close together for "
+                f"float64, which would round their differences away. Subtract {low} from them."
+            )
+
+
+def _position(flags: Array) -> str:
+    """Where the first flag is set."""
+    first = np.unravel_index(np.argmax(flags), flags.shape)
+    if len(first) == 2:
+        return f", first at row {first[0]} and column {first[1]}"
+    return f", first at position {first[0]}" if first else ""
