@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from dualfit.design.layout import MOST_FEATURES
-from dualfit.estimators import inputs, lazy
+from dualfit.estimators import cells, inputs, lazy, pairing
 from dualfit.kernels.sharded import ShardedRows
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.device import on_host
@@ -17,6 +17,13 @@ KERNELS_WITH_GAMMA = ("rbf", "laplacian", "poly", "polynomial", "sigmoid")
 
 
 class Estimator(BaseEstimator):
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Every method that `parameters.fitting` guards gets its rows matched first."""
+        for name in ("fit", "partial_fit"):
+            if hasattr(method := vars(cls).get(name), "rules"):
+                setattr(cls, name, pairing.with_matched_rows(method))
+        super().__init_subclass__(**options)
+
     def _set(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()` as attributes, unchanged, as scikit-learn requires."""
         for name, value in arguments.items():
@@ -36,7 +43,9 @@ class Classifier(ClassifierMixin):
         """The accuracy."""
         from sklearn.metrics import accuracy_score
 
-        return _score(accuracy_score, y, self.predict(X), sample_weight)
+        y, predicted, weights = _scored_columns(self, X, y, sample_weight)
+        cells.require_labels(y, "y")
+        return float(accuracy_score(y, predicted, sample_weight=weights))
 
 
 class Regressor(RegressorMixin):
@@ -44,13 +53,17 @@ class Regressor(RegressorMixin):
         """R²."""
         from sklearn.metrics import r2_score
 
-        return _score(r2_score, y, self.predict(X), sample_weight)
+        y, predicted, weights = _scored_columns(self, X, y, sample_weight)
+        cells.require_numbers(y, "y")
+        return float(r2_score(y, predicted, sample_weight=weights))
 
 
-def _score(metric: Any, *columns: Any) -> float:
-    """scikit-learn's metrics cannot take a Dask collection of unknown length."""
-    y, predicted, weights = map(on_host, map(collected, columns))
-    return float(metric(y, predicted, sample_weight=weights))
+def _scored_columns(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    """The truth, the predictions and the weights, in this process and in one order."""
+    X, y, sample_weight = pairing.matched({"X": X, "y": y, "sample_weight": sample_weight}).values()
+    y, predicted, weights = map(on_host, map(collected, (y, model.predict(X), sample_weight)))
+    cells.require_numbers(weights, "sample_weight")
+    return y, predicted, weights
 
 
 class KernelEstimator(Estimator):

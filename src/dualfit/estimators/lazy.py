@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from dualfit.design.shards import Chunk, Shards, stacked
-from dualfit.estimators import inputs
+from dualfit.estimators import cells, inputs
 from dualfit.least_squares.problem import is_wide
 from dualfit.runtime import cluster, partitions
 from dualfit.runtime.arrays import Array
@@ -23,12 +23,18 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 SMALL_VALUES = 2**17  # fewer are solved in memory before a second pass over them could start
 
 
+def _array(values: Any, name: str) -> Array:
+    """`np.asarray` alone would drop a mask. Whether y may hold dates is not yet known."""
+    cells.require_labels(values, name)
+    return np.asarray(values)
+
+
 def _aligned(values: Any, measured: Any, name: str, like: Shards) -> list[Task]:
     """A block of `values` for each chunk."""
     if values is None or np.isscalar(values):
         return [values] * len(like.sizes)
     if not is_lazy(values):
-        values = np.asarray(values)
+        values = _array(values, name)
         inputs.require_length(len(values), name, like.shape[0])
         return [cluster.constant(values[span]) for span in like.spans]
     blocks, lengths = measured
@@ -38,7 +44,7 @@ def _aligned(values: Any, measured: Any, name: str, like: Shards) -> list[Task]:
     edges = np.cumsum([0, *lengths])
 
     def part(start: int, stop: int, *pieces: Any) -> Array:
-        return np.asarray(stacked(list(map(np.asarray, pieces)))[start:stop])
+        return np.asarray(stacked([_array(piece, name) for piece in pieces])[start:stop])
 
     tasks = []
     for span in like.spans:
@@ -52,7 +58,7 @@ def _aligned(values: Any, measured: Any, name: str, like: Shards) -> list[Task]:
 
 
 def _checked(chunk: Chunk) -> Chunk:
-    X, y = inputs.matrix(chunk.X, "X"), None if chunk.y is None else np.asarray(chunk.y)
+    X, y = inputs.matrix(chunk.X, "X"), None if chunk.y is None else _array(chunk.y, "y")
     if y is not None and len(y) != X.shape[0]:
         raise ValueError(f"X has {X.shape[0]} rows, but y has {len(y)}. Check the declared chunks.")
     if chunk.weights is None:
@@ -64,6 +70,7 @@ def _check_columns(estimator: Any, X: Any, *, fitting: bool) -> Any:
     """Return one row that is like X's."""
     if X.ndim != 2 or not X.shape[1] >= 1:
         raise ValueError("Expected a 2D collection with a known number of columns, at least one.")
+    cells.require_numbers(X._meta, "X")
     row = np.zeros((1, X.shape[1]))
     row = type(X._meta)(row, columns=X.columns) if partitions.is_frame(X) else row
     validate_data(estimator, row, reset=fitting, skip_check_array=True)

@@ -1,14 +1,24 @@
 """The rows of a Dask collection, in an order that is the same for X and y, and in every pass."""
 
 import math
+from functools import partial
 from typing import Any
 
-from dualfit.runtime import cluster
+import numpy as np
+
+from dualfit.runtime import cluster, row_order
 from dualfit.runtime.cluster import Task, is_lazy
 from dualfit.runtime.extras import extra
 
 # Tasks of the shuffles that order rows as they happen to arrive.
 UNORDERED_TASKS = ("zpartd-", "shuffle-transfer-", "hash-join-transfer-")
+SAMPLED_LABELS = 32  # of each partition: enough to notice that its rows came in another order
+NO_FIXED_ORDER = (
+    "The rows of this Dask collection can change order from one pass to the next, as after a "
+    "shuffle, a merge, a sort with ties or a random sample, so they cannot be matched with {}. "
+    "Call .persist() on the data frame, or save it and read it back, before you take X and y "
+    "from it."
+)
 
 
 def is_frame(values: Any) -> bool:
@@ -16,54 +26,93 @@ def is_frame(values: Any) -> bool:
 
 
 def blocks(values: Any) -> tuple[list[Task], list[Any]]:
-    """Blocks of whole rows, and their lengths, which are NaN if unknown.
+    """Blocks of whole rows in the order that the user sees, and their lengths, NaN if unknown."""
+    if is_frame(values):
+        if not row_order.is_fixed(values):
+            raise ValueError(NO_FIXED_ORDER.format("other arrays or with predictions"))
+        tasks = _repeatable_partitions(values)
+        return tasks, [math.nan] * len(tasks)
+    if values.ndim == 2 and values.numblocks[1] > 1:
+        values = values.rechunk({1: -1})
+    tasks = values.to_delayed(optimize_graph=False).ravel().tolist()
+    return _ordered(tasks), list(values.chunks[0])
 
-    Dask's optimiser would give X and y each a graph of its own, with its own partitions.
-    """
-    if not is_frame(values):
-        if values.ndim == 2 and values.numblocks[1] > 1:
-            values = values.rechunk({1: -1})
-        return values.to_delayed(optimize_graph=False).ravel().tolist(), list(values.chunks[0])
-    by_partition = extra("dask.dataframe.dask_expr._expr", "dask").Blockwise
+
+def _repeatable_partitions(frame: Any) -> list[Task]:
+    """Dask's optimiser would give X and y each a graph of its own, with its own partitions."""
     with extra("dask", "dask").config.set({"dataframe.shuffle.method": "tasks"}):
-        if all(isinstance(step, by_partition) for step in values.expr.walk()):
-            values = values.simplify()  # reads only the columns in use, and moves no row
-        tasks = values.to_delayed(optimize_graph=False)
-    return tasks, [math.nan] * len(tasks)
+        if row_order.is_blockwise(frame):
+            frame = frame.simplify()  # reads only the columns in use, and moves no row
+        return _ordered(frame.to_delayed(optimize_graph=False))
 
 
-def _ordered_blocks(values: Any) -> tuple[list[Task], list[Any]]:
-    tasks, lengths = blocks(values)
+def _ordered(tasks: list[Task]) -> list[Task]:
     names = (key[0] if isinstance(key, tuple) else key for key in tasks[0].dask)
     if any(str(name).startswith(UNORDERED_TASKS) for name in names):
-        raise ValueError(
-            "This Dask collection comes from a shuffle or merge whose rows change order from one "
-            "pass to the next. Call .persist() on the data frame before you take X and y from it."
-        )
-    return tasks, lengths
+        raise ValueError(NO_FIXED_ORDER.format("their targets or with predictions"))
+    return tasks
+
+
+def settled(values: Any) -> Any:
+    """A frame in an order that is fixed, and the same for all frames of the same origin.
+
+    It need not be the order in which the user's own `compute` returns the rows.
+    """
+    if not (is_frame(values) and row_order.is_rearranged(values)):
+        return values
+    tasks = _repeatable_partitions(values)
+    divisions = (None,) * (len(tasks) + 1)
+    return extra("dask.dataframe.dask_expr", "dask").from_graph(
+        dict(tasks[0].dask), values._meta, divisions, [task.key for task in tasks], "settled"
+    )
+
+
+def index_of(frame: Any) -> Any:
+    """The labels of all its rows, in this process."""
+    tasks = [cluster.task(lambda block: block.index, block) for block in blocks(frame)[0]]
+    first, *others = cluster.compute(tasks)
+    return first.append(others)
+
+
+def _measure(block: Any) -> tuple[int, Any]:
+    """Its length, and a few of its labels if it is a frame."""
+    length = block.shape[0]
+    if not hasattr(block, "iloc"):
+        return length, None
+    return length, block.index.take(np.arange(0, length, length // SAMPLED_LABELS + 1))
+
+
+def _unchanged(length: int, labels: Any, block: Any) -> Any:
+    """No plan shows that a function of the user's draws or orders rows at random."""
+    length_now, labels_now = _measure(block)
+    if length_now != length or not (labels is None or labels.equals(labels_now)):
+        raise ValueError(NO_FIXED_ORDER.format("their targets"))
+    return block
 
 
 def measured(collections: list[Any]) -> list[tuple[list[Task], list[int]]]:
     """Each one's blocks and their lengths. One pass finds all those that are unknown."""
-    found = list(map(_ordered_blocks, collections))
-    counts = [
-        cluster.task(lambda block: block.shape[0], block)
+    found = list(map(blocks, collections))
+    unknown = [
+        (tasks, lengths, k)
         for tasks, lengths in found
-        for block, length in zip(tasks, lengths, strict=True)
+        for k, length in enumerate(lengths)
         if math.isnan(length)
     ]
-    counted = iter(cluster.compute(counts) if counts else ())
-    return [
-        (tasks, [next(counted) if math.isnan(length) else length for length in lengths])
-        for tasks, lengths in found
-    ]
+    measuring = [cluster.task(_measure, tasks[k]) for tasks, _, k in unknown]
+    measures = cluster.compute(measuring) if measuring else []
+    for (tasks, lengths, k), (length, labels) in zip(unknown, measures, strict=True):
+        tasks[k] = cluster.task(partial(_unchanged, length, labels), tasks[k])
+        lengths[k] = length
+    return found
 
 
 def collected(values: Any) -> Any:
     """In this process, whether or not `values` is a Dask collection."""
     if not is_lazy(values):
         return values
-    tasks, _ = _ordered_blocks(values)
+    is_opaque = is_frame(values) and row_order.runs_user_code(values)
+    tasks, _ = measured([values])[0] if is_opaque else blocks(values)
     if is_frame(values):
         return extra("pandas", "dask").concat(cluster.compute(tasks))
     return values.compute()
