@@ -59,6 +59,7 @@ MASKED_X = np.ma.array(X, mask=np.column_stack([0 * HIDDEN, HIDDEN]))
 BAD_X = {
     "dates": (np.column_stack([DAYS, DAYS]), "dates"),
     "objects": (np.array(list(zip(Y, DAYS.to_numpy(), strict=True)), object), "Column 1.*dates"),
+    "records": (np.column_stack([DAYS, DAYS]).astype([("t", "M8[s]")]), "'t'.*dates"),
     "lists": ([[1, span] for span in SPANS.to_numpy()], "durations"),
     "rows": (list(np.column_stack([SPANS, SPANS])), "durations"),
     "Dask durations": (da.from_array(np.column_stack([SPANS, SPANS]), 9), "durations"),
@@ -153,7 +154,14 @@ def test_dates_may_be_labels():
     assert model.score(X, labels) == 1
 
 
-@pytest.mark.parametrize("table", [np.column_stack, lambda c: pd.DataFrame(dict(enumerate(c)))])
+@pytest.mark.parametrize(
+    "table",
+    [
+        np.column_stack,
+        lambda c: np.column_stack(c).tolist(),
+        lambda c: pd.DataFrame(dict(enumerate(c))),
+    ],
+)
 def test_integers_that_float64_cannot_tell_apart_are_refused(table):
     with pytest.raises(ValueError, match=rf"Column 1 of X.*Subtract {2**60}"):
         dualfit.LinearRegression().fit(table([LABELS, 2**60 + COUNT]), COUNT)
@@ -166,6 +174,11 @@ def test_integers_that_float64_cannot_tell_apart_are_refused(table):
 def test_integers_beside_float32_keep_their_digits(dtype):
     frame = beside_numbers(10**9 + COUNT).astype({"x": "float32", "t": dtype})
     assert_allclose(dualfit.LinearRegression().fit(frame, COUNT).coef_, [0, 1], atol=1e-6)
+
+
+def test_nullable_labels_are_not_rounded():
+    model = dualfit.RidgeClassifier().fit(X, pd.Series(2**60 + LABELS, dtype="Int64"))
+    assert model.classes_.tolist() == [2**60, 2**60 + 1]
 
 
 def test_columns_in_another_order_are_refused():

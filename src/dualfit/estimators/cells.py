@@ -20,6 +20,7 @@ LEAST_STEPS = 1000  # a column must span this many of float64's steps, or roundi
 
 _NUMBER_KINDS = ("f", "i", "u", "b")
 _PLAIN_TYPES = frozenset({float, int, bool, str, np.float64, np.float32})
+_PANDAS_MISSING = {"NaTType": "NaT", "NAType": "pd.NA, which is like NaN"}
 _FILL_IN = "Fill in or drop the missing values."
 
 
@@ -43,7 +44,10 @@ def require_labels(values: Any, name: str) -> None:
 
 def _arrays(values: Any, name: str) -> Iterator[tuple[str, Array]]:
     """Its parts that may not be plain floats, each with its name in a message."""
-    if isinstance(values, np.ndarray):
+    if isinstance(values, np.ndarray) and values.dtype.names:
+        for field in values.dtype.names:
+            yield from _arrays(values[field], f"Field {field!r} of {name}")
+    elif isinstance(values, np.ndarray):
         yield name, values
     elif isinstance(values, list | tuple):
         yield from _listed_arrays(values, name)
@@ -51,14 +55,15 @@ def _arrays(values: Any, name: str) -> Iterator[tuple[str, Array]]:
         for label, column in columns:
             yield f"Column {label!r} of {name}", np.asarray(column)
     elif hasattr(values, "__array__") and not sparse.issparse(values):
-        yield name, np.asanyarray(values)
+        is_float = getattr(getattr(values, "dtype", None), "kind", None) == "f"
+        if not is_float:  # it may lie in a file, which need not be read twice
+            yield name, np.asanyarray(values)
 
 
 def _columns(table: Any) -> Iterator[tuple[Any, Any]] | None:
     """Those of a pandas, Polars or Arrow table that are not floats. None if it is no table."""
     if hasattr(table, "iloc") and table.ndim == 2:
-        kinds = enumerate(dtype.kind for dtype in table.dtypes)
-        return ((table.columns[k], table.iloc[:, k]) for k, kind in kinds if kind not in "fb")
+        return ((table.columns[k], table.iloc[:, k]) for k in _doubtful_columns(table))
     if hasattr(table, "get_columns"):
         return ((part.name, part) for part in table.get_columns() if not part.dtype.is_float())
     if hasattr(table, "column_names") and hasattr(table, "columns"):
@@ -67,11 +72,28 @@ def _columns(table: Any) -> Iterator[tuple[Any, Any]] | None:
     return None
 
 
+def _doubtful_columns(frame: Any) -> Array:
+    """Taking a column from a pandas frame is slow, so those of modest integers are skipped too."""
+    kinds = np.array([dtype.kind for dtype in frame.dtypes], str)
+    is_doubtful = ~np.isin(kinds, _NUMBER_KINDS)
+    if len(frame) and (is_integer := np.isin(kinds, ("i", "u"))).any():
+        first_row = frame.iloc[:1].to_numpy(object, na_value=0)[0]
+        is_doubtful[is_integer] = _may_be_huge(first_row[is_integer])
+    return np.flatnonzero(is_doubtful)
+
+
+def _may_be_huge(first_row: Array) -> Array:
+    """A column that is huge and narrow is huge in every row, so its first row shows it."""
+    return (first_row > EXACT_INTEGERS // 2) | (first_row < -EXACT_INTEGERS // 2)
+
+
 def _listed_arrays(rows: list[Any] | tuple[Any, ...], name: str) -> Iterator[tuple[str, Array]]:
     """NumPy would drop the masks of listed rows, and make text of what stands beside text."""
     types = set(map(type, rows))
     if types <= {list, tuple}:
         types = set(map(type, itertools.chain.from_iterable(rows)))
+    if types == {int} and _may_be_huge(np.array(rows[0], object, ndmin=1)).any():
+        yield name, np.asarray(rows)
     if types <= _PLAIN_TYPES:
         return
     if all(hasattr(row, "__len__") and getattr(row, "ndim", 1) for row in rows):
@@ -83,7 +105,7 @@ def _listed_arrays(rows: list[Any] | tuple[Any, ...], name: str) -> Iterator[tup
 
 
 def _require_unmasked(array: Array, place: str) -> None:
-    if type(array) is not np.ndarray and not array.dtype.names and np.ma.is_masked(array):
+    if type(array) is not np.ndarray and np.ma.is_masked(array):
         raise ValueError(
             f"{place} has masked values{_position(np.ma.getmaskarray(array))}. Drop those rows, "
             "or fill them in with .filled(value)."
@@ -94,11 +116,16 @@ def _require_present(array: Array, place: str) -> None:
     """NaN is left to the check that every number is finite."""
     if array.dtype.kind in "mM" and (is_missing := np.isnat(array)).any():
         raise ValueError(f"{place} contains NaT{_position(is_missing)}. {_FILL_IN}")
-    if array.dtype.kind == "O" and not set(map(type, array.flat)) <= _PLAIN_TYPES:
+    if array.dtype.kind == "O" and any(map(_may_be_missing, set(map(type, array.flat)))):
         for index, cell in enumerate(array.flat):
             if word := _missing_word(cell):
                 is_this = np.arange(array.size).reshape(array.shape) == index
                 raise ValueError(f"{place} contains {word}{_position(is_this)}. {_FILL_IN}")
+
+
+def _may_be_missing(kind: type) -> bool:
+    is_numpy = issubclass(kind, np.datetime64 | np.timedelta64 | np.ma.MaskedArray)
+    return is_numpy or kind.__name__ in _PANDAS_MISSING
 
 
 def _missing_word(cell: Any) -> str | None:
@@ -106,7 +133,7 @@ def _missing_word(cell: Any) -> str | None:
         return "NaT" if np.isnat(cell) else None
     if isinstance(cell, np.ma.MaskedArray):
         return "masked values" if np.ma.is_masked(cell) else None
-    return {"NaTType": "NaT", "NAType": "pd.NA, which is like NaN"}.get(type(cell).__name__)
+    return _PANDAS_MISSING.get(type(cell).__name__)
 
 
 def _require_no_times(array: Array, place: str) -> None:
@@ -134,11 +161,10 @@ def _require_no_times(array: Array, place: str) -> None:
 
 
 def _require_distinct(array: Array, place: str) -> None:
-    # A column that is huge and narrow is huge in every row, so its first row shows it.
     if not array.size or array.ndim not in (1, 2):
         return
     columns = array.reshape(len(array), -1)
-    for k in np.flatnonzero(abs(columns[0].astype(float)) > EXACT_INTEGERS / 2):
+    for k in np.flatnonzero(_may_be_huge(columns[0])):
         low, high = int(columns[:, k].min()), int(columns[:, k].max())
         size = max(-low, high)
         if size > EXACT_INTEGERS and 0 < high - low < LEAST_STEPS * np.spacing(float(size)):

@@ -111,9 +111,9 @@ def require_length(length: int, name: str, n_rows: int) -> None:
 def numbers(values: Any, name: str) -> Array:
     """A finite float64 array of one or two dimensions."""
     values = on_host(collected(values))
-    _require_convertible(values, name, fitting=True)
-    if sparse.issparse(values):
-        values = values.toarray()
+    if not (type(values) is np.ndarray and values.dtype.kind == "f"):
+        _require_convertible(values, name, fitting=True)
+        values = values.toarray() if sparse.issparse(values) else values
     if not (type(values) is np.ndarray and values.dtype.kind in "fiub" and 0 < values.ndim < 3):
         values = check_array(
             values, ensure_2d=False, dtype=np.float64, input_name=name, ensure_all_finite=False
@@ -160,6 +160,8 @@ def row_weights(sample_weight: Any, n_rows: int, *, may_be_zero: bool = False) -
 def class_labels(y: Any) -> Array:
     if not (type(y) is np.ndarray and y.ndim == 1 and _are_plain_labels(y)):
         cells.require_labels(y, "y")
+        if getattr(getattr(y, "dtype", None), "kind", None) in ("i", "u"):
+            y = np.asarray(y)  # scikit-learn would round pandas's nullable integers to floats
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         try:
