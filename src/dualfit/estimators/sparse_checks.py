@@ -36,7 +36,9 @@ def _fault(X: Any) -> str | None:
 
 
 def _is_within(indices: Array, size: int) -> bool:
-    return not len(indices) or bool(indices.min() >= 0 and indices.max() < size)
+    """Read as unsigned, a negative index is too large, so one pass finds both faults."""
+    unsigned = indices.view(f"u{indices.itemsize}")
+    return not len(indices) or int(unsigned.max()) < min(size, 2 ** (8 * indices.itemsize - 1))
 
 
 def is_canonical(X: Matrix) -> bool:
