@@ -31,6 +31,8 @@ INPUTS = {
     "sparse": sparse.csr_matrix(X),
     "frame": FRAME,
     "gram": X @ X.T,
+    "wide": np.sin(X[:, :1] * np.arange(120) ** 2),
+    "hashed": sparse.hstack([sparse.csr_matrix((18, 200)), X], "csr"),
     "table": TABLE,
 }
 CLASSES = [value for name in dualfit.__all__ if hasattr(value := getattr(dualfit, name), "fit")]
@@ -78,6 +80,15 @@ MODELS |= {
         ("chi2", dualfit.KernelRidge(kernel="chi2", fit_intercept=True), "dense", X[:, :2]),
         ("rbf", dualfit.KernelRidge(kernel="rbf"), "sparse", None),
         ("leave-one-out", dualfit.RidgeCV(5), "frame", None),
+        ("monomials", dualfit.KernelRidge(1e-9, kernel="poly", degree=2), "dense", None),
+        (
+            "whole-state",
+            dualfit.Ridge(fit_intercept=False, store_training_state=True),
+            "dense",
+            None,
+        ),
+        ("wide", dualfit.LinearRegression(), "wide", None),
+        ("hashed", dualfit.LassoCV(alphas=[0.01, 0.1], cv=2), "hashed", None),
         ("multilabel", dualfit.RidgeClassifier(), "dense", (X > 1.5).astype(int)),
     ]
 }
@@ -105,5 +116,6 @@ def answers(model, data):
 if __name__ == "__main__":
     for name, (make, data) in MODELS.items():
         if not (path := FOLDER / str(VERSION) / f"{name}.dualfit").exists():
+            path.parent.mkdir(exist_ok=True)
             dualfit.save(model := make(), path)
             path.with_suffix(".json").write_text(json.dumps({"input": data} | answers(model, data)))

@@ -1,3 +1,4 @@
+import io
 import json
 import pickle
 import re
@@ -19,13 +20,17 @@ from dualfit.files import model_file
 SAVED = sorted(FOLDER.glob("*/*.dualfit"))
 
 
+def public(model):
+    return {name for name in vars(model) if not name.startswith("_")}
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_loaded_model_is_whole_and_predicts_identically(name, tmp_path):
     make, data = MODELS[name]
     dualfit.save(model := make(), tmp_path / "first")
     dualfit.save(loaded := dualfit.load(tmp_path / "first"), tmp_path / "second")
     assert answers(loaded, data) == answers(model, data)
-    assert vars(loaded).keys() == vars(model).keys()
+    assert public(loaded) == public(model)
     assert repr(loaded) == repr(model)
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
 
@@ -39,6 +44,57 @@ def test_files_of_every_release_open(path, command):
         is_float = np.asarray(values).dtype.kind == "f"
         assert found[method] == (pytest.approx(np.array(values), abs=1e-10) if is_float else values)
     assert "Certificate" in command(f"inspect {path}").out
+
+
+def assert_holds(found, packed, archive):
+    """Compare a value with the JSON of version 1, read here without dualfit's help."""
+    match packed:
+        case {"array": number}:
+            assert_array_equal(
+                found, np.load(io.BytesIO(archive.read(f"{number}.npy"))), strict=True
+            )
+        case {"sparse": kind, "parts": parts}:
+            assert type(found).__name__ == kind
+            assert_holds([found.data, found.indices, found.indptr], parts, archive)
+        case {"estimator": name, "parameters": parameters, "state": state}:
+            assert type(found).__name__ == name
+            shown = {key: value for key, value in state.items() if not key.startswith("_")}
+            assert_holds(found, {"fields": parameters | shown}, archive)
+        case {"fields": fields}:
+            for name, value in fields.items():
+                assert_holds(getattr(found, name), value, archive)
+        case {"dict": pairs}:
+            assert_holds([list(pair) for pair in found.items()], pairs, archive)
+        case {"objects": list(items)} | {"tuple": list(items)} | list(items):
+            for one, item in zip(found, items, strict=True):
+                assert_holds(one, item, archive)
+        case {"scalar": _, "value": value}:
+            assert_holds(found, value, archive)
+        case {"float": text}:
+            assert str(found) == text
+        case _:
+            assert found == packed
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("1/*.dualfit")), ids=lambda path: path.stem)
+def test_version_1_keeps_all_that_it_held_even_when_saved_again(path, tmp_path):
+    dualfit.save(dualfit.load(path), tmp_path / "again")
+    with zipfile.ZipFile(path) as archive:
+        packed = json.loads(archive.read("model.json"))["model"]
+        assert_holds(dualfit.load(tmp_path / "again"), packed, archive)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("2/*.dualfit")), ids=lambda path: path.stem)
+def test_the_format_has_no_private_names(path):
+    with zipfile.ZipFile(path) as archive:
+        assert not re.search(rb'"_\w+":', archive.read("model.json"))
+
+
+def test_attributes_that_a_user_adds_are_kept(tmp_path):
+    model = dualfit.Lasso(0.1).fit(X, VALUES)
+    model.trained_on_ = "March"
+    dualfit.save(model, tmp_path / "model")
+    assert dualfit.load(tmp_path / "model").trained_on_ == "March"
 
 
 def test_every_kind_of_model_has_a_file_of_this_version():
@@ -148,19 +204,85 @@ EDITS = [
 ]
 
 
+def use_or_refuse(path, source):
+    """Loading must name the file. After that, only X can be at fault, for its width or names."""
+    data = INPUTS[json.loads(source.with_suffix(".json").read_text())["input"]]
+    try:
+        model, refusal = dualfit.load(path), ""
+    except ValueError as error:
+        refusal = str(error)
+    if refusal:
+        assert refusal.startswith(f"{path}: ")
+        return
+    try:
+        predicted = model.predict(data)
+    except ValueError as error:
+        refusal = str(error)
+    else:
+        assert len(predicted) == 18
+    assert not refusal or re.search("feature|column|overflows|break_ties|device|matrix", refusal)
+    report.describe(model)
+
+
 @given(st.sampled_from(SAVED), st.integers(0, 500), st.sampled_from(EDITS))
 @pytest.mark.filterwarnings("ignore")
-def test_an_edited_file_works_or_gives_a_clean_error(tmp_path_factory, source, place, value):
+def test_an_edited_value_works_or_gives_a_clean_error(tmp_path_factory, source, place, value):
     def edit(name, data):
         spots = list(VALUE.finditer(data)) if name == "model.json" else None
         start, stop = spots[place % len(spots)].span() if spots else (0, 0)
         return data[:start] + value * bool(spots) + data[stop:]
 
-    path = rewritten(source, tmp_path_factory.getbasetemp() / "edited", edit)
-    data = INPUTS[json.loads(source.with_suffix(".json").read_text())["input"]]
-    try:
-        predicted = (model := dualfit.load(path)).predict(data)
-        report.describe(model)
-    except ValueError:
-        return
-    assert len(predicted) == 18
+    use_or_refuse(rewritten(source, tmp_path_factory.getbasetemp() / "edited", edit), source)
+
+
+def with_array(source, target, member, change):
+    def edit(name, data):
+        if name != member:
+            return data
+        np.lib.format.write_array(buffer := io.BytesIO(), change(np.load(io.BytesIO(data))), (2, 0))
+        return buffer.getvalue()
+
+    return rewritten(source, target, edit)
+
+
+def with_last(value):
+    return lambda array: (
+        np.append(array.ravel()[:-1], value).astype(array.dtype).reshape(array.shape)
+    )
+
+
+ARRAY_EDITS = [
+    *map(with_last, (0, -1, 10**9)),
+    lambda array: array[::-1],
+    lambda array: array[:-1],
+    lambda array: array.T,
+    lambda array: array.astype(np.float32),
+    lambda array: array.astype(np.uint8),
+]
+
+
+@given(st.sampled_from(SAVED), st.integers(0, 50), st.sampled_from(ARRAY_EDITS))
+@pytest.mark.filterwarnings("ignore")
+def test_an_edited_array_works_or_gives_a_clean_error(tmp_path_factory, source, place, change):
+    with zipfile.ZipFile(source) as archive:
+        members = [name for name in archive.namelist() if name.endswith("npy")]
+    target = tmp_path_factory.getbasetemp() / "edited"
+    use_or_refuse(with_array(source, target, members[place % len(members)], change), source)
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize(
+    ("part", "change", "cause"),
+    [
+        (2, with_last(0), "index pointers"),
+        (2, lambda starts: starts[[0, 2, 1, *range(3, len(starts))]], "index pointers"),
+        (1, with_last(3), "sparse indices"),
+        (1, with_last(-1), "sparse indices"),
+    ],
+)
+def test_no_bad_index_reaches_compiled_code(tmp_path, version, part, change, cause):
+    with zipfile.ZipFile(source := FOLDER / version / "sparse.dualfit") as archive:
+        parts = re.search(rb'"vectors":.*?"parts":(\[.*?\])', archive.read("model.json"))[1]
+    member = f"{json.loads(parts)[part]['array']}.npy"
+    with pytest.raises(ValueError, match=f"its {cause} cannot be right"):
+        dualfit.load(with_array(source, tmp_path / "edited", member, change))

@@ -17,13 +17,6 @@ KERNELS_WITH_GAMMA = ("rbf", "laplacian", "poly", "polynomial", "sigmoid")
 
 
 class Estimator(BaseEstimator):
-    def __init_subclass__(cls, **options: Any) -> None:
-        """Every method that `parameters.fitting` guards gets its rows matched first."""
-        for name in ("fit", "partial_fit"):
-            if hasattr(method := vars(cls).get(name), "rules"):
-                setattr(cls, name, pairing.with_matched_rows(method))
-        super().__init_subclass__(**options)
-
     def _set(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()` as attributes, unchanged, as scikit-learn requires."""
         for name, value in arguments.items():

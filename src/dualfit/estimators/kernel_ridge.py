@@ -196,8 +196,6 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
     @lazily
     def predict(self, X: Any) -> Array:
         X = self._features(X, fitting=False)
-        if isinstance(self._function, Ridge):  # as models in the first format of file have it
-            return self._function.predict(X).reshape(-1, *np.shape(self.intercept_))
         values = placed(self._function, self.device)(X, np.transpose, thread_count(self.n_jobs))
         if not np.isfinite(values).all():
             raise ValueError("X holds values so large that the kernel overflows.")

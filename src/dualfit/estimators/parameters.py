@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from sklearn import config_context, get_config
 
+from dualfit.estimators.pairing import with_matched_rows
 from dualfit.runtime.threads import interruptibly, is_large
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -141,6 +142,6 @@ def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
             return self
 
         vars(guarded)["rules"] = rules
-        return cast(Method, guarded)
+        return cast(Method, with_matched_rows(guarded))
 
     return decorate

@@ -25,7 +25,12 @@ _SQUARES = _LINEAR | {"_is_multilabel": "is_multilabel"}
 _DUAL = {"dual_coef_": "dual_coef"}
 _RIDGE = _SQUARES | _DUAL | {"solver_": "solver"}
 _LASSO = _SQUARES | {"dual_gap_": "dual_gap"}
-_PATH = {"alpha_": "alpha", "alphas_": "alphas", "cv_scores_": "cv_scores", "cv_errors_": "cv_errors"}
+_PATH = {
+    "alpha_": "alpha",
+    "alphas_": "alphas",
+    "cv_scores_": "cv_scores",
+    "cv_errors_": "cv_errors",
+}
 _SEARCH = {"best_score_": "best_score", "cv_results_": "cv_results"}
 _KERNEL = _DUAL | {"_function": "function", "intercept_": "intercept", "n_iter_": "iterations"}
 _KERNEL_RIDGE = _KERNEL | {"X_fit_": "training_rows"}
@@ -77,7 +82,9 @@ def _from_version_1(model: Any, array: ArrayReader) -> Any:
     """Only estimators changed. The other records gained fields, which have defaults."""
     if model.get("record") == "table_model":
         fields = model["fields"]
-        return model | {"fields": fields | {"estimator": _from_version_1(fields["estimator"], array)}}
+        return model | {
+            "fields": fields | {"estimator": _from_version_1(fields["estimator"], array)}
+        }
     state = model["state"]
     record, names = _BY_ESTIMATOR[model["estimator"]]
     names = _EVERY | names

@@ -68,7 +68,10 @@ class Packer:
         if isinstance(value, Mapping):
             return {"dict": [[self.pack(key), self.pack(item)] for key, item in value.items()]}
         if sparse.issparse(value) and kind.__name__ in SPARSE:
-            parts = [self.pack(part) for part in (value.data[: value.nnz], value.indices[: value.nnz], value.indptr)]
+            parts = [
+                self.pack(part)
+                for part in (value.data[: value.nnz], value.indices[: value.nnz], value.indptr)
+            ]
             return {"sparse": kind.__name__, "shape": list(map(int, value.shape)), "parts": parts}
         if hasattr(value, "__array__"):
             return self._array(np.asarray(value))
@@ -82,7 +85,9 @@ class Packer:
         )
 
     def _record(self, record: Record) -> Any:
-        fields = {name: self.pack(value) for name, value in vars(record).items() if value is not None}
+        fields = {
+            name: self.pack(value) for name, value in vars(record).items() if value is not None
+        }
         return {"record": record.record_name, "fields": fields}
 
     def _arguments(self, value: Any) -> dict[str, Any]:
@@ -111,7 +116,11 @@ class Packer:
         record = catalogue.standing_for(name)
         assert record is not None
         stored = model._for_storage() if isinstance(model, LinearModel) else model
-        return {"estimator": name, "parameters": parameters, "fitted": self._record(record.of(stored))}
+        return {
+            "estimator": name,
+            "parameters": parameters,
+            "fitted": self._record(record.of(stored)),
+        }
 
 
 @dataclasses.dataclass

@@ -134,7 +134,9 @@ def _least_norm(equations: _NormalEquations, H: Array, metric: Array, most_steps
         p = z + rho / (previous + 1e-300) * p
         step = p * (rho / (column_dots(p, metric * p) + 1e-300))
         H = H - step
-        if (column_dots(step, metric * step) <= LEAST_NORM_TOL**2 * column_dots(H, metric * H)).all():
+        if (
+            column_dots(step, metric * step) <= LEAST_NORM_TOL**2 * column_dots(H, metric * H)
+        ).all():
             break
         z -= metric * step / D
     return H

@@ -66,7 +66,9 @@ class SchemaRecord(Record):
         require(all(isinstance(feature, Feature) for feature in self.features), "schema")
         require(are_texts(self.missing) and are_texts(self.not_missing), "schema")
         require(is_flag(self.is_sparse), "schema")
-        require(self.decimal is None or (are_texts([self.decimal]) and self.decimal in ".,"), "schema")
+        require(
+            self.decimal is None or (are_texts([self.decimal]) and self.decimal in ".,"), "schema"
+        )
         if (indices := self.indices) is not None:
             require(are_indices(indices, np.inf) and indices.ndim == 1 and indices.size, "schema")
             require((np.diff(indices) > 0).all() and not self.features, "schema")
