@@ -141,6 +141,77 @@ def test_a_linear_model_on_huge_units_survives_the_format(command, classes):
     assert_array_equal(np.loadtxt("out"), dualfit.SVC(kernel="linear", C=100).fit(X, y).predict(X))
 
 
+@needs_libsvm
+@pytest.mark.parametrize(
+    ("labels", "flags"),
+    [
+        ([1, -1], "-w1 0"),
+        ([1, -1], "-w-1 0 -t 0 -b 1"),
+        ([2, 5], "-w5 0"),
+        ([4, 1, 9], "-w1 0"),
+        ([4, 1, 9], "-w4 0 -w9 5 -t 0"),
+        ([4, 1, 9], "-w9 0 -w4 0"),
+        ([4, 1, 9, 0], "-w1 0 -t 1 -b 1"),
+        ([4, 1, 9, 0], "-w4 0 -w0 0"),
+        ([1, -1], "-w1 0.2 -w+1 0.1"),
+        ([1, -1], "-n 0 -p -1 -d -1"),
+        ([1, -1], "-c 0 -s 1 -w1 -1"),
+        ([1, -1], "-s 2 -c -1"),
+        ([1, -1], "-c 0 -c 2 -t 0 -g -1"),
+    ],
+)
+def test_flags_are_read_as_libsvm_reads_them(command, labels, flags):
+    X, y = blobs(120, 3, classes=len(labels))
+    write("train", X[:80], np.array(labels)[y[:80]])
+    write("test", X[80:], np.array(labels)[y[80:]])
+    libsvm(f"svm-train -e 1e-6 {flags} train theirs")
+    assert command(f"svm-train -e 1e-6 {flags} train ours").status == 0
+    libsvm("svm-predict test theirs expected")
+    for model in ("theirs", "ours"):
+        libsvm(f"svm-predict test {model} a")
+        assert command(f"svm-predict test {model} b").status == 0
+        for found in (np.loadtxt("a"), np.loadtxt("b"), dualfit.load_libsvm(model).predict(X[80:])):
+            assert_array_equal(found, np.loadtxt("expected"))
+
+
+@pytest.mark.parametrize("classes", [2, 3, 4])
+def test_a_class_of_weight_zero_is_as_if_absent(command, classes):
+    X, y = blobs(120, 3, classes=classes)
+    write("data", X, y)
+    command("svm-train -b 1 -w1 0 data")
+    command("svm-predict -b 1 data data.model out")
+    labels = Path("out").read_text().split()[1 : classes + 1]
+    probabilities = np.loadtxt("out", skiprows=1)[:, 1:]
+    assert probabilities[:, labels.index("1")].mean() < 0.01
+    assert probabilities[y == 0, labels.index("0")].mean() > 0.5
+    accuracy = re.search("= (.*)%", command("svm-train -v 3 -w1 0 data").out)[1]
+    assert 100 / classes - 10 < float(accuracy) <= 100 * (y != 1).mean() + 1e-3
+
+
+@pytest.mark.parametrize("estimates", ["", "probA\nprobB\n"])
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        "linear",
+        "polynomial\ndegree 3\ngamma 0.5\ncoef0 0",
+        "rbf\ngamma 0.5",
+        "sigmoid\ngamma 0.5\ncoef0 0",
+        "precomputed",
+    ],
+)
+def test_a_model_of_one_label_predicts_it(command, kernel, estimates):
+    Path("model").write_text(
+        f"svm_type c_svc\nkernel_type {kernel}\nnr_class 1\ntotal_sv 0\nrho\nlabel -3\n"
+        f"{estimates}nr_sv 0\nSV\n"
+    )
+    Path("data").write_text("-3 1:0.5\n1 2:1\n")
+    assert "50% (1/2)" in command(f"svm-predict -b {int(bool(estimates))} data model out").out
+    assert Path("out").read_text() == ("labels -3\n-3 1\n-3 1\n" if estimates else "-3\n-3\n")
+    dualfit.save_libsvm(dualfit.load_libsvm("model"), "again")
+    dualfit.save(dualfit.load_libsvm("again"), "saved")
+    assert dualfit.load("saved").predict(np.eye(2)).tolist() == [-3, -3]
+
+
 def test_features_that_the_model_never_saw_still_count(command):
     X, y = blobs(60, 2)
     dualfit.save_libsvm(model := dualfit.SVC(gamma=0.5).fit(X, y), "model")
@@ -201,6 +272,11 @@ def test_regression_and_one_class_estimates(command, rng):
         ("1 1:1\n1 1:2\n", "", "there are 1"),
         ("1 1:1\n2 1:2\n", "-t 4", "line 1: with -t 4"),
         ("1 1:1\n2 1:2\n", "-c 0", "-c (C) must be a number above 0"),
+        ("1 1:1\n2 1:2\n", "-n 0 -s 1", "-n (nu) must be a number above 0"),
+        ("1 1:1\n2 1:2\n", "-n many", "-n (nu) must be a number,"),
+        ("1 1:1\n2 1:2\n", "-w1 -1", "-w1 (weight) must be a number from 0"),
+        ("1 1:1\n2 1:2\n", "-w1 0 -w2 0", "every label the weight 0"),
+        ("1 1:1 qid:2\n", "", "'qid:2' is not of the form"),
         ("1 1:1\n2 1:2\n", "-s 5", "from 0 up to 4"),
         ("1 1:1\n2 1:2\n", "-x 1", "Unknown option -x"),
         ("1 1:1\n2 1:2\n", "data", "this is also an input"),

@@ -52,6 +52,8 @@ def predict_probabilities(model: LibsvmModel, X: Matrix) -> tuple[Array, Array]:
     labels, sigmoids = model.labels, model.sigmoids
     assert labels is not None
     assert sigmoids is not None
+    if len(labels) == 1:
+        return labels.repeat(X.shape[0]), np.ones((X.shape[0], 1))
     p = _values(model, X, lambda f: decisions.probabilities(f, sigmoids, len(labels)), False)
     p = p[:, model.precedence]
     return labels[model.precedence][p.argmax(axis=1)], p
@@ -89,6 +91,10 @@ class Recipe:
         for label in self.weights:
             if label not in self.y:
                 warn(f"The label {number_text(label)} of -w is not in {self.path}.")
+        weightless = [label for label, weight in self.weights.items() if not weight]
+        self._has_weight = ~np.isin(self.y, weightless)
+        if not self._has_weight.any():
+            raise ValueError(f"{self.path}: -w gives every label the weight 0.")
 
     @cached_property
     def _serials(self) -> Array:
@@ -147,6 +153,16 @@ class Recipe:
         precedence = np.array([1, 0]) if labels.tolist() == [-1, 1] else np.argsort(first)
         return labels, precedence, classes, np.array([self.weights.get(k, 1.0) for k in labels])
 
+    def _is_foregone(self, rows: Array) -> bool:
+        """Whether these rows leave no two of the file's classes to tell apart."""
+        return self.kind.endswith("svc") and len(np.unique(self.y[rows])) < 2 and np.ptp(self.y) > 0
+
+    def _constant_model(self, label: float) -> LibsvmModel:
+        sigmoids = np.empty((0, 2)) if self.probability else None
+        parts = np.empty((0, 0)), np.empty(0), np.zeros(1, int), np.array([label])
+        vectors = sparse.csr_array((0, 1))
+        return LibsvmModel(self.kind, self.kernel, vectors, *parts, sigmoids=sigmoids)
+
     def held_out(self, folds: int) -> Array:
         """Each row's prediction by a model that has not seen it, on seeded, stratified folds."""
         order, predicted = np.random.default_rng(0).permutation(len(self.y)), np.empty(len(self.y))
@@ -154,19 +170,27 @@ class Recipe:
             order = order[np.argsort(self.y[order], kind="stable")]
         if len(order) < 2:
             raise ValueError(f"{self.path}: cross-validation needs more than one row.")
+        weighted = self._has_weight.nonzero()[0]
         for fold in range(min(folds, len(order))):
             test = order[fold::folds]
-            train = np.setdiff1d(order, test)
-            if self.kind.endswith("svc") and np.ptp(self.y[train]) == 0 < np.ptp(self.y):
-                predicted[test] = self.y[train[0]]
+            train = np.setdiff1d(weighted, test)
+            if self._is_foregone(train):
+                predicted[test] = self.y[(train if len(train) else weighted)[0]]
             else:
                 predicted[test] = predict(self._fit(train)[0], self.data.X[test])
         return predicted
 
     def train(self) -> tuple[LibsvmModel, list[str]]:
         """The model, and the lines that svm-train prints."""
-        model, trained = self._fit(np.arange(len(self.y)), bool(self.probability))
+        rows = self._has_weight.nonzero()[0]
+        if self._is_foregone(rows):
+            label = self.y[rows[0]]
+            warn(f"Only the label {number_text(label)} has weight, so it is always predicted.")
+            return self._constant_model(label).among(*self._classes(self.y)[:2]), ["Total nSV = 0"]
+        model, trained = self._fit(rows, bool(self.probability))
         lines = self._results(model, trained)
+        if len(rows) < len(self.y):
+            model = model.among(*self._classes(self.y)[:2])
         if self.probability and self.kind.endswith("svr"):
             errors = abs(self.y - self.held_out(FOLDS))
             sigma = float(errors[errors <= OUTLYING_ERROR * errors.mean()].mean())
@@ -190,7 +214,9 @@ class Recipe:
 
         assert model.precedence is not None
         assert machine.squared_norms is not None
-        (_, _, labels, factors), k, lines = self._classes(self.y), len(model.labels), []
+        _, _, labels, factors = self._classes(self.y[self._has_weight])
+        k = len(model.labels)
+        lines = []
         sizes, pairs = np.bincount(labels), list(itertools.combinations(range(k), 2))
         for i, j in model.precedence[np.array(pairs)].tolist():
             p, size = pair_number(i, j, k), sizes[i] + sizes[j]

@@ -19,25 +19,29 @@ class Flag(NamedTuple):
     kind: type
     least: float
     most: float = 1e300
+    # The option that decides whether this one is used, and the values with which it is.
+    used_with: tuple[str, tuple[int, ...]] | None = None
 
 
 TINY = 1e-300
 FLAGS = {
     "-s": Flag("svm_type", int, 0, 4),
     "-t": Flag("kernel_type", int, 0, 4),
-    "-d": Flag("degree", int, 0, 2**31 - 2),
-    "-g": Flag("gamma", float, 0),
+    "-d": Flag("degree", int, 0, 2**31 - 2, used_with=("-t", (1,))),
+    "-g": Flag("gamma", float, 0, used_with=("-t", (1, 2, 3))),
     "-r": Flag("coef0", float, -1e300),
-    "-c": Flag("C", float, TINY),
-    "-n": Flag("nu", float, TINY, 1),
-    "-p": Flag("epsilon", float, 0),
+    "-c": Flag("C", float, TINY, used_with=("-s", (0, 3, 4))),
+    "-n": Flag("nu", float, TINY, 1, used_with=("-s", (1, 2, 4))),
+    "-p": Flag("epsilon", float, 0, used_with=("-s", (3,))),
     "-m": Flag("cache_size", float, TINY),
     "-e": Flag("tol", float, TINY),
     "-h": Flag("shrinking", int, 0, 1),
     "-b": Flag("probability", int, 0, 1),
     "-v": Flag("folds", int, 2),
 }
-WEIGHT, LABEL = Flag("weight", float, TINY), Flag("label", float, -1e300)
+WEIGHT = Flag("weight", float, 0, used_with=("-s", (0,)))
+LABEL = Flag("label", float, -1e300)
+DEFAULTS = {"-s": "0", "-t": "2"}
 
 
 def svm_train(context: typer.Context) -> None:
@@ -56,7 +60,7 @@ def svm_train(context: typer.Context) -> None:
     -e tolerance  (0.001)
     -h 0|1        shrinking (1)
     -b 0|1        probability estimates (0)
-    -wi weight    multiplies C for the class labelled i, in C-SVC (1)
+    -wi weight    multiplies C for the class labelled i, in C-SVC (1); it may be 0
     -v n          cross-validate on n folds, and write no model
     -q            quiet
     """
@@ -94,32 +98,53 @@ def _cross_validate(recipe: "Recipe", folds: int) -> None:
 
 def _value(flag: str, text: str, rule: Flag) -> Any:
     try:
-        value = rule.kind(text)
+        value = float(text)
     except ValueError:
         value = math.nan
-    if not rule.least <= value <= rule.most:
+    if not rule.least <= value <= rule.most or (rule.kind is int and value % 1):
         limits = [" above 0" if rule.least == TINY else f" from {rule.least}" * (rule.least >= 0)]
         limits += [f" up to {rule.most}" * (rule.most < 1e300)]
         noun = "a whole number" if rule.kind is int else "a number"
         raise ValueError(f"{flag} ({rule.name}) must be {noun}{''.join(limits)}, not {text!r}.")
-    return value
+    return rule.kind(value)
 
 
 def _parse(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """As in LIBSVM, the last of a repeated flag counts, but repeated weights multiply."""
     options: dict[str, Any] = {"weights": {}}
-    words, files = iter(arguments), []
+    texts = dict(DEFAULTS)
+    weights = []
+    files = []
+    words = iter(arguments)
     for word in words:
         if word == "-q":
             options["quiet"] = True
         elif word in FLAGS:
-            options[FLAGS[word].name] = _value(word, next(words, ""), FLAGS[word])
+            texts[word] = next(words, "")
         elif word.startswith("-w"):
-            label = _value("-wi", word[2:], LABEL)
-            options["weights"][label] = _value(word, next(words, ""), WEIGHT)
+            weights.append((word, next(words, "")))
         elif word.startswith("-"):
             raise ValueError(f"Unknown option {word}. See dualfit svm-train --help.")
         else:
             files.append(word)
+
+    def is_used(rule: Flag) -> bool:
+        if rule.used_with is None:
+            return True
+        flag, values = rule.used_with
+        return _value(flag, texts[flag], FLAGS[flag]) in values
+
+    def checked(flag: str, text: str, rule: Flag) -> Any:
+        """A value that is not used may be any number."""
+        return _value(flag, text, rule if is_used(rule) else Flag(rule.name, float, -1e300))
+
+    for flag, text in texts.items():
+        value = checked(flag, text, FLAGS[flag])
+        if is_used(FLAGS[flag]):
+            options[FLAGS[flag].name] = value
+    for flag, text in weights:
+        label = _value("-wi", flag[2:], LABEL)
+        options["weights"][label] = options["weights"].get(label, 1.0) * checked(flag, text, WEIGHT)
     if len(files) not in (1, 2):
         raise ValueError(f"Usage: dualfit svm-train {USAGE}. See --help for the options.")
     return options, files

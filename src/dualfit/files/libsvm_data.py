@@ -1,5 +1,6 @@
 """LIBSVM's text: on each line some leading numbers, then `index:value` pairs that ascend.
 
+A `qid:` before the pairs, which groups rows for ranking, is skipped.
 Column j of a parsed matrix is index j, so column 0 is usually empty.
 """
 
@@ -24,6 +25,7 @@ _POWERS = np.array([float(10**k) for k in range(23)])
 _TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _E = (
     b"\t\n\r #+-.0:e"
 )
+_Q, _I, _D = b"qid"
 _NOT_NUMBER, _NOT_PAIR, _BAD_VALUE, _TOO_LARGE, _DISORDER, _TOO_FEW = range(1, 7)
 _CAUSES = {
     _NOT_NUMBER: "the line must start with a finite number, not {!r}",
@@ -81,6 +83,14 @@ def _number(text: Array, at: int) -> tuple[float, int]:
     return sign * size, at
 
 
+@strict_leaf
+def _end_of_qid(text: Array, at: int) -> int:
+    """The end of a word such as qid:7 that starts here, or −1."""
+    if not (text[at] == _Q and text[at + 1] == _I and text[at + 2] == _D):
+        return -1
+    return _number(text, at + 4)[1] if text[at + 3] == _COLON else -1
+
+
 @strict_jit
 def _scan(
     text: Array, leading: int, values: Array, words: Array, rows: Array
@@ -106,6 +116,8 @@ def _scan(
                 at += 1
         elif _ends_word(byte):
             at += 1
+        elif count - first == leading and _end_of_qid(text, at) >= 0:
+            at = _end_of_qid(text, at)
         else:
             index = -1
             if count - first >= leading:

@@ -81,10 +81,10 @@ def load_libsvm(path: PathLike, *, zero_based: bool = False) -> Any:
     if read.labels is not None:
         are_whole = not (read.labels % 1).any() and abs(read.labels).max() < 2**53
         model.classes_ = read.labels.astype(np.int64) if are_whole else read.labels
-        model.class_weight_, model.probability = (
-            np.ones(len(read.labels)),
-            read.sigmoids is not None,
-        )
+        model.class_weight_ = np.ones(len(read.labels))
+        if len(read.labels) == 1:  # there is no pair of classes to weigh against each other
+            read = replace(read, sigmoids=None)
+        model.probability = read.sigmoids is not None
         model._sigmoids, model._precedence = read.sigmoids, read.precedence
     proof = Certificate(math.nan, math.nan, math.nan, math.nan, False, 0, NO_PROOF)
     machine = Machine(

@@ -40,6 +40,9 @@ KERNEL_PARAMETERS = {
     "sigmoid": ("gamma", "coef0"),
 }
 DENSITY_MARKS = 10
+# LIBSVM's rho is infinite for a pair with a class of weight 0. This outweighs any kernel sum too.
+INFINITE_RHO = 1e100
+CERTAIN_SLOPE = 40.0  # of a sigmoid that turns decision values of ±1 into probabilities of 0 and 1
 LONGEST_HEADER_LINE = 2**27
 # Rounding in Σβx, in units of the spread of the decision values, beyond which w itself is saved.
 LINEAR_MISMATCH = 1e-4
@@ -94,6 +97,33 @@ class LibsvmModel:
         coefficients = np.eye(self.coefficients.shape[1])[second - 1]
         counts = np.bincount(first, minlength=len(self.counts))
         return replace(self, vectors=sparse.csr_array(w), coefficients=coefficients, counts=counts)
+
+    def among(self, labels: Array, precedence: Array) -> "LibsvmModel":
+        """Add the classes of weight 0, which have no vectors and lose to each of the others."""
+        assert self.labels is not None
+        k = len(labels)
+        own = np.searchsorted(labels, self.labels)
+        model = self._negated_if_binary()
+        slots = np.arange(len(own) - 1)
+        row_classes = self.classes[:, None]
+        others = own[slots + (slots >= row_classes)]
+        coefficients = np.zeros((len(self.coefficients), k - 1))
+        columns = others - (others > own[row_classes])
+        np.put_along_axis(coefficients, columns, model.coefficients, axis=1)
+        counts = np.zeros(k, int)
+        counts[own] = self.counts
+
+        first, second = np.triu_indices(k, 1)
+        has_weight = np.isin(labels, self.labels)
+        is_trained = has_weight[first] & has_weight[second]
+        intercepts = np.where(has_weight[first], 1.0, -1.0)
+        intercepts[is_trained] = model.intercepts
+        sigmoids = None
+        if model.sigmoids is not None:
+            sigmoids = np.tile([CERTAIN_SLOPE, 0.0], (len(first), 1))
+            sigmoids[is_trained] = model.sigmoids
+        parts = coefficients, intercepts, counts, labels, precedence, sigmoids
+        return LibsvmModel(self.kind, self.kernel, self.vectors, *parts)._negated_if_binary()
 
     def _negated_if_binary(self) -> "LibsvmModel":
         if len(self.counts) != 2:
@@ -192,13 +222,17 @@ class _Header:
             raise self.error(f"{key} must be one of {', '.join(options)}")
         return word
 
-    def numbers(self, key: str, count: int = 1, least: float = -math.inf) -> Array:
+    def numbers(
+        self, key: str, count: int = 1, least: float = -math.inf, limit: float = math.inf
+    ) -> Array:
+        """Given a `limit`, an infinite number is read as that."""
         try:
             values = np.array(self._words.get(key, ()), float)
         except ValueError:
             values = np.empty(0)
+        values = np.where(np.isinf(values), np.copysign(limit, values), values)
         if len(values) != count or not np.isfinite(values).all():
-            raise self.error(f"{key} must have {count} finite number{'s' * (count > 1)}")
+            raise self.error(f"{key} must have {count} finite number{'s' * (count != 1)}")
         if (values < least).any():
             raise self.error(f"{key} must be at least {least}")
         return values
@@ -224,8 +258,12 @@ def read(path: PathLike) -> LibsvmModel:
     with opened(path) as file:
         header = _Header(file, path)
         kind, kernel = header.word("svm_type", KINDS), header.kernel()
-        k = header.counts("nr_class", least=2).item() if kind.endswith("svc") else 2
-        intercepts, total = -header.numbers("rho", pair_count(k)), header.counts("total_sv")
+        k = header.counts("nr_class", least=1).item() if kind.endswith("svc") else 2
+        limit = math.inf if kind.endswith("svr") else INFINITE_RHO
+        intercepts = -header.numbers("rho", pair_count(k), limit=limit)
+        total = header.counts("total_sv")
+        if k == 1 and total[0]:
+            raise header.error("with one label, it can have no support vectors")
         parts = libsvm_data.blocks(file, path, k - 1, header.lines + 1, must_end_line=True)
         coefficients, vectors, _ = libsvm_data.joined(parts, k - 1)
     if len(coefficients) != total[0]:

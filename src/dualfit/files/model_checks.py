@@ -103,7 +103,7 @@ def _check_estimator(model: Any) -> None:
     if isinstance(model, kernel_machine.KernelMachine):
         _require(_is_table(intercepts, 1) and not isinstance(function, BaseEstimator), "intercept")
         k = len(model.classes_) if is_classifier(model) else 2
-        _require(outputs == pair_count(k) > 0, "classes")
+        _require(k > 0 and outputs == pair_count(k), "classes")
         sigmoids, order = (
             model._sigmoids if is_classifier(model) else None,
             getattr(model, "_precedence", None),
