@@ -245,7 +245,7 @@ def test_the_report_keeps_the_users_words(command):
     Path("data").write_text(csv(SHOP.assign(**extra)))
     found = command("fit data --target city --set \"class_weight={'Köln': 5}\" --json").json
     assert found["parameters"]["class_weight"] == {"Köln": 5}
-    assert found["columns"][-1]["remarks"] == ["its numbers have a unit"]
+    assert found["columns"][-1]["remarks"] == ["in %"]
     assert [column["name"] for column in found["left_out"]] == ["RowNumber"]
 
 

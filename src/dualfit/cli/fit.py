@@ -20,7 +20,9 @@ def fit(
     context: typer.Context,
     data: Annotated[
         Path,
-        typer.Argument(help="CSV, TSV, Parquet or LIBSVM text, packed or not; or 'parts/*.csv'."),
+        typer.Argument(
+            help="CSV, TSV, Parquet or LIBSVM text, packed or not; a folder; or 'parts/*.csv'."
+        ),
     ],
     target: Annotated[str | None, _names("The column to predict.")] = None,
     output: Annotated[
@@ -86,7 +88,7 @@ def fit(
 ) -> None:
     """Fit a model to a table, score it and save it."""
     from dualfit.files.atomic import check_outputs
-    from dualfit.files.sources import matching
+    from dualfit.files.folders import matching
 
     check_outputs([output, plot], matching(data))
     parameters = dict(map(_setting, settings or ()))

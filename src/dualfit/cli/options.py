@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 Separator = Annotated[
     str | None,
-    typer.Option(metavar="CHAR", help="Between cells. By default, a comma, semicolon, tab or bar."),
+    typer.Option(
+        metavar="CHAR", help="Between cells. By default, a comma, semicolon, tab, bar or spaces."
+    ),
 ]
 Decimal = Annotated[
     str | None,

@@ -36,7 +36,7 @@ def predict(
 ) -> None:
     """Predict for each row of a table, and score if it has the target."""
     from dualfit.files.atomic import check_outputs, replacing
-    from dualfit.files.sources import matching
+    from dualfit.files.folders import matching
 
     check_outputs([output], [model, *matching(data)])
 
@@ -50,6 +50,7 @@ def predict(
     loaded = load(model)
     schema = expected(loaded)
     names = [feature.name for feature in schema.features]
+    names += keep or ()
     sink = contextlib.nullcontext(sys.stdout.buffer) if output is None else replacing(output)
     with TableFiles(data, options.dialect(context, schema), names) as table, sink as file:
         predictor, total = Predictor(loaded, table.head(), keep or ()), Tally()

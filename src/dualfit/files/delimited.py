@@ -1,11 +1,9 @@
-"""CSV and its kin: find the separator and the header, then read the cells as text, in batches."""
+"""CSV and its kin: read the cells as text, in batches."""
 
 import csv
 import io
 import itertools
-import re
-from collections import Counter
-from collections.abc import Collection, Generator, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,13 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from dualfit.files.delimited_layout import Layout, Row, are_data, find_layout, is_full
 from dualfit.tabular.numbers import marks_shown
-from dualfit.tabular.table import MISSING, Header, Spelling, Table, as_numpy, name_key, quoted
+from dualfit.tabular.table import MISSING, Cells, Header, Spelling, Table, as_numpy, quoted
 
-SEPARATORS = ",;\t|"
-HEAD_LINES, HEAD_CHARACTERS, TITLE_ROWS = 1000, 2**20, 30
+HEAD_LINES, HEAD_CHARACTERS = 1000, 2**20
 LONGEST_LINE = 2**25
 BLOCK_BYTES, BLOCK_LINES = 2**22, 64
+LARGEST_BLOCK = 4 * LONGEST_LINE  # a character takes up to four bytes
+PADDED_BATCH_CELLS = 2**18
 
 csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
@@ -43,58 +43,10 @@ class Dialect(NamedTuple):
         spelling = Spelling.after(self.usual_decimal, self.missing)
         return replace(spelling, decimal=self.decimal or spelling.decimal, day_first=self.day_first)
 
-    def rows(self, lines: Iterable[str], separator: str) -> Any:
-        quoting: Any = csv.QUOTE_MINIMAL if self.has_quotes else csv.QUOTE_NONE
-        return csv.reader(lines, delimiter=separator, quoting=quoting)
 
-
-class _Layout(NamedTuple):
-    rank: tuple[int, bool, float, int]
-    separator: str
-    names: list[str]
-    lines: int  # up to the end of the header
-    rows: list[list[str]]  # the first ones below it
-
-
-def _is_filler(cells: list[str]) -> bool:
-    """A row that holds no data, whatever its width."""
-    return not "".join(cells).strip() or (len(cells) == 1 and cells[0].startswith("#"))
-
-
-def _layout(lines: list[str], separator: str, wanted: set[str], dialect: Dialect) -> _Layout:
-    """The header is the row with most of the `wanted` names, or else the first that is full."""
-    reader, has_header = dialect.rows(lines, separator), dialect.has_header
-    ends, rows = zip(*[(reader.line_num, row) for row in reader], strict=True)
-    widths = Counter(len(row) for row in rows if not _is_filler(row))
-    width = max(widths, key=lambda size: (widths[size], size), default=1)
-
-    def merit(k: int) -> tuple[int, bool, int]:
-        cells = [name_key(cell.strip(' "')) for cell in rows[k]]
-        is_full = 2 * sum(map(bool, cells)) > width and not _is_filler(rows[k])
-        return len(wanted.intersection(cells)) * has_header, is_full, -k
-
-    top = max(range(min(len(rows), TITLE_ROWS)), key=merit)
-    names = [name.strip().strip('"') for name in rows[top]]
-    if not has_header:
-        names, top = [""] * len(names), top - 1
-    below = [row for row in rows[top + 1 :] if not _is_filler(row)]
-    if below and all(len(row) == len(names) + 1 and not row[-1].strip() for row in below):
-        names.append("")  # every row but the header ends with a separator
-    regular = sum(len(row) == len(names) for row in below) / len(below) if below else 1.0
-    rank = (merit(max(top, 0))[0], len(names) > 1, regular, len(names))
-    return _Layout(rank, separator, names, ends[top] if top >= 0 else 0, below)
-
-
-def _are_data(names: list[str]) -> bool:
-    """pandas may have named its columns 0, 1, 2 and so on."""
-    given = list(filter(None, names))
-    counts_up = len(given) > 1 and given == list(map(str, range(len(given))))
-    return bool(given) and not counts_up and all(re.fullmatch(r"[-+\d.,eE]*\d", n) for n in given)
-
-
-def _spelling(layout: _Layout, dialect: Dialect) -> Spelling:
+def _spelling(layout: Layout, dialect: Dialect) -> Spelling:
     """One decimal mark for the file, if its number columns agree on one."""
-    separator = layout.separator if len(layout.names) > 1 else ""
+    separator = layout.splitting.separator if len(layout.names) > 1 else ""
     marks = set().union(*map(marks_shown, itertools.zip_longest(*layout.rows, fillvalue="")))
     doubts_points = separator == ";" or "," in marks or dialect.usual_decimal == ","
     if "." in marks or (separator == "," and not doubts_points):
@@ -113,37 +65,58 @@ class DelimitedFile:
         lines = self._first_lines()
         if not "".join(lines).strip():
             raise ValueError(f"{name}: the file is empty.")
-        keys = set(map(name_key, wanted))
-        layouts = (_layout(lines, s, keys, dialect) for s in dialect.separator or SEPARATORS)
-        self._layout = layout = max(layouts, key=lambda found: found.rank)
-        self._block_bytes = max(
-            BLOCK_BYTES, min(BLOCK_LINES * max(map(len, lines)), 4 * LONGEST_LINE)
+        self._layout = layout = find_layout(
+            lines, wanted, dialect.separator, dialect.has_header, dialect.has_quotes
         )
-        if dialect.has_header and not layout.rank[0] and _are_data(layout.names):
-            raise ValueError(f"{name}: its first row holds numbers, not names. Pass --no-header.")
+        self._splitting = layout.splitting
+        self._longest_first_line = max(map(len, lines))
         self.header = Header(name, layout.names, _spelling(layout, dialect), self._locate)
-        if not dialect.has_header:
+        self.blank_rows = 0  # with repeats of the header, and titles that stand in its place
+        if dialect.has_header:
+            self._check_header()
+        else:
             self.header.unnamed.clear()
+            self.blank_rows = len(layout.titles)
+
+    def _check_header(self) -> None:
+        """No row of data may pass for the header, or for a title."""
+        layout = self._layout
+        width = len(layout.names)
+        if not layout.rank.wanted_names and are_data(layout.names):
+            raise ValueError(
+                f"{self._name}: its first row holds numbers, not names. Pass --no-header."
+            )
+        for row in layout.titles:
+            if len(row) == width > 1 and is_full(row, width) and are_data(row):
+                raise ValueError(
+                    f"{self._name}, line {layout.lines}: the header has a row of numbers above it, "
+                    f"{quoted(self._splitting.separator.join(row))}. Move or remove that row."
+                )
 
     def _text(self, errors: str = "strict") -> io.TextIOWrapper:
         encoding = "utf-8-sig" if self._dialect.encoding == "utf-8" else self._dialect.encoding
         return self._path.open(encoding=encoding, errors=errors, newline="")
 
+    def _lines(self, errors: str = "strict") -> Iterator[str]:
+        with self._text(errors) as text:
+            while line := text.readline(LONGEST_LINE):
+                if len(line) == LONGEST_LINE:
+                    raise ValueError(
+                        f"{self._name}: a line is past the limit of {LONGEST_LINE:,} letters."
+                    )
+                yield line
+
     def _first_lines(self) -> list[str]:
-        lines, size = [], 0
-        with self._text() as text:
-            try:
-                while line := text.readline(LONGEST_LINE):
-                    if len(line) == LONGEST_LINE:
-                        raise ValueError(
-                            f"{self._name}: a line is past the limit of {LONGEST_LINE:,} letters."
-                        )
-                    lines.append(line)
-                    size += len(line)
-                    if len(lines) == HEAD_LINES or (len(lines) > 5 and size > HEAD_CHARACTERS):
-                        break
-            except UnicodeError:
-                raise self._encoding_error() from None
+        lines = []
+        size = 0
+        try:
+            for line in itertools.islice(self._lines(), HEAD_LINES):
+                lines.append(line)
+                size += len(line)
+                if len(lines) > 5 and size > HEAD_CHARACTERS:
+                    break
+        except UnicodeError:
+            raise self._encoding_error() from None
         return lines
 
     def _encoding_error(self) -> ValueError:
@@ -154,23 +127,34 @@ class DelimitedFile:
             "Save it as UTF-8, or pass --encoding, such as cp1252, gb18030 or utf-16."
         )
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row below the header, with its line. This is slow, and serves only messages."""
-        with self._text("replace") as text:
-            line = self._layout.lines
-            reader = self._dialect.rows(itertools.islice(text, line, None), self._layout.separator)
-            try:
-                for row in reader:
-                    yield line + 1, row
-                    line = self._layout.lines + reader.line_num
-            except csv.Error:
-                raise self._unclosed(f"line {line + 1}") from None
+    def _records(self, errors: str = "replace") -> Iterator[tuple[int, Row]]:
+        """Each row below the header, with its line. This is slower than Arrow's reader."""
+        line = self._layout.lines
+        reader = self._splitting.rows(itertools.islice(self._lines(errors), line, None))
+        try:
+            for row in reader:
+                yield line + 1, row
+                line = self._layout.lines + reader.line_num
+        except csv.Error:
+            raise self._unclosed(f"line {line + 1}") from None
+
+    def _rows(self, errors: str = "replace") -> Iterator[tuple[int, Row]]:
+        """The records that Arrow's reader would give. One of another width is refused."""
+        width = len(self.header.names)
+        for line, cells in self._records(errors):
+            if len(cells) == width or (width == 1 and not cells):
+                yield line, cells
+            elif not self._splitting.is_filler(cells):
+                if any("\n" in cell for cell in cells):
+                    raise self._unclosed(f"line {line}")
+                start = quoted(self._splitting.separator.join(cells))
+                raise ValueError(
+                    f"{self._name}, line {line}: the header has {width} cells, but this row has "
+                    f"{len(cells)}: {start}."
+                )
 
     def _locate(self, row: int) -> str:
-        width = len(self.header.names)
-        lines = (
-            line for line, cells in self._records() if len(cells or [""] * (width == 1)) == width
-        )
+        lines = (line for line, _ in self._rows())
         line = next(itertools.islice(lines, row, None), None)
         return f"row {row + 1}" if line is None else f"line {line}"
 
@@ -183,35 +167,28 @@ class DelimitedFile:
     def _damage(self, error: Exception) -> ValueError:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
             return self._encoding_error()
-        width = len(self.header.names)
-        for line, cells in self._records():
-            if len(cells) != width and not _is_filler(cells):
-                if any("\n" in cell for cell in cells):
-                    return self._unclosed(f"line {line}")
-                start = quoted(self._layout.separator.join(cells))
-                return ValueError(
-                    f"{self._name}, line {line}: the header has {width} cells, but this row has "
-                    f"{len(cells)}: {start}."
-                )
+        for _ in self._rows():  # it names the line of a row that has the wrong width
+            pass
         return ValueError(f"{self._name}: it cannot be read as a table: {error}.")
 
-    def _reader(self) -> Any:
-        layout, names = self._layout, list(map(str, range(len(self.header.names))))
+    def _reader(self, block_bytes: int) -> Any:
+        splitting = self._splitting
+        names = list(map(str, range(len(self.header.names))))
 
         def judge(row: Any) -> str:
-            return "skip" if _is_filler(row.text.split(layout.separator)) else "error"
+            return "skip" if splitting.is_filler(row.text.split(splitting.separator)) else "error"
 
         return arrow_csv.open_csv(
             pa.OSFile(bytes(self._path)),
             arrow_csv.ReadOptions(
                 use_threads=False,
-                block_size=self._block_bytes,
-                skip_rows=layout.lines,
+                block_size=block_bytes,
+                skip_rows=self._layout.lines,
                 column_names=names,
                 encoding=self._dialect.encoding,
             ),
             arrow_csv.ParseOptions(
-                delimiter=layout.separator,
+                delimiter=splitting.separator,
                 quote_char=self._dialect.has_quotes and '"',
                 newlines_in_values=True,
                 ignore_empty_lines=len(names) > 1,
@@ -225,30 +202,55 @@ class DelimitedFile:
             ),
         )
 
-    def batches(self) -> Generator[Table, None, int]:
-        """Returns the number of rows that were blank, or repeated the header."""
-        first = blank_rows = 0
-        if not self._layout.rows and all(_is_filler(cells) for _, cells in self._records()):
-            return 0
+    def _arrow_batches(self) -> Iterator[list[Cells]]:
+        """A row must fit in Arrow's block. At one that does not, go on with larger blocks."""
+        block_bytes = max(BLOCK_BYTES, BLOCK_LINES * self._longest_first_line)
+        done = 0
+        while True:
+            position = 0
+            try:
+                with self._reader(min(block_bytes, LARGEST_BLOCK)) as reader:
+                    for batch in reader:
+                        new_rows = batch[max(done - position, 0) :]
+                        position += len(batch)
+                        done += len(new_rows)
+                        yield new_rows.columns
+                return
+            except pa.ArrowInvalid as error:
+                if "straddl" not in str(error) or block_bytes >= LARGEST_BLOCK:
+                    raise
+                block_bytes *= 4
+
+    def _padded_batches(self) -> Iterator[list[Cells]]:
+        """Arrow's reader cannot skip the spaces before a cell, so Python's splits these files."""
+        blank: list[str | None] = [None]
+        rows = (cells or blank for _, cells in self._rows("strict"))
+        height = PADDED_BATCH_CELLS // len(self.header.names) + 1
+        while batch := list(itertools.islice(rows, height)):
+            yield [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]
+
+    def batches(self) -> Iterator[Table]:
+        is_filler = self._splitting.is_filler
+        if not self._layout.rows and all(is_filler(cells) for _, cells in self._records()):
+            return
+        batches = self._padded_batches() if self._splitting.is_padded else self._arrow_batches()
+        first = 0
         try:
-            with self._reader() as reader:
-                for batch in reader:
-                    table = Table(self.header, batch.columns, first + np.arange(len(batch)))
-                    self._check_quotes(table)
-                    first, table = (
-                        first + len(batch),
-                        table.filter(~(_blank(table) | _repeats_header(table))),
-                    )
-                    blank_rows += len(batch) - len(table.rows)
-                    if len(table.rows):
-                        yield table
+            for columns in batches:
+                table = Table(self.header, columns, first + np.arange(len(columns[0])))
+                first += len(table.rows)
+                self._check_quotes(table)
+                is_skipped = _blank(table) | _repeats_header(table)
+                self.blank_rows += int(is_skipped.sum())
+                if not is_skipped.all():
+                    yield table.filter(~is_skipped)
         except (pa.ArrowInvalid, UnicodeError) as error:
             raise self._damage(error) from None
-        return blank_rows
 
     def _check_quotes(self, table: Table) -> None:
         """An open quote may swallow whole rows, and still leave the right number of cells."""
-        separator, width = self._layout.separator, len(table.columns)
+        separator = self._splitting.separator
+        width = len(table.columns)
         for cells in table.columns if width > 1 else ():
             if (np.frombuffer(cells.buffers()[2] or b"", np.uint8) == ord("\n")).any():
                 has_break = as_numpy(pc.match_substring(cells, "\n").fill_null(False))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualfit.runtime.text import printable
-from dualfit.tabular.table import Cells
+from dualfit.tabular.table import Cells, as_text, holds_numbers
 
 _FORMULA = r"^\s*[-=+@]\s*\S"
 _NUMBER = r"^[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
@@ -16,14 +16,13 @@ _NUMBER = r"^[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
 
 def as_field(cells: Cells) -> Cells:
     """Any column as text that is ready to stand between commas."""
-    is_number = pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
     try:
-        text = cells.cast(pa.string()).fill_null("")
+        text = as_text(cells).cast(pa.string()).fill_null("")
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # such as lists, or UUIDs
         text = pa.array(
             ["" if cell is None else str(cell) for cell in cells.to_pylist()], pa.string()
         )
-    if is_number:
+    if holds_numbers(cells):
         return text
     is_formula = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _NUMBER)))
     text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)

@@ -1,8 +1,8 @@
 """Open a user's file, compressed or not, and tell what kind it is."""
 
 import bz2
+import codecs
 import contextlib
-import glob
 import gzip
 import lzma
 import os
@@ -23,7 +23,7 @@ _DECOMPRESSORS: dict[bytes, Any] = {
     rb"\xfd7zXZ": lzma.open,
 }
 _DAMAGE = (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
-_LIBSVM_LINE = re.compile(rb"^(\xef\xbb\xbf)?[ \t]*[^\s,;:#]+([ \t]+\d+:[^\s,;:]+)+\s", re.M)
+_LIBSVM_LINE = re.compile(rb"\s*[^\s,;:]+(\s+(\d+|qid):[^\s,;:]+)+\s")
 _HEAD_BYTES = 2**16
 
 
@@ -72,31 +72,16 @@ def as_plain_file(path: PathLike) -> Iterator[Path]:
         yield plain
 
 
-def matching(pattern: Path) -> list[Path]:
-    """The file of that name, or else those that match it, with numbers in their natural order."""
-    if pattern.exists() or not glob.has_magic(str(pattern)):
-        return [pattern]
-    names = [name for name in glob.glob(str(pattern), recursive=True) if os.path.isfile(name)]
-    if not names:
-        raise FileNotFoundError(f"{pattern}: no file matches.")
-    return list(
-        map(
-            Path,
-            sorted(names, key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(20), name), name)),
-        )
-    )
-
-
 def kind_of(plain: Path) -> str:
     """ "parquet", "libsvm" or "delimited"."""
     with plain.open("rb") as file:
         head = file.read(_HEAD_BYTES)
     if head.startswith(b"PAR1"):
         return "parquet"
-    first_lines = [line for line in head.splitlines() if line.strip()[:1] not in (b"", b"#")]
-    for line in first_lines:
-        if _LIBSVM_LINE.match(line + b"\n"):
+    for line in head.removeprefix(codecs.BOM_UTF8).splitlines():
+        data = line.partition(b"#")[0]
+        if _LIBSVM_LINE.match(data + b"\n"):
             return "libsvm"
-        if not re.fullmatch(rb"\s*[-+.\d]+\s*", line):  # a row may be a bare label
+        if not re.fullmatch(rb"\s*([-+.\d][-+.\deE]*)?\s*", data):  # a row may be a bare label
             break
     return "delimited"

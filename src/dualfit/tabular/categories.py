@@ -17,6 +17,8 @@ from dualfit.tabular.table import Column, as_numpy
 UNSEEN = -1
 SHORTEST_WORD = 3  # in shorter codes, such as Aa and aa, the case may matter
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+_PADDED = re.compile(r"0[0-9]+")
+_IDLE_ZEROS = re.compile(r"( 00:00:00(\.0+)?|(?<=:\d\d)\.0+)(?=z?$)")  # at the end of a time
 
 
 def _tidied(text: str) -> str:
@@ -28,7 +30,7 @@ def _tidied(text: str) -> str:
 def _loosely(key: str) -> str:
     if _NUMBER.fullmatch(key):
         return f"{Context(prec=len(key) + 1).normalize(Decimal(key)) or Decimal(0):f}"
-    return key.removesuffix(".").casefold()
+    return _IDLE_ZEROS.sub("", key.removesuffix(".").casefold())
 
 
 def key(text: str) -> str:
@@ -65,6 +67,12 @@ class Categories:
         spellings: dict[str, Counter[str]] = defaultdict(Counter)
         for text, count in sorted(counts.items()):
             spellings[key(text)][_tidied(text)] += count
+        for shared, group in list(spellings.items()):
+            # A spreadsheet turns 007 into 7, but never into 07: that is another code.
+            if sum(bool(_PADDED.fullmatch(text)) for text in group) > 1:
+                del spellings[shared]
+                for text, count in group.items():
+                    spellings[text if _PADDED.fullmatch(text) else shared][text] = count
         keys = sorted(spellings, key=lambda k: (float(k) if _NUMBER.fullmatch(k) else math.inf, k))
         return cls(keys, [spellings[k].most_common(1)[0][0] for k in keys])
 
@@ -87,6 +95,8 @@ class Categories:
 
     def code(self, text: str) -> int:
         exact, loose = self._codes
+        if _PADDED.fullmatch(padded := _tidied(text)) and padded in exact:
+            return exact[padded]
         return exact.get(found := key(text), loose.get(_loosely(found), UNSEEN))
 
     def codes(self, coded: Coded) -> Array:

@@ -1,8 +1,11 @@
 """A training table, read into memory."""
 
+import copy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from dualfit.runtime import memory
@@ -21,11 +24,11 @@ class Dataset(NamedTuple):
     report: dict[str, Any]
 
 
-def read(source: Source, head: Table, roles: Roles) -> Dataset:
+def read(source: Source, head: Table, roles: Roles, has_intercept: bool = True) -> Dataset:
     threads = thread_count()
     if head.matrix is not None:
         return _read_libsvm(source, roles)
-    reader, survey, size = Reader(head, roles), None, 0
+    reader, survey, size = Reader(head, roles, has_intercept), None, 0
     parts: list[Any] = []
     targets: list[Any] = []
     for parsed, target, found in stream_map(reader.parse, source.batches(), threads):
@@ -52,9 +55,22 @@ def read(source: Source, head: Table, roles: Roles) -> Dataset:
         records.numbers[rows], records.codes[rows], parts[k] = *part, None
 
     parallel_map(place, range(len(parts)), threads)
-    return Dataset(
-        schema, records, None if reader.target is None else Column.joined(targets), report
-    )
+    if reader.target is None:
+        return Dataset(schema, records, None, report)
+    if reader.has_numeric_target and len({part.header.spelling for part in targets}) > 1:
+        targets = list(map(_with_decimal_points, targets))
+    return Dataset(schema, records, Column.joined(targets), report)
+
+
+def _with_decimal_points(column: Column) -> Column:
+    """Files that differ in their decimal marks must agree before their cells are joined."""
+    if column.header.spelling.decimal != "," or column.is_numeric:
+        return column
+    header = copy.copy(column.header)
+    header.spelling = replace(header.spelling, decimal=".")
+    swap = str.maketrans(".,", ",.")
+    cells = [cell and cell.translate(swap) for cell in column.text().to_pylist()]
+    return replace(column, header=header, cells=pa.array(cells, pa.string()))
 
 
 def _read_libsvm(source: Source, roles: Roles) -> Dataset:
@@ -70,10 +86,14 @@ def _read_libsvm(source: Source, roles: Roles) -> Dataset:
     indices = np.unique(np.concatenate([np.unique(part) for part in used]))
     if not len(indices):
         raise ValueError(f"{name}: every feature is zero.")
+    if any((table.matrix.indices == 0).any() for table in tables):
+        indices = np.union1d(indices, [0])  # even a 0:0 shows where the count starts
     is_sparse = sum(map(len, used)) < DENSE_SHARE * rows * len(indices)
     schema = Schema([], indices=indices, is_sparse=is_sparse)
     parts = [schema.parse(table).numbers for table in tables]
     X = sparse.vstack(parts, "csr") if is_sparse else np.concatenate(parts)
     target = Column.joined([table.column("label") for table in tables])
-    report = {"rows": rows, "features": len(indices), "sparse": is_sparse}
+    report: dict[str, Any] = {"rows": rows, "features": len(indices), "sparse": is_sparse}
+    unread = {name: why for table in tables for name, why in table.header.unread.items()}
+    report["left_out"] = [{"name": name, "reason": why} for name, why in unread.items()]
     return Dataset(schema, Records(X, np.empty((rows, 0), np.int32)), target, report)

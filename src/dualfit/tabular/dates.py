@@ -1,105 +1,147 @@
-"""Dates and times, as days since the start of 1970. A time without a zone is taken as UTC."""
+"""Columns of dates, as days since the start of 1970. A time without a zone is taken as UTC."""
 
 import contextlib
 import re
-from datetime import UTC, datetime, timedelta
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dualfit.runtime.arrays import Array
+from dualfit.tabular.date_forms import Fields, fields, microseconds
 from dualfit.tabular.table import Cells, Column, as_numpy
 
-_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_NAME, _YEAR = rf"(?P<name>{_MONTHS})[a-z]{{0,6}}\.?", r"(?P<year>\d{4}|\d\d)"
-_TIME = (
-    r"(,?[T ]\s*(?P<hour>\d\d?):(?P<minute>\d\d)(:(?P<second>\d\d([.,]\d+)?))?\s*(?P<half>[ap]m)?"
-    r"\s*(Z|UTC|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?"
-)
-_FORMS = [
-    re.compile(form + _TIME, re.IGNORECASE)
-    for form in (
-        r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?",
-        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
-        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
-        r"(?P<first>\d\d?)(/|-(?=\d\d?-\d{4}))(?P<other>\d\d?)[-/]" + _YEAR,
-        rf"(?P<day>\d\d?)[- ]{_NAME}[- ]{_YEAR}",
-        rf"{_NAME} (?P<day>\d\d?),? (?P<year>\d{{4}})",
-    )
-]
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
-_PER_DAY = 86_400e6
-FIRST_SHORT_YEAR = 1969  # as in POSIX
+MICROSECONDS_PER_DAY = 86_400e6
+NEARLY_ALL = 0.9
+FEWEST_MONTHS = 4  # fewer numbers, such as 200001 and 200010, may look like months by chance
+_MONTH_COLUMN = re.compile("month|date|period|yyyy|(?<![a-z])ym|月", re.IGNORECASE)
+_FIX = "Pass --day-first or --month-first, or write it as 2024-01-31."
 
 
-def fields(text: str) -> dict[str, str] | None:
-    for form in _FORMS:
-        if match := form.fullmatch(text):
-            return {name: value for name, value in match.groupdict().items() if value}
-    return None
+class Style(NamedTuple):
+    """What is known of the way in which a column writes dates such as 01/02/24."""
+
+    day_first: bool | None = None
+    short_years: bool = False  # whether they are known to end with a year of two digits
 
 
 def is_dated(cells: Cells) -> bool:
     return bool(pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type))
 
 
-def order_shown(column: Column) -> bool | None:
-    """Whether the day comes first, if the user says so or a date such as 13/01/2024 proves it."""
-    if column.header.spelling.day_first is not None or is_dated(column.cells):
-        return column.header.spelling.day_first
-    found = (fields(text) or {} for text in column.text().drop_null().unique().to_pylist())
-    triples = [(int(f["first"]), int(f["other"]), int(f["year"])) for f in found if "first" in f]
-    if not triples:
-        return None
-    firsts, others, lasts = map(set, zip(*triples, strict=True))
-    # 22/02/13 may be in 2022. Days usually take more values than years do.
-    if max(others) <= 12 and 1 <= min(lasts) <= max(lasts) <= 31 and len(firsts) <= len(lasts):
-        return None
-    return next((first > 12 for first, other, _ in triples if max(first, other) > 12), None)
+def are_dates(texts: Sequence[str]) -> bool:
+    """Whether most of these distinct words are dates."""
+    found = list(filter(None, map(fields, texts)))
+    return len(found) > len(texts) / 2 and not (_are_seasons(texts) or _lack_years(found))
 
 
-def _microseconds(found: dict[str, str], day_first: bool | None) -> int:
-    if "first" in found:
-        found["day"], found["month"] = (found["first"], found["other"])[:: 1 if day_first else -1]
-    year, hour = int(found["year"]), int(found.get("hour", 0))
-    if len(found["year"]) == 2:
-        year = FIRST_SHORT_YEAR + (year - FIRST_SHORT_YEAR) % 100
-    if "half" in found:
-        hour = hour % 12 + 12 * (found["half"].lower() == "pm")
-    month = int(found.get("month") or _MONTHS.index(found["name"].lower()) // 4 + 1)
-    moment = datetime(year, month, int(found["day"]), hour, int(found.get("minute", 0)), tzinfo=UTC)
-    zone = timedelta(hours=int(found.get("zone_hour", 0)), minutes=int(found.get("zone_minute", 0)))
-    seconds = timedelta(seconds=float(found.get("second", "0").replace(",", ".")))
-    return (
-        moment - _EPOCH + seconds + (zone if found.get("sign") == "-" else -zone)
-    ) // _MICROSECOND
+def are_compact_dates(name: str, values: Array) -> bool:
+    """Whether these distinct numbers are dates such as 20240131, or months such as 202401."""
+    if not len(values) or not 1e5 < np.median(values) < 1e14 or (values % 1).any():
+        return False
+    found = list(filter(None, (fields(f"{value:.0f}") for value in values)))
+    has_days = any("day" in date for date in found)
+    is_no_chance = has_days or len(found) >= FEWEST_MONTHS or bool(_MONTH_COLUMN.search(name))
+    return is_no_chance and len(found) >= NEARLY_ALL * len(values)
 
 
-def read(column: Column, day_first: bool | None) -> Array:
+def _are_seasons(texts: Sequence[str]) -> bool:
+    """2010-11 and 2011-12 are pairs of years, not months."""
+    pairs = [re.fullmatch(r"(\d{4})[-/](\d\d)", text) for text in texts]
+    return all(pair and (int(pair[1]) + 1) % 100 == int(pair[2]) for pair in pairs)
+
+
+def _lack_years(found: list[Fields]) -> bool:
+    """Whether cells such as Jan-21 run through the days of a month rather than through years."""
+    if any(date.keys() != {"name", "year"} for date in found):
+        return False
+    months = {date["name"].lower() for date in found}
+    ends = {int(date["year"]) for date in found}
+    may_be_days = min(ends) >= 1 and max(ends) <= 31
+    return may_be_days and len(ends) > len(months) and (len(months) < 12 or max(ends) >= 28)
+
+
+class _Written:
+    """The fields of each distinct cell. Row i has `found[which[i]]`, unless it is missing."""
+
+    def __init__(self, column: Column) -> None:
+        self._column = column
+        coded = _text(column).dictionary_encode()
+        self.found = list(map(fields, coded.dictionary.to_pylist()))
+        self.which = as_numpy(coded.indices.fill_null(len(self.found)))
+
+    def refuse(self, is_bad: list[bool], cause: str, fix: str) -> None:
+        if any(is_bad):
+            raise self._column.cell_error(np.array([*is_bad, False])[self.which], cause, fix)
+
+    @property
+    def ends_in_short_year(self) -> list[bool]:
+        return [len(date.get("year", "")) == 2 and "name" not in date for date in self.found]
+
+    def refuse_doubtful_years(self, usual: Style) -> None:
+        """22/02/13 may be in 2022. Days usually take more values than years do."""
+        is_short = self.ends_in_short_year
+        short = [date for date, chosen in zip(self.found, is_short, strict=True) if chosen]
+        if not short or self._column.header.spelling.day_first is not None:
+            return
+        firsts = {int(date.get("first") or date["day"]) for date in short}
+        middles = {int(date.get("other") or date["month"]) for date in short}
+        lasts = {int(date["year"]) for date in short}
+        if max(middles) > 12 or min(lasts) < 1 or max(lasts) > 31:
+            return
+        # A tie, as in a single row, goes to the custom: that of training, or that of 31.01.24.
+        has_custom = usual.short_years or all("day" in date for date in short)
+        if len(firsts) < len(lasts) or (len(firsts) == len(lasts) and not has_custom):
+            self.refuse(is_short, "does not show whether the year comes first", _FIX)
+
+
+def _text(column: Column) -> Cells:
+    """Floats are written in full, since they may be dates such as 20240131120000."""
+    text = column.text()
+    if not pa.types.is_floating(column.cells.type):
+        return text
+    with contextlib.suppress(pa.ArrowInvalid):
+        return text.cast(pa.float64()).cast(pa.int64()).cast(text.type)
+    return text
+
+
+def style_shown(column: Column, usual: Style) -> Style:
+    """The user's word comes first, then a date that proves the order, then the `usual` style."""
+    if is_dated(column.cells):
+        return usual
+    written = _Written(column)
+    written.refuse_doubtful_years(usual)
+    pairs = ((int(date["first"]), int(date["other"])) for date in written.found if "first" in date)
+    day_first = column.header.spelling.day_first
+    if day_first is None:
+        proofs = (first > 12 for first, other in pairs if max(first, other) > 12)
+        day_first = next(proofs, usual.day_first)
+    return Style(day_first, usual.short_years or any(written.ends_in_short_year))
+
+
+def read(column: Column, day_first: bool | None, short_years: bool = False) -> Array:
+    """The last two arguments are those of the column's `Style`."""
     is_typed = is_dated(column.cells)
     cells = column.cells if is_typed else column.text()
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
-            stamps = cells.cast(pa.timestamp("us", zone), safe=not is_typed)
-            return as_numpy(stamps.cast(pa.int64())) / _PER_DAY
-    coded = cells.dictionary_encode()
-    which = as_numpy(coded.indices.fill_null(len(coded.dictionary)))
-    values, is_bad = (
-        np.full(len(coded.dictionary) + 1, np.nan),
-        np.zeros(len(coded.dictionary) + 1, bool),
-    )
-    for k, text in enumerate(coded.dictionary.to_pylist()):
-        found = fields(text) or {}
-        if "first" in found and day_first is None:
-            fix = "Pass --day-first or --month-first, or write it as 2024-01-31."
-            raise column.cell_error(which == k, "does not show whether the day comes first", fix)
-        try:
-            values[k] = _microseconds(found, day_first) / _PER_DAY
-        except (KeyError, ValueError):
-            is_bad[k] = True
-    if is_bad.any():
-        order = "" if day_first is None else f" with the {'day' if day_first else 'month'} first"
-        raise column.cell_error(
-            is_bad[which], f"is not a date{order}", "Correct it, or pass --missing."
-        )
-    return np.asarray(values[which])
+            stamps = pc.cast(cells, pa.timestamp("us", zone), safe=not is_typed)
+            return as_numpy(stamps.cast(pa.int64())) / MICROSECONDS_PER_DAY
+    written = _Written(column)
+    if not short_years:  # they may start in a later file
+        written.refuse_doubtful_years(Style(day_first))
+    order = ""
+    if day_first is None:
+        has_two_orders = ["first" in date for date in written.found]
+        written.refuse(has_two_orders, "does not show whether the day comes first", _FIX)
+    else:
+        order = f" with the {'day' if day_first else 'month'} first"
+    values = np.full(len(written.found) + 1, np.nan)
+    for k, date in enumerate(written.found):
+        with contextlib.suppress(KeyError, ValueError):
+            values[k] = microseconds(date, day_first) / MICROSECONDS_PER_DAY
+    is_bad = np.isnan(values[:-1]).tolist()
+    written.refuse(is_bad, f"is not a date{order}", "Correct it, or pass --missing.")
+    return np.asarray(values[written.which])

@@ -75,9 +75,10 @@ class Encoder:
     @classmethod
     def of_moments(cls, moments: Moments, sizes: Array, seen: Array, scaling: Scaling) -> "Encoder":
         spread = np.sqrt(moments.squares / np.maximum(moments.count, 1))
-        scale = np.where(
-            (moments.least < moments.most) & (spread > 0) & scaling.scales, spread, 1.0
-        )
+        is_constant = moments.least >= moments.most
+        # Without centring, a constant stands in for the intercept, and becomes a column of ones.
+        size = np.where(is_constant, 0.0 if scaling.centres else abs(moments.mean), spread)
+        scale = np.where((size > 0) & scaling.scales, size, 1.0)
         return cls(moments.mean, moments.mean * scaling.centres, scale, sizes, seen)
 
     @classmethod

@@ -19,7 +19,8 @@ from dualfit.tabular.target import Target
 class TableModel:
     """What `dualfit fit` saves. Its methods take a pandas or Polars frame, or a dict of columns.
 
-    If it was fitted on LIBSVM's text, they take a matrix whose column j is index j + 1.
+    If it was fitted on LIBSVM's text, they take a matrix whose column j is index j + 1, or
+    index j if that text had a feature 0.
 
     Attributes
     ----------
@@ -64,7 +65,7 @@ class TableModel:
                 frame, spelling, [feature.name for feature in self.schema.features]
             )
         else:
-            table = Table.of_matrix(frame)
+            table = Table.of_matrix(frame, self.schema.first_index)
         schema = self.schema.for_source(table)
         return self.encoder.encode(schema.records(schema.parse(table)))
 

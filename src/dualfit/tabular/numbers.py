@@ -1,8 +1,9 @@
-"""Numbers as people write them: with a point or a comma, and with or without thousands marks."""
+"""Numbers as people write them: with a point or a comma, thousands marks, and perhaps a unit."""
 
 import contextlib
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -10,42 +11,83 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualfit.runtime.arrays import Array
+from dualfit.tabular import durations, units
 from dualfit.tabular.table import MISSING, Cells, Column, as_numpy, quoted
 
 LARGEST = 1e150  # squares must not overflow
-_ABSENT = (*MISSING, "None", "none")  # "None" may be a category, but it is no number
-_SPACES = " \u00a0\u202f'’"
+ABSENT = (*MISSING, "None", "none")  # "None" may be a category, but it is no number
+_SPACES = " \u00a0\u2009\u202f'’"
 
 
 def _pattern(decimal: str, thousands: str) -> str:
-    grouped = f"|[1-9][0-9]{{0,2}}([{thousands}][0-9]{{3}})+"
-    return rf"^[-+−]?(([0-9]+{grouped})([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][-+]?[0-9]+)?$"
+    grouped = f"[1-9][0-9]{{0,2}}([{thousands}][0-9]{{3}})+"
+    if decimal == ".":
+        grouped += "|[1-9][0-9]?(,[0-9]{2})+,[0-9]{3}"  # as in India
+    return rf"^[-+−]?(([0-9]+|{grouped})([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][-+]?[0-9]+)?$"
 
 
 _THOUSANDS = {".": "," + _SPACES, ",": "." + _SPACES}
 _PATTERNS = {mark: _pattern(mark, thousands) for mark, thousands in _THOUSANDS.items()}
+_EITHER = "|".join(_PATTERNS.values())
 _WITH_POINT, _WITH_COMMA = (re.compile(_PATTERNS[mark]) for mark in ".,")
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """What a column holds, if it is read as numbers."""
+
+    values: Array  # NaN where a cell is missing, or is a word
+    is_word: Array | None = None  # None if no cell is
+    has_unit: dict[str, Array] = field(default_factory=dict)  # the cells with each unit
+
+    @property
+    def unit(self) -> str:
+        """The commonest one. It is empty if the numbers are all bare."""
+        return max(self.has_unit, key=lambda unit: self.has_unit[unit].sum(), default="")
+
+    def unit_after(self, usual: str) -> str:
+        """The unit to expect after training in `usual`. Bare numbers may gain a currency."""
+        return self.unit if not usual and units.is_currency(self.unit) else usual
+
+    def misfits(self, unit: str) -> Array:
+        """Which numbers are not in this unit."""
+        is_bare = ~np.isnan(self.values) & (self.values != 0)
+        is_misfit = np.zeros(len(self.values), bool)
+        for own, has_it in self.has_unit.items():
+            is_bare &= ~has_it
+            is_misfit |= has_it & (own != unit)
+        return is_misfit | is_bare if unit and not units.is_currency(unit) else is_misfit
+
+
+def is_plain(text: str) -> bool:
+    """Whether the text is a bare number, with either decimal mark."""
+    return bool(_WITH_POINT.match(text) or _WITH_COMMA.match(text))
+
+
+def _amount(text: str) -> units.Amount:
+    """Other text comes back as it is, with no unit."""
+    return durations.amount(text) or units.amount(text) or units.Amount(text, "")
 
 
 def marks_shown(cells: Iterable[str]) -> set[str]:
     """The marks that a column proves, with "?" for a point that proves nothing. Empty for text."""
-    marks, numbers, words = set(), 0, 0
+    marks = set()
+    numbers = words = 0
     for cell in filter(None, map(str.strip, cells)):
-        point, comma = bool(_WITH_POINT.match(cell)), bool(_WITH_COMMA.match(cell))
-        numbers, words = (
-            numbers + (point or comma),
-            words + (not (point or comma) and cell not in _ABSENT),
-        )
+        digits = cell if is_plain(cell) else _amount(cell).digits
+        point = bool(_WITH_POINT.match(digits))
+        comma = bool(_WITH_COMMA.match(digits))
+        numbers += point or comma
+        words += not (point or comma) and cell not in ABSENT
         if point != comma:
             marks.add("." if point else ",")
-        elif point and "." in cell:
+        elif point and "." in digits:
             marks.add("?")
     return (marks - {"?"} or marks) if words <= numbers // 10 else set()
 
 
-def _own_mark(column: Column) -> str:
+def _own_mark(column: Column, cells: Cells) -> str:
     """Where the start of the file has not shown one."""
-    cells = column.text(_ABSENT)
     point, comma = (pc.match_substring_regex(cells, _PATTERNS[mark]) for mark in ".,")
     proofs = {".": pc.and_not(point, comma).true_count, ",": pc.and_not(comma, point).true_count}
     if any(proofs.values()):
@@ -59,25 +101,55 @@ def _own_mark(column: Column) -> str:
     return "."
 
 
-def parse(column: Column) -> tuple[Array, Array | None]:
-    """The values, with NaN for the rest, and which cells are neither numbers nor missing."""
+def parse(column: Column) -> Numbers:
+    """Read what can be read, in whatever unit each cell has."""
     spelling = column.header.spelling
-    if column.is_numeric or pa.types.is_boolean(column.cells.type):
-        return _without(
-            as_numpy(column.cells.cast(pa.float64(), safe=False)), spelling.missing
-        ), None
-    if spelling.decimal != ",":  # most columns end here, or after the trimming
-        for text in (lambda: column.cells, lambda: column.text(_ABSENT)):
-            with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                values = as_numpy((cells := text()).cast(pa.float64()))
-                is_sure = spelling.decimal or not spelling.doubts_points
-                if is_sure or not pc.match_substring(cells, ".").true_count:
-                    return _without(values, spelling.missing), None
-    cells, decimal = column.text(_ABSENT), spelling.decimal or _own_mark(column)
+    if durations.is_timed(column.cells.type):
+        values = durations.seconds(column.cells)
+        return Numbers(values, has_unit={durations.SECONDS: ~np.isnan(values)})
+    if (plain := _plain_values(column)) is not None:
+        return Numbers(_without(plain, spelling.missing))
+    cells, has_unit = _without_units(column.text(ABSENT))
+    decimal = spelling.decimal or _own_mark(column, cells)
     is_number = pc.match_substring_regex(cells, _PATTERNS[decimal])
     is_word = as_numpy(pc.invert(is_number).fill_null(False))
     values = as_numpy(_plainly(pc.if_else(is_number, cells, None), decimal).cast(pa.float64()))
-    return _without(values, spelling.missing), is_word if is_word.any() else None
+    return Numbers(_without(values, spelling.missing), is_word if is_word.any() else None, has_unit)
+
+
+def _plain_values(column: Column) -> Array | None:
+    """Most columns need only Arrow's own conversion, which is fast."""
+    cells = column.cells
+    spelling = column.header.spelling
+    if pa.types.is_decimal(cells.type):  # through text, since only that gives the nearest float
+        return as_numpy(cells.cast(pa.string()).cast(pa.float64()))
+    if column.is_numeric or pa.types.is_boolean(cells.type):
+        return as_numpy(cells.cast(pa.float64(), safe=False))
+    if spelling.decimal == ",":
+        return None
+    for text in (lambda: column.cells, lambda: column.text(ABSENT)):
+        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            values = as_numpy((cells := text()).cast(pa.float64()))
+            is_sure = spelling.decimal or not spelling.doubts_points
+            if is_sure or not pc.match_substring(cells, ".").true_count:
+                return values
+    return None
+
+
+def _without_units(cells: Cells) -> tuple[Cells, dict[str, Array]]:
+    """The cells with bare digits in place of amounts, and which of them had each unit."""
+    is_other = pc.invert(pc.match_substring_regex(cells, _EITHER))
+    if not is_other.true_count:
+        return cells, {}
+    others = pc.if_else(is_other, cells, None).dictionary_encode()
+    amounts = list(map(_amount, others.dictionary.to_pylist()))
+    digits = pa.array([amount.digits for amount in amounts], cells.type).take(others.indices)
+    names = pa.array([amount.unit for amount in amounts], pa.string()).take(others.indices)
+    has_unit = {
+        unit: as_numpy(pc.equal(names, unit).fill_null(False))
+        for unit in dict.fromkeys(amount.unit for amount in amounts if amount.unit)
+    }
+    return pc.coalesce(digits, cells), has_unit
 
 
 def _plainly(cells: Cells, decimal: str) -> Cells:
@@ -96,14 +168,26 @@ def _codes(markers: tuple[str, ...]) -> list[float]:
     return [float(marker) for marker in markers if re.fullmatch(r"-?\d+(\.\d*)?", marker)]
 
 
-def read(column: Column, advice: str = "") -> Array:
-    values, is_word = parse(column)
-    if is_word is not None:
-        cell = str(column.cells[int(is_word.argmax())].as_py()).strip()
+def read(column: Column, unit: str = "", advice: str = "") -> Array:
+    """Every cell must be missing, or a number in this `unit`. `advice` adds to the message."""
+    found = parse(column)
+    values = found.values
+    if found.is_word is not None:
+        cell = column.shown(int(found.is_word.argmax())).strip()
         fix = f"Correct it, or pass --missing {quoted(cell)}{advice}."
-        if _WITH_COMMA.match(cell) or _WITH_POINT.match(cell):
+        if is_plain(_amount(cell).digits):
             fix = "Use one decimal mark throughout, and name it with --decimal."
-        raise column.cell_error(is_word, "is not a number", fix)
+        raise column.cell_error(found.is_word, "is not a number", fix)
+    if (unit or found.has_unit) and (is_misfit := found.misfits(unit)).any():
+        raise column.cell_error(is_misfit, *_unit_complaint(unit))
     if np.fmax.reduce(values, initial=0) > LARGEST or np.fmin.reduce(values, initial=0) < -LARGEST:
         raise column.cell_error(abs(values) > LARGEST, f"is not within ±{LARGEST:g}", "Correct it.")
     return values
+
+
+def _unit_complaint(unit: str) -> tuple[str, str]:
+    """The cause and the fix, for a number that is not in its column's unit."""
+    if not unit:
+        return "has a unit", "This column holds plain numbers, so write it as one of them."
+    form = {durations.SECONDS: "a time such as 1:30:00", durations.MINUTES: "a time such as 1:30"}
+    return f"is not {form.get(unit, f'marked {unit}')}", "Write the whole column in that way."

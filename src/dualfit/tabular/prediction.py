@@ -14,11 +14,12 @@ from dualfit.design.layout import shifted
 from dualfit.kernels.any_width import resized
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.threads import split
-from dualfit.tabular import numbers
+from dualfit.tabular import numbers, totals
 from dualfit.tabular.kinds import NUMBER
 from dualfit.tabular.model import TableModel
 from dualfit.tabular.schema import Feature, Schema
-from dualfit.tabular.table import Cells, Table
+from dualfit.tabular.table import Cells, Column, Table
+from dualfit.tabular.target import is_present
 
 EXAMPLES = 5  # unseen values that are named, for each column
 BATCH_VALUES = 2**22
@@ -80,7 +81,10 @@ class Predictor:
             found = head.header.positions(self._target.name) if self._target else []
             self._target = self._target if len(found) == 1 and found[0] not in taken else None
         else:
-            self._columns = self._bare_columns(head)
+            self._units = {
+                name: numbers.parse(head.column(name)).unit_after("")
+                for name in (self._bare_columns(head) if head.matrix is None else ())
+            }
             # Names were matched above, so scikit-learn need not miss them.
             warnings.filterwarnings("ignore", "X does not have valid feature names")
         outputs = self._answers(self._input(head.take(slice(1)), Tally()))
@@ -107,6 +111,7 @@ class Predictor:
         if not isinstance(self._model, TableModel):
             return self._bare_input(table)
         parsed = self._schema.parse(table)
+        totals.refuse_by_sums(table, self._schema, parsed, self._numeric_truth(table))
         records = self._schema.records(parsed)
         for name, count, values in self._schema.unseen(table, parsed, records):
             tally.note_unseen(name, count, values)
@@ -117,6 +122,11 @@ class Predictor:
             )
         return self._model.encoder.encode(records)
 
+    def _numeric_truth(self, table: Table) -> Array | None:
+        if self._target is None or self._target.classes is not None:
+            return None
+        return self._target.truth(table.column(self._target.name))[0]
+
     def _bare_input(self, table: Table) -> Matrix:
         if table.matrix is not None:
             X, count = table.matrix, getattr(self._model, "n_features_in_", None)
@@ -125,8 +135,8 @@ class Predictor:
                     f"{table.header.source}: the model takes the indices from 1 to {count}."
                 )
             return resized(shifted(X, -1), count or X.shape[1])
-        columns = [table.column(name) for name in self._columns]
-        X = np.column_stack([numbers.read(column) for column in columns])
+        columns = [table.column(name) for name in self._units]
+        X = np.column_stack(list(map(numbers.read, columns, self._units.values())))
         if np.isnan(X).any():
             row, j = np.argwhere(np.isnan(X))[0]
             raise columns[j].error("a value is missing, and this model cannot fill it.", row)
@@ -135,6 +145,20 @@ class Predictor:
     def _answers(self, X: Matrix) -> list[Array]:
         methods = [m for m in ("predict", "predict_proba") if hasattr(self._estimator, m)]
         return [getattr(self._estimator, method)(X) for method in methods]
+
+    def _note_odd_targets(
+        self, column: Column, truth: Array, is_known: Array, tally: Tally
+    ) -> None:
+        """Count the labels that are new, or the cells that a numeric score has to pass over."""
+        assert self._target is not None
+        if self._target.classes is not None:
+            is_odd = is_known & (truth < 0)
+        elif is_known.all():
+            return
+        else:
+            is_odd = ~is_known & is_present(column, among_numbers=True)
+        odd = column.text().filter(pa.array(is_odd))
+        tally.note_unseen(self._target.name, len(odd), odd.unique()[:EXAMPLES].to_pylist())
 
     def __call__(self, table: Table) -> tuple[list[Cells], Tally]:
         """The columns `names`."""
@@ -149,11 +173,7 @@ class Predictor:
         if self._target is not None:
             truth, is_known = self._target.truth(table.column(self._target.name))
             tally.score = self._target.score(truth[is_known], predicted[is_known])
-            if self._target.classes is not None:
-                new = (
-                    table.column(self._target.name).text().filter(pa.array(is_known & (truth < 0)))
-                )
-                tally.note_unseen(self._target.name, len(new), new.unique()[:EXAMPLES].to_pylist())
+            self._note_odd_targets(table.column(self._target.name), truth, is_known, tally)
         columns = [table.column(name).cells for name in self._kept]
         if is_classifier(self._estimator) and predicted.ndim == 1:
             columns.append(

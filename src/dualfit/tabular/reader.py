@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from dualfit.runtime.arrays import Array
-from dualfit.tabular import dates, kinds, numbers, totals
+from dualfit.tabular import kinds, numbers, totals
 from dualfit.tabular.categories import Categories
-from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, Reading
+from dualfit.tabular.kinds import CATEGORY, NUMBER, Reading
 from dualfit.tabular.schema import Feature, Parsed, Schema
-from dualfit.tabular.table import MISSING, Column, Table, name_key, quoted
+from dualfit.tabular.table import MISSING, Column, Table, as_text, name_key, quoted
 from dualfit.tabular.target import is_numeric, is_present
 
 MOST_COLUMNS = 200_000  # of a table, before and after its categories are encoded
@@ -64,6 +64,7 @@ class Survey:
     most: Array
     counts: list[Counter[str]]  # for each categorical feature
     footer: totals.Footer  # of a target of numbers
+    late_columns: frozenset[str] = frozenset()  # that the first file lacks
 
     @classmethod
     def of(cls, parsed: Parsed, without_target: Counter[str], footer: totals.Footer) -> "Survey":
@@ -81,14 +82,16 @@ class Survey:
             np.maximum(self.most, other.most),
             [own + more for own, more in zip(self.counts, other.counts, strict=True)],
             self.footer + other.footer,
+            self.late_columns | other.late_columns,
         )
 
 
 class Reader:
     """Reads the batches of a table by the schema that its `head` suggests."""
 
-    def __init__(self, head: Table, roles: Roles) -> None:
+    def __init__(self, head: Table, roles: Roles, has_intercept: bool) -> None:
         header = self._header = head.header
+        self._has_intercept = has_intercept
         if len(header.names) > MOST_COLUMNS:
             raise ValueError(
                 f"{header.source}: it has more than {MOST_COLUMNS:,} columns, the limit."
@@ -109,7 +112,7 @@ class Reader:
             for name in names
         }
         features = [
-            Feature(name, kind, dates.order_shown(head.column(name)) if kind == DATE else None)
+            Feature.of(head.column(name), kind)
             for name, (kind, _) in self._readings.items()
             if kind is not None
         ]
@@ -120,20 +123,27 @@ class Reader:
             tuple(sorted(m)) for m in (markers - set(MISSING), set(MISSING) - markers)
         )
         self.schema = Schema(features, added, decimal=header.spelling.decimal, not_missing=dropped)
-        self._is_number = self.target is not None and is_numeric(head.column(self.target))
+        self.has_numeric_target = self.target is not None and is_numeric(head.column(self.target))
 
     def parse(self, table: Table) -> tuple[Parsed, Column | None, Survey]:
         """The rows that have a target."""
         totals.refuse_by_name(table)
         markers: Counter[str] = Counter()
         if self.target is not None:
-            is_kept = is_present(column := table.column(self.target), self._is_number)
-            absent, table = column.cells.filter(pa.array(~is_kept)), table.filter(is_kept)
-            markers.update(str("" if cell is None else cell).strip() for cell in absent.to_pylist())
+            column = table.column(self.target)
+            is_kept = is_present(column, self.has_numeric_target)
+            absent = as_text(column.cells.filter(pa.array(~is_kept))).fill_null("")
+            markers.update(map(str.strip, absent.to_pylist()))
+            table = table.filter(is_kept)
         parsed = self.schema.parse(table, ADVICE)
         target = None if self.target is None else table.column(self.target)
-        values = numbers.parse(target)[0] if target and self._is_number else np.empty(0)
-        return parsed, target, Survey.of(parsed, markers, totals.Footer.of(values))
+        y = numbers.parse(target).values if target and self.has_numeric_target else None
+        totals.refuse_by_sums(table, self.schema, parsed, y)
+        survey = Survey.of(parsed, markers, totals.Footer() if y is None else totals.Footer.of(y))
+        if table.header.names != self._header.names:
+            late = (name for name in table.header.names if not self._header.positions(name))
+            survey.late_columns = frozenset(late) - table.header.unnamed
+        return parsed, target, survey
 
     def check_width(self, survey: Survey) -> None:
         if len(survey.missing) + sum(map(len, survey.counts)) > MOST_COLUMNS:
@@ -145,7 +155,7 @@ class Reader:
             )
 
     def conclude(self, survey: Survey, blank_rows: int) -> tuple[Schema, dict[str, Any]]:
-        """The schema without the columns that never vary, and the report."""
+        """The schema without the columns that can play no part, and the report."""
         source = self._header.source
         if not survey.rows:
             raise ValueError(f"{source}: no row has a value for {quoted(self.target or '')}.")
@@ -164,12 +174,16 @@ class Reader:
                 counts = next(tallies)
                 categories, missing = Categories.of(counts), counts[""]
                 feature, varies = replace(feature, categories=categories), len(categories.keys) > 1
+                is_zero = missing == survey.rows
                 remarks += categories.remarks(counts)[:SHOWN_REMARKS]
                 facts = {"categories": len(categories.keys) - bool(missing)}
             else:
                 missing, least, most = next(numeric)
                 varies, facts = least < most, {"least": least, "most": most}
-            if varies:
+                is_zero = missing == survey.rows or least == most == 0
+                remarks += [f"in {feature.unit}"] if feature.unit else []
+            # An intercept does all that a constant column could.
+            if varies or not (self._has_intercept or is_zero):
                 features.append(feature)
                 found[feature.name] = {
                     "kind": feature.kind,
@@ -185,6 +199,10 @@ class Reader:
             for name, reading in self._readings.items()
             if name not in found
             and not (name in self._header.unnamed and reading.remark == "it is empty")
+        ]
+        left_out += [
+            {"name": name, "reason": "the first file lacks it"}
+            for name in sorted(survey.late_columns)
         ]
         if not features:
             reasons = "".join(

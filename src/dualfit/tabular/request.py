@@ -21,16 +21,20 @@ class Request(NamedTuple):
     scales: bool = True
     verbose: bool = False
 
+    @property
+    def has_intercept(self) -> bool:
+        """Every model has one on the command line, unless the user turns it off."""
+        return bool(self.parameters.get("fit_intercept", True))
+
     def choice(self, model: str) -> Choice:
         choice = Choice.of(model, self.parameters, self.tunes)
         choice.search.setdefault("random_state", self.seed)
         return choice
 
-    def scaling(self, choice: Choice) -> Scaling:
+    @property
+    def scaling(self) -> Scaling:
         """A model through the origin must keep the user's origin."""
-        return Scaling(
-            self.scales, self.scales and getattr(choice.estimator, "fit_intercept", True)
-        )
+        return Scaling(self.scales, self.scales and self.has_intercept)
 
 
 class Outcome(NamedTuple):

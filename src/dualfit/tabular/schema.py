@@ -10,8 +10,8 @@ from scipy import sparse
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.tabular import dates, numbers
 from dualfit.tabular.categories import UNSEEN, Categories, Coded
-from dualfit.tabular.kinds import CATEGORY, DATE
-from dualfit.tabular.table import MISSING, Table, listed
+from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER
+from dualfit.tabular.table import MISSING, Column, Table, listed
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,32 @@ class Feature:
     kind: str
     day_first: bool | None = None
     categories: Categories | None = None
+    unit: str = ""  # that a number's cells have, such as "%", "€" or "seconds"
+    short_years: bool = True  # whether a date's cells may be taken to end as 31/01/24 does
+
+    @classmethod
+    def of(cls, column: Column, kind: str) -> "Feature":
+        """Learn from the first rows how the column is written."""
+        if kind == NUMBER:
+            return cls(column.name, kind, unit=numbers.parse(column).unit)
+        if kind == DATE:
+            return cls(column.name, kind, short_years=False).adapted(column)
+        return cls(column.name, kind)
+
+    def adapted(self, column: Column) -> "Feature":
+        """Follow what the first rows of a new source prove about its way of writing."""
+        if self.kind == DATE:
+            style = dates.style_shown(column, dates.Style(self.day_first, self.short_years))
+            return replace(self, day_first=style.day_first, short_years=style.short_years)
+        if self.kind == NUMBER and not column.is_numeric:
+            return replace(self, unit=numbers.parse(column).unit_after(self.unit))
+        return self
+
+    def values(self, column: Column, advice: str) -> Array:
+        """Read a column of numbers or dates."""
+        if self.kind == DATE:
+            return dates.read(column, self.day_first, self.short_years)
+        return numbers.read(column, self.unit, advice)
 
 
 class Records(NamedTuple):
@@ -60,6 +86,11 @@ class Schema:
         return [(f.name, f.categories) for f in self.features if f.categories is not None]
 
     @property
+    def first_index(self) -> int:
+        """LIBSVM's text counts its features from 1, unless it has a feature 0."""
+        return int(self.indices is None or 0 not in self.indices[:1])
+
+    @property
     def sizes(self) -> Array:
         return np.array([len(categories.keys) for _, categories in self.categorical], int)
 
@@ -74,7 +105,7 @@ class Schema:
         return [*(feature.name for feature in self.numeric), *levels]
 
     def for_source(self, head: Table) -> "Schema":
-        """Check that a new source has the features, and take its own order of day and month."""
+        """Check that a new source has the features, and follow its way of writing them."""
         source = head.header.source
         if (head.matrix is None) != (self.indices is None):
             kinds = ["a table with named columns", "LIBSVM text"]
@@ -89,12 +120,8 @@ class Schema:
             raise ValueError(
                 f"{source}: some names differ only in case, so they must match exactly."
             )
-
-        def adapted(feature: Feature) -> Feature:
-            order = dates.order_shown(head.column(feature.name)) if feature.kind == DATE else None
-            return feature if order is None else replace(feature, day_first=order)
-
-        return replace(self, features=list(map(adapted, self.features)))
+        features = [feature.adapted(head.column(feature.name)) for feature in self.features]
+        return replace(self, features=features)
 
     def parse(self, table: Table, advice: str = "") -> Parsed:
         """`advice` adds to the message about a word among numbers."""
@@ -104,13 +131,14 @@ class Schema:
         numeric = self.numeric
         values = np.empty((len(numeric), len(table.rows)))
         for line, feature in zip(values, numeric, strict=True):
-            column = table.column(feature.name)
-            is_date = feature.kind == DATE
-            line[:] = (
-                dates.read(column, feature.day_first) if is_date else numbers.read(column, advice)
-            )
+            line[:] = feature.values(table.column(feature.name), advice)
         texts = [Coded.of(table.column(f.name)) for f in self.features if f.kind == CATEGORY]
         return Parsed(values.T, texts)
+
+    def quantities(self, parsed: Parsed, most: int) -> Array:
+        """The first of the columns that a row of totals might add up."""
+        chosen = [j for j, feature in enumerate(self.numeric) if feature.kind == NUMBER]
+        return np.asarray(parsed.numbers[:, chosen[:most]])
 
     def records(self, parsed: Parsed) -> Records:
         codes = np.empty((parsed.numbers.shape[0], len(parsed.texts)), np.int32)

@@ -53,8 +53,8 @@ class _Pieces:
     reader: Reader
     request: Request
     has_labels: bool
+    target: Target  # its classes are known only after the survey
     schema: Schema | None = None
-    target: Target | None = None
 
     def _batches(
         self, number: int, piece: Piece, blank_rows: list[int]
@@ -73,7 +73,7 @@ class _Pieces:
             stays = draws[:, 0] >= self.request.holdout
             moments = Moments.of(parsed.numbers), Moments.of(parsed.numbers[stays])
             if not self.has_labels:
-                as_numbers(target)
+                as_numbers(target, self.target.unit)
             new = _Found(
                 survey, moments, Coded.of(target).counts() if self.has_labels else Counter()
             )
@@ -85,7 +85,6 @@ class _Pieces:
         self, number: int, piece: Piece, which: int, share: float = 1.0
     ) -> Iterator[tuple[Records, Array]]:
         assert self.schema is not None
-        assert self.target is not None
         for parsed, target, _, draws in self._batches(number, piece, []):
             is_held = draws[:, 0] < self.request.holdout
             chosen = (draws[:, 1] < share) & (which == ALL or is_held == (which == HELD))
@@ -103,7 +102,6 @@ class _Pieces:
         return X, y
 
     def score(self, number: int, piece: Piece, encoder: Encoder, model: Any) -> Any:
-        assert self.target is not None
         parts = (
             (encoder.encode(rows), y) for rows, y in self.records(number, piece, HELD) if len(y)
         )
@@ -114,7 +112,11 @@ class _Pieces:
 def fit_pieces(
     pieces: Sequence[Piece], reader: Reader, first_targets: Column, choice: Choice, request: Request
 ) -> Outcome:
-    array, tasks = extra("dask.array", "dask"), _Pieces(reader, request, bool(choice.wants_labels))
+    array = extra("dask.array", "dask")
+    target, remarks = Target(first_targets.name), list[str]()
+    if not choice.wants_labels:
+        target, remarks = Target.of_numbers(first_targets)
+    tasks = _Pieces(reader, request, bool(choice.wants_labels), target)
 
     def each(method: Any, *arguments: Any) -> list[Any]:
         return [
@@ -126,12 +128,11 @@ def fit_pieces(
     )
     reader.check_width(found.survey)
     schema, report = reader.conclude(found.survey, int(counts[:, 2].sum()))
-    target, remarks = Target(first_targets.name), list[str]()
     if tasks.has_labels:
         target, remarks = Target.of_labels(first_targets, found.labels)
     tasks.schema, tasks.target = schema, target
     report.update(target=target.name, target_remarks=remarks[:SHOWN_REMARKS], pieces=len(pieces))
-    scaling, seen = request.scaling(choice), np.ones(schema.sizes.sum(), bool)
+    scaling, seen = request.scaling, np.ones(schema.sizes.sum(), bool)
     kept = reader.kept_numbers(schema)
     encoders = [
         Encoder.of_moments(m.take(kept), schema.sizes, seen, scaling) for m in found.moments

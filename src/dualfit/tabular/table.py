@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,10 +16,12 @@ from scipy import sparse
 
 from dualfit.design.layout import shifted
 from dualfit.runtime.arrays import Array, Matrix, require_finite
+from dualfit.tabular import durations
 
 Cells: TypeAlias = Any  # a pyarrow array
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
+ROW_NAMES = "row.names"  # as R calls the column that has no cell in the header
 SHOWN_NAMES = 12
 
 
@@ -61,10 +64,22 @@ class Header:
         self.place: Callable[[int], str] = lambda row: f"{source}, {locate(int(row))}"
         self.names = [name.strip() or f"column{k}" for k, name in enumerate(names, 1)]
         self.unnamed = {self.names[k] for k, name in enumerate(names) if not name.strip()}
-        self._exact, self._loose = defaultdict(list), defaultdict(list)
+        self.unread: dict[str, str] = {}  # what the source has besides its columns, and why
+        self._index_names()
+
+    def _index_names(self) -> None:
+        self._exact: dict[str, list[int]] = defaultdict(list)
+        self._loose: dict[str, list[int]] = defaultdict(list)
         for position, name in enumerate(self.names):
             self._exact[name].append(position)
             self._loose[name_key(name)].append(position)
+
+    def extended(self, names: Sequence[str]) -> "Header":
+        """The same header, with more columns at its end."""
+        header = copy.copy(self)
+        header.names = [*self.names, *names]
+        header._index_names()
+        return header
 
     def positions(self, name: str) -> list[int]:
         return self._exact.get(name) or self._loose.get(name_key(name), [])
@@ -103,7 +118,7 @@ class Table:
                 if isinstance(frame, Mapping)
                 else frame[used]
             )
-        except (AttributeError, TypeError, ValueError) as error:
+        except (AttributeError, TypeError, ValueError, OverflowError, NotImplementedError) as error:
             raise ValueError(f"Expected a data frame or a dict of columns: {error}") from None
         order = list(map(str, [*used, *(name for name in names if name not in used)]))
         header = Header("the table", order, spelling, "row {}".format)
@@ -131,11 +146,11 @@ class Table:
         return first == second
 
     @classmethod
-    def of_matrix(cls, X: Matrix) -> "Table":
-        """As if from LIBSVM's text, whose index j + 1 is column j."""
+    def of_matrix(cls, X: Matrix, first_index: int) -> "Table":
+        """As if from LIBSVM's text, in which the first column has this index."""
         require_finite(X := sparse.csr_array(X, dtype=np.float64), "X")
         header = Header("the matrix", [], Spelling(), "row {}".format)
-        return cls(header, [], np.arange(X.shape[0]), shifted(X, 1))
+        return cls(header, [], np.arange(X.shape[0]), shifted(X, first_index))
 
     def column(self, name: str) -> "Column":
         position = self.header.position(name)
@@ -162,7 +177,7 @@ class Column:
     @classmethod
     def joined(cls, parts: Sequence["Column"]) -> "Column":
         is_mixed = len({part.cells.type for part in parts}) > 1
-        cells = [part.cells.cast(pa.large_string()) if is_mixed else part.cells for part in parts]
+        cells = [as_text(part.cells) if is_mixed else part.cells for part in parts]
         whole = Table.joined(
             [Table(p.header, [c], p.rows) for p, c in zip(parts, cells, strict=True)]
         )
@@ -170,13 +185,12 @@ class Column:
 
     @property
     def is_numeric(self) -> bool:
-        kind = self.cells.type
-        return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+        return holds_numbers(self.cells)
 
     def text(self, missing: Sequence[str] = ()) -> Cells:
         """Without the spaces around each cell, and null where it is missing."""
         try:
-            text = pc.utf8_trim_whitespace(self.cells.cast(pa.large_string()))
+            text = pc.utf8_trim_whitespace(as_text(self.cells))
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise self.error(
                 f"its type, {self.cells.type}, cannot be used. Pass --ignore."
@@ -185,6 +199,10 @@ class Column:
         is_missing = pc.is_in(text, markers)
         return pc.if_else(is_missing, None, text) if is_missing.true_count else text
 
+    def shown(self, row: int) -> str:
+        """One cell, for a message."""
+        return str(as_text(self.cells[row : row + 1])[0].as_py())
+
     def error(self, cause: str, row: int | None = None) -> ValueError:
         place = self.header.source if row is None else self.header.place(self.rows[row])
         return ValueError(f"{place}, column {quoted(self.name)}: {cause}")
@@ -192,7 +210,7 @@ class Column:
     def cell_error(self, is_bad: Array, cause: str, fix: str) -> ValueError:
         row, count = int(is_bad.argmax()), np.count_nonzero(is_bad)
         others = f", like {count - 1:,} more" if count > 1 else ""
-        return self.error(f"{quoted(str(self.cells[row].as_py()))} {cause}{others}. {fix}", row)
+        return self.error(f"{quoted(self.shown(row))} {cause}{others}. {fix}", row)
 
 
 def plain(cells: Cells) -> Cells:
@@ -204,7 +222,23 @@ def plain(cells: Cells) -> Cells:
         return cells.cast(
             pa.large_string() if pa.types.is_string_view(cells.type) else pa.large_binary()
         )
-    return cells.cast(pa.float64()) if pa.types.is_decimal(cells.type) else cells
+    return cells
+
+
+def holds_numbers(cells: Cells) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    return any(test(cells.type) for test in tests)
+
+
+def as_text(cells: Cells) -> Cells:
+    """Write each cell with all its digits, and with its unit."""
+    if pa.types.is_duration(cells.type):
+        cells = durations.as_text(cells)
+    text = cells.cast(pa.large_string())
+    if pa.types.is_decimal(cells.type) and pc.match_substring(text, "E").true_count:
+        # Arrow writes a small decimal as 0E-10.
+        return pa.array([cell and f"{Decimal(cell):f}" for cell in text.to_pylist()], text.type)
+    return text
 
 
 def as_numpy(cells: Cells) -> Array:

@@ -20,19 +20,20 @@ EVEN_SHARE = 0.5  # of the mean class, in the smallest
 
 
 def is_numeric(column: Column) -> bool:
-    values, is_word = numbers.parse(column)
-    return is_word is None and not np.isnan(values).all()
+    found = numbers.parse(column)
+    return found.is_word is None and not np.isnan(found.values).all()
 
 
 def is_present(column: Column, among_numbers: bool = False) -> Array:
     if not (column.is_numeric or among_numbers):
         return as_numpy(column.text().is_valid())
-    values, is_word = numbers.parse(column)
-    return ~np.isnan(values) if is_word is None else ~np.isnan(values) | is_word
+    found = numbers.parse(column)
+    is_number = ~np.isnan(found.values)
+    return is_number if found.is_word is None else is_number | found.is_word
 
 
-def as_numbers(column: Column) -> Array:
-    y = numbers.read(column, "; for labels, name a classifier with --model")
+def as_numbers(column: Column, unit: str) -> Array:
+    y = numbers.read(column, unit, "; for labels, name a classifier with --model")
     if np.isnan(y).any():
         raise column.cell_error(np.isnan(y), "is not a number", "Correct it, or pass --missing.")
     return y
@@ -40,17 +41,21 @@ def as_numbers(column: Column) -> Array:
 
 def holds_labels(column: Column) -> tuple[bool, str]:
     """Whether the target is a set of classes, and why it is taken so."""
-    values, is_word = numbers.parse(column)
+    found = numbers.parse(column)
+    values = found.values
     if pa.types.is_boolean(column.cells.type):
         return True, "the target is true or false"
-    if is_word is not None or np.isnan(values).all():
-        if is_word is not None and kinds.read_as(column, True).kind == kinds.NUMBER:
-            as_numbers(column)
+    if found.is_word is not None or np.isnan(values).all():
+        if found.is_word is not None and kinds.read_as(column, True).kind == kinds.NUMBER:
+            as_numbers(column, found.unit)
         return True, "the target is text"
+    if sign := kinds.code_sign(column, found):
+        return True, f"the target has {sign}"
     distinct, counts = np.unique(values[:: len(values) // 2**20 + 1], return_counts=True)
     if len(distinct) <= 2:
         return True, "the target has two values"
-    if np.isfinite(distinct).all() and not (distinct % 1).any() and counts.mean() >= 3:
+    are_whole = np.isfinite(distinct).all() and not (distinct % 1).any()
+    if are_whole and counts.mean() >= 3:
         is_even = len(distinct) <= EVEN_CLASSES and counts.min() >= max(
             EVEN_SHARE * counts.mean(), 10
         )
@@ -63,12 +68,20 @@ def holds_labels(column: Column) -> tuple[bool, str]:
 class Target:
     name: str
     classes: Categories | None = None
+    unit: str = ""  # of a target of numbers, and so of its predictions
+
+    @classmethod
+    def of_numbers(cls, column: Column) -> tuple["Target", list[str]]:
+        """The target, and a remark on its unit."""
+        unit = numbers.parse(column).unit
+        return cls(column.name, unit=unit), [f"in {unit}"] if unit else []
 
     @classmethod
     def learn(cls, column: Column, as_labels: bool) -> tuple["Target", Array, list[str]]:
         """The target, its values (or its classes' codes), and remarks on its spellings."""
         if not as_labels:
-            return cls(column.name), as_numbers(column), []
+            target, remarks = cls.of_numbers(column)
+            return target, as_numbers(column, target.unit), remarks
         target, remarks = cls.of_labels(column, Coded.of(column).counts())
         return target, target.truth(column)[0], remarks
 
@@ -98,5 +111,6 @@ class Target:
         """A new column's values, and which of them can be scored."""
         if self.classes is not None:
             return self.classes.codes(Coded.of(column)), is_present(column)
-        values = numbers.parse(column)[0]
-        return values, abs(values) <= numbers.LARGEST
+        found = numbers.parse(column)
+        is_comparable = ~found.misfits(found.unit_after(self.unit))
+        return found.values, is_comparable & (abs(found.values) <= numbers.LARGEST)

@@ -1,29 +1,120 @@
-"""Notice a row of totals near the end of a table. It would pass for an observation."""
+"""Notice a row of totals in a table. It would pass for an observation."""
 
 import itertools
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dualfit.runtime.arrays import Array
 from dualfit.tabular.numbers import LARGEST
-from dualfit.tabular.table import Column, Table, name_key
+from dualfit.tabular.schema import Parsed, Schema
+from dualfit.tabular.table import Cells, Column, Table, as_numpy, name_key
 
 FOOTER_ROWS = 5
-WORDS = {"total", "totals", "grandtotal", "sum", "summe", "gesamt", "合计", "总计", "合計"}
+_WORD = (
+    "(grand ?|sub[- ]?|sous[- ]?)?tota(ls?|le|al|ux)|sum|suma|(zwischen|gesamt)?summe"
+    "|(ins)?gesamt|итого|合计|总计|小计|合計|総計|小計"
+)
 ROUNDING = 1e-4  # of a sum whose terms were rounded for display
 TERMS = 5  # a total is at least so many times the mean size of what is not zero
+FEWEST_TERMS = 4  # of a sum that no word announces
+LONGEST_GROUP = 1000  # of rows, above a lone subtotal
+DWARFING = 1000  # times the mean size: the terms of such a total may lie in earlier batches
+WORD_COLUMNS = 5  # the first ones that do not hold numbers are searched for a word
+SUMMED_COLUMNS = 20
+_COMPLAINT = "this looks like a row of totals. Remove it."
+
+
+def _is_text(cells: Cells) -> bool:
+    return cells.type in (pa.string(), pa.large_string())
 
 
 def refuse_by_name(table: Table) -> None:
+    """Among the last rows, a word such as "Total" is enough."""
     for name, cells in zip(table.header.names, table.columns[:2], strict=False):
-        is_text = cells.type in (pa.string(), pa.large_string())
-        for row in range(len(cells))[-FOOTER_ROWS:] if is_text else ():
+        for row in range(len(cells))[-FOOTER_ROWS:] if _is_text(cells) else ():
             text = cells[row].as_py() or ""
-            if name_key(text).rstrip(":") in WORDS and cells.to_pylist().count(text) == 1:
-                column = Column(table.header, name, cells, table.rows)
-                raise column.error("this looks like a row of totals. Remove it.", row)
+            if re.fullmatch(f"({_WORD}):*", name_key(text)) and cells.to_pylist().count(text) == 1:
+                raise Column(table.header, name, cells, table.rows).error(_COMPLAINT, row)
+
+
+def refuse_by_sums(table: Table, schema: Schema, parsed: Parsed, y: Array | None) -> None:
+    """Elsewhere the numbers must bear it out, since "Total" may be a name like any other."""
+    if table.matrix is not None or len(table.rows) < 3:
+        return
+    values = schema.quantities(parsed, SUMMED_COLUMNS)
+    values = values if y is None else np.column_stack([y, values])
+    if not values.size:
+        return
+    values = np.where(abs(values) <= LARGEST, values, 0.0)
+    is_announced = _announced(table, schema)
+    rows = np.arange(len(values))
+    for order in (slice(None), slice(None, None, -1)):  # a total may stand above its terms
+        found = _announced_sum(values[order], is_announced[order])
+        found = _unannounced_sum(values[order]) if found is None else found
+        if found is not None:
+            raise ValueError(f"{table.header.place(table.rows[rows[order][found]])}: {_COMPLAINT}")
+
+
+def _announced(table: Table, schema: Schema) -> Array:
+    """Which rows have a cell such as "Subtotal" or "Total, north"."""
+    numeric = {table.header.position(feature.name) for feature in schema.numeric}
+    others = (cells for j, cells in enumerate(table.columns) if j not in numeric)
+    is_announced = np.zeros(len(table.rows), bool)
+    for cells in itertools.islice(filter(_is_text, others), WORD_COLUMNS):
+        has_word = pc.match_substring_regex(cells, rf"(?i)^\W*({_WORD})(\W|$)|\W({_WORD})\W*$")
+        is_announced |= as_numpy(has_word.fill_null(False))
+    return is_announced
+
+
+def _agree(values: Array, sums: Array) -> Array:
+    return np.asarray((values != 0) & (abs(values - sums) <= ROUNDING * abs(values)))
+
+
+def _announced_sum(values: Array, is_announced: Array) -> int | None:
+    """The first of the announced rows, if most of them add up the rows since the one before."""
+    rows = is_announced.nonzero()[0]
+    if len(rows) in (0, len(values)):
+        return None
+    terms = np.where(is_announced[:, None], 0.0, values)
+    sums = terms.cumsum(axis=0)[rows]
+    counts = (terms != 0).cumsum(axis=0)[rows]
+    totals = values[rows]
+    is_subtotal = _agree(totals, np.diff(sums, axis=0, prepend=0))
+    is_subtotal &= np.diff(counts, axis=0, prepend=0) >= 2
+    is_running_total = _agree(totals, sums) & (counts >= 2)
+    # In a short table, so large a value would be no sum of these rows, but a large observation.
+    dwarfs = (abs(totals) > DWARFING * abs(terms).mean(axis=0)) & (counts[-1] >= DWARFING)
+    agreeing = (is_subtotal | is_running_total | dwarfs).sum(axis=1)
+    # Some columns, such as prices and years, are not summed. One small count may agree by chance.
+    is_long = ((counts >= FEWEST_TERMS) & (is_subtotal | is_running_total)).any(axis=1)
+    is_total = is_long | (agreeing >= min(2, values.shape[1] / 2))
+    if len(rows) <= FOOTER_ROWS:
+        is_total |= [_ends_a_group(values[row], terms[:row][-LONGEST_GROUP:]) for row in rows]
+    return int(rows[is_total.argmax()]) if is_total.mean() >= 0.5 else None
+
+
+def _ends_a_group(totals: Array, above: Array) -> bool:
+    """Whether two columns or more add up the same rows just above, wherever these start."""
+    sums = above[::-1].cumsum(axis=0)[1:]
+    return bool((_agree(totals, sums).sum(axis=1) >= 2).any())
+
+
+def _unannounced_sum(values: Array) -> int | None:
+    """The first row that towers over those above it, and is their sum in most of the columns."""
+    first = values[:, 0]
+    sizes = abs(first)
+    towers = sizes[1:] > 2 * np.maximum.accumulate(sizes)[:-1]
+    for row in 1 + (towers & _agree(first[1:], first.cumsum()[:-1])).nonzero()[0]:
+        above = values[:row]
+        is_sum = _agree(values[row], above.sum(axis=0))
+        is_sum &= np.count_nonzero(above, axis=0) >= FEWEST_TERMS
+        if is_sum.sum() >= max(2, np.count_nonzero(values[row]) / 2):
+            return int(row)
+    return None
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,9 @@ def _streamed(
         choice = None if as_labels else request.choice("ridge")
     if choice is None or not isinstance(choice.estimator, LinearModel):
         return None
-    outcome = fit_pieces(source.pieces(), Reader(head, roles), targets, choice, request)
+    outcome = fit_pieces(
+        source.pieces(), Reader(head, roles, request.has_intercept), targets, choice, request
+    )
     outcome.model.report["chosen_because"] = reason
     return outcome
 
@@ -71,7 +73,8 @@ def _streamed(
 def _in_memory(
     source: Source, head: Table, roles: Roles, choice: Choice | None, request: Request
 ) -> Outcome:
-    data, target, y = dataset.read(source, head, roles), None, None
+    data = dataset.read(source, head, roles, request.has_intercept)
+    target = y = None
     if choice is None or choice.wants_labels is not None:
         assert data.target is not None
         if choice is None:
@@ -105,16 +108,13 @@ def _train(
     data: Dataset, target: Target | None, y: Array | None, choice: Choice, request: Request
 ) -> Outcome:
     schema, records, _, report = data
-    every, estimator, scaling = (
-        np.arange(len(records.codes)),
-        choice.estimator,
-        request.scaling(choice),
-    )
+    every = np.arange(len(records.codes))
+    estimator = choice.estimator
     if len(every) < 2:
         raise ValueError("A model needs at least two rows.")
 
     def learn(rows: Array) -> Encoder:
-        return Encoder.learn(records, rows, schema.sizes, scaling)
+        return Encoder.learn(records, rows, schema.sizes, request.scaling)
 
     def encoded_as(part: Array) -> Matrix:
         return learn(rest[part]).encode(records, rest)

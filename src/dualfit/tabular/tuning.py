@@ -42,7 +42,8 @@ def _first_axes(model: Any, X: Matrix, y: Array) -> dict[str, Axis]:
     if name in ("Ridge", "RidgeClassifier"):
         axes["alpha"] = Axis((len(y) * RIDGE_ALPHAS).tolist(), PENALTY_STEP)
     elif name in ("Lasso", "ElasticNet"):
-        largest = abs(X.T @ (y - y.mean())).max() / len(y) / max(model.l1_ratio, 1e-3) or 1.0
+        residuals = y - y.mean() if model.fit_intercept else y
+        largest = abs(X.T @ residuals).max() / len(y) / max(model.l1_ratio, 1e-3) or 1.0
         # The ridge part of the penalty does not grow with the target's unit, as the rest does.
         least = LASSO_RANGE * (largest if model.l1_ratio == 1 else min(largest, 1))
         axes["alpha"] = Axis(np.geomspace(least, largest, LASSO_ALPHAS).tolist())
