@@ -52,6 +52,8 @@ def test_layouts(command, monkeypatch, name):
     [
         ("a,y\n1,5,3\n1,7,4\n2,5,6\n", "line 2: the header has 2 cells, but this row has 3"),
         ("a,y\n1.5,5,3\n1.6,7,4\n2.5,5,6\n", "line 2: the header has 2 cells"),
+        ("a,y\n12,5,3\n47,7,4\n25,5,6\n", "line 2: the header has 2 cells"),
+        ("a  when  y\n1  2024-01-01 10:00  3\n2  2024-01-02 11:00  4\n", "the header has 3 cells"),
         ("a  b  y\n1  2  3\n\n4     6\n7  8  9\n1  5  2\n", "line 4: the header has 3 cells"),
         ('a, "y"\n1, "2"\n\n3, "4"\n5, "6"\n7, "x"\n8, "9"\n', "line 6, column 'y'"),
         ("1.5,2\n3,4\na,y\n5,6\n7,8\n", "line 3: the header has a row of numbers above it"),
@@ -77,6 +79,12 @@ def test_a_first_row_with_gaps_is_a_row(command, first):
     assert_allclose(predicted(command, "new", "--no-header"), [3 if "1.5" in first else 4, 4, 12])
     Path("new").write_text("1.5\n2,1,3\n6,3,1\n")
     assert "line 1: the header has 3" in command("predict model new --no-header").error
+
+
+def test_aligned_numbers_need_no_header(command):
+    np.savetxt("data", np.c_[2 * (K % 5), K % 5, K * K % 7], "%4d")
+    fit(command, "data", "--no-header --target column1")
+    assert_allclose(predicted(command, "data", "--no-header"), 2 * (K % 5), atol=1e-9)
 
 
 def test_semicolons_and_decimal_commas_need_no_header(command):
@@ -128,6 +136,12 @@ def test_a_row_of_totals_is_refused_wherever_it_is(command, label, terms, place)
 def test_total_may_be_a_name(command, rows):
     write("data", FRAME.assign(town=FRAME.town.mask(FRAME.index.isin(rows), "Total")))
     assert fit(command, "data")["rows"] == 30
+
+
+def test_proportional_columns_may_add_up_by_chance(command):
+    x = np.array([1, 2, 1, 2, 6, 3, 9, 4, 7, 2, 5])
+    write("data", {"x": x, "y": 2 * x})
+    assert fit(command, "data")["rows"] == len(x)
 
 
 @pytest.fixture(params=["in memory", "streamed"])
@@ -189,3 +203,5 @@ def test_libsvm_text_with_queries_and_either_first_index(command, rng, zero_base
     assert fit(command, "data", "--target label")["left_out"][0]["name"] == "qid"
     assert_allclose(predicted(command, "data"), y)
     assert_allclose(dualfit.load("model").predict(X), y)
+    dump_svmlight_file(X, y, "new", zero_based=not zero_based)
+    assert "features are numbered from" in command("predict model new").error

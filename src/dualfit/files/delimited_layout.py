@@ -1,12 +1,14 @@
 """Tell from the first lines of delimited text how its cells are split, and where its header is."""
 
 import csv
+import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from dualfit.tabular.numbers import ABSENT, is_plain
+from dualfit.tabular import date_forms
+from dualfit.tabular.numbers import ABSENT, is_amount, is_plain
 from dualfit.tabular.table import ROW_NAMES, name_key
 
 if TYPE_CHECKING:
@@ -72,6 +74,7 @@ def find_layout(
 ) -> Layout:
     """`wanted` are names that the header is expected to have."""
     keys = set(map(name_key, wanted))
+    may_be_padded = has_quotes and any(' "' in line for line in lines)
 
     def split_by(mark: str, is_padded: bool = False) -> Layout:
         return _layout(lines, Splitting(mark, has_quotes, is_padded), keys, has_header)
@@ -79,7 +82,7 @@ def find_layout(
     def marked(mark: str) -> Layout:
         layout = split_by(mark)
         cells = (cell for row in [layout.names, *layout.rows] for cell in row)
-        has_late_quotes = has_quotes and any(re.match(' +"', cell) for cell in cells)
+        has_late_quotes = may_be_padded and any(re.match(' +"', cell) for cell in cells)
         return split_by(mark, is_padded=True) if has_late_quotes else layout
 
     def spaced() -> Layout:
@@ -102,14 +105,18 @@ def find_layout(
 
 def _spaces_fit_better(spaced: Layout, marked: Layout) -> bool:
     """Spaces occur within cells too, so they separate cells only on good evidence."""
-    if not spaced.rank.has_columns or spaced.rank.regular_share <= 0.5:
+    if not spaced.rank.has_columns or (marked.rank.has_columns and spaced.rank.regular_share < 0.5):
         return False
     if spaced.rank.wanted_names != marked.rank.wanted_names:
         return spaced.rank.wanted_names > marked.rank.wanted_names
     if marked.splitting.separator == "\t" and marked.rank.has_columns:  # aligned by runs of tabs
         return spaced.rank.regular_share == 1 > marked.rank.regular_share
-    is_one_text_column = not marked.rank.has_columns and not marked.rank.number_share
-    return is_one_text_column and not spaced.rank.wanted_names and spaced.rank.number_share > 0.9
+    if marked.rank.has_columns or (any(spaced.names) and spaced.rank.wanted_names):
+        return False
+    # No name can settle it, so the lines must hold several numbers, not one such as "1 200 €".
+    lines = [row[0].strip() for row in marked.rows]
+    are_single_values = all(is_amount(line) or date_forms.fields(line) for line in lines)
+    return spaced.rank.number_share > 0.5 and not are_single_values
 
 
 def _layout(lines: list[str], splitting: Splitting, wanted: set[str], has_header: bool) -> Layout:
@@ -124,7 +131,8 @@ def _layout(lines: list[str], splitting: Splitting, wanted: set[str], has_header
         top = start = _first_data_row(rows[:TITLE_ROWS], width, splitting)
     below = [row for row in rows[start:] if not splitting.is_filler(row)]
     if has_header:
-        names = _names(rows[top], below)
+        starts_quoted = "".join(lines[ends[top] :][:2]).lstrip().startswith('"')
+        names = _names(rows[top], below, splitting.separator, starts_quoted)
         known = names
     else:
         names = [""] * width
@@ -146,7 +154,7 @@ def _matches(cells: Row, wanted: set[str]) -> int:
 
 
 def is_full(cells: Row, width: int) -> bool:
-    return 2 * sum(bool(name_key(cell)) for cell in cells) > width
+    return 2 * sum(bool(cell.strip(' "-\t')) for cell in cells) > width
 
 
 def _header_row(rows: tuple[Row, ...], width: int, wanted: set[str], splitting: Splitting) -> int:
@@ -175,7 +183,7 @@ def _first_data_row(rows: tuple[Row, ...], width: int, splitting: Splitting) -> 
     return start
 
 
-def _names(header: Row, below: list[Row]) -> list[str]:
+def _names(header: Row, below: list[Row], separator: str, starts_quoted: bool) -> list[str]:
     """Give the header as many cells as the rows have, if the reason why it differs is plain."""
     names = [name.strip().strip('"') for name in header]
     widths = set(map(len, below))
@@ -184,15 +192,26 @@ def _names(header: Row, below: list[Row]) -> list[str]:
     if widths == {len(names) + 1}:
         if not any(row[-1].strip() for row in below):
             return [*names, ""]  # every row but the header ends with a separator
-        if _are_row_names([row[0].strip() for row in below]):
+        if _have_row_names(below, separator, starts_quoted):
             return [ROW_NAMES, *names]
     return names
 
 
-def _are_row_names(cells: list[str]) -> bool:
-    """R's are all different. They may be numbers, but are whole even after sorting or sampling."""
-    is_measured = all(map(is_plain, cells)) and 2 * sum(map(str.isdigit, cells)) < len(cells)
-    return len(set(cells)) == len(cells) and not is_measured
+def _have_row_names(rows: list[Row], separator: str, starts_quoted: bool) -> bool:
+    """R's row names all differ. But a comma or a space within each row adds a cell too."""
+    names = [row[0].strip() for row in rows]
+    if len(set(names)) < len(names):
+        return False
+    if starts_quoted:
+        return True
+    pairs = map(separator.join, itertools.pairwise(rows[0]))
+    if separator == " " and any("hour" in date_forms.fields(pair) for pair in pairs):
+        return False
+    if not all(map(is_plain, names)):
+        return True
+    if not all(map(str.isdigit, names)):
+        return False
+    return separator not in ", " or names == sorted(names, key=int)
 
 
 def are_data(names: Row) -> bool:

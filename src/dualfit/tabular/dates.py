@@ -15,6 +15,7 @@ from dualfit.tabular.table import Cells, Column, as_numpy
 
 MICROSECONDS_PER_DAY = 86_400e6
 NEARLY_ALL = 0.9
+SAMPLE = 300  # distinct values, that stand for a column
 FEWEST_MONTHS = 4  # fewer numbers, such as 200001 and 200010, may look like months by chance
 _MONTH_COLUMN = re.compile("month|date|period|yyyy|(?<![a-z])ym|月", re.IGNORECASE)
 _FIX = "Pass --day-first or --month-first, or write it as 2024-01-31."
@@ -38,9 +39,11 @@ def are_dates(texts: Sequence[str]) -> bool:
 
 
 def are_compact_dates(name: str, values: Array) -> bool:
-    """Whether these distinct numbers are dates such as 20240131, or months such as 202401."""
-    if not len(values) or not 1e5 < np.median(values) < 1e14 or (values % 1).any():
+    """Whether these numbers are dates such as 20240131, or months such as 202401."""
+    if np.count_nonzero((values > 1e5) & (values < 1e14)) <= len(values) / 2 or (values % 1).any():
         return False
+    values = np.unique(values)
+    values = values[:: len(values) // SAMPLE + 1]
     found = list(filter(None, (fields(f"{value:.0f}") for value in values)))
     has_days = any("day" in date for date in found)
     is_no_chance = has_days or len(found) >= FEWEST_MONTHS or bool(_MONTH_COLUMN.search(name))

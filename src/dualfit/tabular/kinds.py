@@ -10,22 +10,20 @@ import pyarrow.compute as pc
 
 from dualfit.runtime.arrays import Array
 from dualfit.tabular import dates, durations, numbers, units
-from dualfit.tabular.dates import NEARLY_ALL
-from dualfit.tabular.table import ROW_NAMES, Column, quoted
+from dualfit.tabular.dates import NEARLY_ALL, SAMPLE
+from dualfit.tabular.table import ROW_NAMES, Column, is_text, quoted
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
 FEW_VALUES = 20  # so many distinct values make plain categories
 STRAY_SHARE = 0.1  # more words than this among a few numbers are no slips, as in 1, 2, 3, "4+"
-SAMPLE = 300
 EXACT_WHOLE = 2**53  # floats skip some of the whole numbers beyond this
 HARMLESS_ROUNDING = 1e-6  # of a column's range
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\s_.-])?(id|uid|uuid|idx|index|key|no\.?|nr\.?)|row(id|names?|.?num(ber)?)?|unnamed.*|#)"
     r"|.*[a-z](Id|ID)|.*(编号|序号|番号)|__index_level_\d+__"
 )
-# A whole number after letters or "#" is more likely to be a name, such as A17, than a quantity.
-_QUANTITY = re.compile(
-    r"([^\w#]{0,4}\d[\d.,\s]*|\D{1,8}\d+([.,]\d+)+)([eEdD][-+]?\d+)?(\s*[^\d\s]\D{0,15})?"
+_NUMBER_WITH_WORDS = re.compile(
+    r"(\D{0,8}?)(\d(?:[\d.,\s]*\d)?)(?:[eEdD][-+]?\d+)?(\s*±.*|\D{0,16})"
 )
 _CODE = re.compile(r"(?=.*[A-Z])(?=.*\d)[A-Z\d ./-]+")
 _BY_NAME = "an identifier, by its name and its values"
@@ -34,6 +32,7 @@ _BY_NAME = "an identifier, by its name and its values"
 class Reading(NamedTuple):
     kind: str | None  # None if the column is left out
     remark: str = ""
+    unit: str = ""
 
 
 def read_as(column: Column, is_alone: bool) -> Reading:
@@ -51,18 +50,18 @@ def read_as(column: Column, is_alone: bool) -> Reading:
     if found.unit == durations.MINUTES and _are_few(len(np.unique(values)), len(values)):
         return Reading(CATEGORY)  # such as the starts of shifts
     if found.unit:
-        return Reading(NUMBER)
+        return as_number(found)
     if not is_alone and (why := _numbering(column, values)):
         return Reading(None, why)
     if sign := code_sign(column, found):
         return _as_codes(column, sign)
-    if dates.are_compact_dates(column.name, _spread_sample(np.unique(values))):
+    if dates.are_compact_dates(column.name, values):
         return Reading(DATE, "written as a number; see --numeric")
     return Reading(NUMBER)
 
 
-def _spread_sample(values: Array) -> Array:
-    return values[:: len(values) // SAMPLE + 1]
+def as_number(found: numbers.Numbers) -> Reading:
+    return Reading(NUMBER, f"in {found.unit}" if found.unit else "", found.unit)
 
 
 def _are_few(distinct: int, rows: int) -> bool:
@@ -75,6 +74,17 @@ def _nearly_all_differ(distinct: int, rows: int) -> bool:
 
 def _is_named_as_identifier(column: Column) -> bool:
     return column.name in column.header.unnamed or bool(_IDENTIFIER.fullmatch(column.name))
+
+
+def _affix(text: str) -> str | None:
+    """What surrounds the number in a quantity such as "12 kg" or "<0.5". None for other text."""
+    match = _NUMBER_WITH_WORDS.fullmatch(unicodedata.normalize("NFKC", text))
+    if match is None or not numbers.is_plain(match[2]):
+        return None
+    # A whole number after letters or "#" is more likely to be a name, such as A17.
+    if match[2].isdigit() and re.search(r"[\w#]", match[1]):
+        return None
+    return re.sub(r"[-+\d.,]", "", match[1] + match[3]).strip()
 
 
 def _with_words(column: Column, found: numbers.Numbers, is_word: Array) -> Reading:
@@ -90,35 +100,34 @@ def _with_words(column: Column, found: numbers.Numbers, is_word: Array) -> Readi
         return Reading(DATE)
     if sign := code_sign(column, found):
         return _as_codes(column, sign)
-    quantities = [
-        text for text in sample if _QUANTITY.fullmatch(unicodedata.normalize("NFKC", text))
-    ]
-    affixes = {re.sub(r"[-+\d.,\s]", "", text) for text in quantities}
-    has_unit = len(quantities) >= NEARLY_ALL * len(sample) and len(affixes) <= 2
+    affixes = [affix for affix in map(_affix, sample) if affix is not None]
+    has_unit = len(affixes) >= NEARLY_ALL * len(sample) and len(set(affixes)) <= 2
+    # Several words after a number, and not always the same, are rather an address.
+    quantities = sum(has_unit or " " not in affix for affix in affixes)
     remark = "it mixes numbers and words" if len(values) else "its numbers have a unit" * has_unit
     has_more_numbers = distinct_numbers > distinct_words
     if distinct <= FEW_VALUES and word_share >= STRAY_SHARE and len(words) >= 2 * distinct_words:
         is_number = has_more_numbers and distinct_numbers > len(values) / 2
-        return Reading(NUMBER) if is_number else Reading(CATEGORY, remark)
+        return as_number(found) if is_number else Reading(CATEGORY, remark)
     if word_share < STRAY_SHARE or (has_more_numbers and distinct_words <= FEW_VALUES):
-        return Reading(NUMBER)
+        return as_number(found)
     is_varied = _nearly_all_differ(distinct, rows)
     if is_varied and _is_named_as_identifier(column) and not (values % 1).any():
         return Reading(None, _BY_NAME)
-    numeric_share = 1 - word_share * (1 - len(quantities) / len(sample))
+    numeric_share = 1 - word_share * (1 - quantities / len(sample))
     # Whole numbers among words such as "PC 17599" are codes like them.
     codes = sum(bool(_CODE.fullmatch(text)) for text in sample)
     are_codes = codes >= NEARLY_ALL * len(sample) and not has_unit and not (values % 1).any()
     is_mostly_numeric = numeric_share >= 0.5 and distinct > FEW_VALUES and not are_codes
     if is_mostly_numeric or (has_unit and len(words) + distinct_numbers > FEW_VALUES / 4):
-        if len(quantities) < len(sample) / 2:
-            return Reading(NUMBER)
+        if quantities < len(sample) / 2:
+            return as_number(found)
         fix = f"Remove its unit or sign, or pass --categorical or --ignore {quoted(column.name)}."
         raise column.cell_error(is_word, "is not a plain number", fix)
     if not is_varied:
         return Reading(CATEGORY, remark)
     if word_share <= 0.5:
-        return Reading(NUMBER)
+        return as_number(found)
     return Reading(None, "an identifier or free text: nearly every value differs")
 
 
@@ -131,11 +140,11 @@ def code_sign(column: Column, found: numbers.Numbers) -> str:
     if values.max() > EXACT_WHOLE and np.spacing(values.max()) > HARMLESS_ROUNDING * np.ptp(values):
         is_rounded = len(column.text().drop_null().unique()) > len(np.unique(values))
         return "more digits than a number holds" if is_rounded else ""
-    if column.is_numeric:
+    if not (
+        is_text(column.cells) and pc.match_substring_regex(column.cells, r"^\W*0\d").true_count
+    ):
         return ""
     cells = column.text().filter(pa.array(is_number))
-    if not pc.match_substring_regex(cells, r"^\W*0\d").true_count:
-        return ""
     texts = list(map(units.unguarded, cells.unique().to_pylist()))
     padded = sum(len(text) > 1 and text[0] == "0" for text in texts)
     # A few zeros among numbers of all lengths are slips.

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -61,12 +61,22 @@ class Numbers:
 
 def is_plain(text: str) -> bool:
     """Whether the text is a bare number, with either decimal mark."""
-    return bool(_WITH_POINT.match(text) or _WITH_COMMA.match(text))
+    return any(_marks_that_fit(text))
 
 
+@lru_cache(2**12)
 def _amount(text: str) -> units.Amount:
     """Other text comes back as it is, with no unit."""
     return durations.amount(text) or units.amount(text) or units.Amount(text, "")
+
+
+def is_amount(text: str) -> bool:
+    """Whether the text is a number or a duration, with or without a unit."""
+    return is_plain(text) or is_plain(_amount(text).digits)
+
+
+def _marks_that_fit(text: str) -> tuple[bool, bool]:
+    return bool(_WITH_POINT.match(text)), bool(_WITH_COMMA.match(text))
 
 
 def marks_shown(cells: Iterable[str]) -> set[str]:
@@ -74,9 +84,12 @@ def marks_shown(cells: Iterable[str]) -> set[str]:
     marks = set()
     numbers = words = 0
     for cell in filter(None, map(str.strip, cells)):
-        digits = cell if is_plain(cell) else _amount(cell).digits
-        point = bool(_WITH_POINT.match(digits))
-        comma = bool(_WITH_COMMA.match(digits))
+        if cell.isdecimal():
+            numbers += 1
+            continue
+        point, comma = _marks_that_fit(digits := cell)
+        if not (point or comma):
+            point, comma = _marks_that_fit(digits := _amount(cell).digits)
         numbers += point or comma
         words += not (point or comma) and cell not in ABSENT
         if point != comma:
@@ -139,6 +152,8 @@ def _plain_values(column: Column) -> Array | None:
 def _without_units(cells: Cells) -> tuple[Cells, dict[str, Array]]:
     """The cells with bare digits in place of amounts, and which of them had each unit."""
     is_other = pc.invert(pc.match_substring_regex(cells, _EITHER))
+    if is_other.true_count:
+        is_other = pc.and_(is_other, pc.match_substring_regex(cells, units.MAY_BE_AMOUNT))
     if not is_other.true_count:
         return cells, {}
     others = pc.if_else(is_other, cells, None).dictionary_encode()
@@ -175,7 +190,7 @@ def read(column: Column, unit: str = "", advice: str = "") -> Array:
     if found.is_word is not None:
         cell = column.shown(int(found.is_word.argmax())).strip()
         fix = f"Correct it, or pass --missing {quoted(cell)}{advice}."
-        if is_plain(_amount(cell).digits):
+        if is_amount(cell):
             fix = "Use one decimal mark throughout, and name it with --decimal."
         raise column.cell_error(found.is_word, "is not a number", fix)
     if (unit or found.has_unit) and (is_misfit := found.misfits(unit)).any():

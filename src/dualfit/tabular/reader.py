@@ -11,7 +11,7 @@ import pyarrow as pa
 from dualfit.runtime.arrays import Array
 from dualfit.tabular import kinds, numbers, totals
 from dualfit.tabular.categories import Categories
-from dualfit.tabular.kinds import CATEGORY, NUMBER, Reading
+from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, Reading
 from dualfit.tabular.schema import Feature, Parsed, Schema
 from dualfit.tabular.table import MISSING, Column, Table, as_text, name_key, quoted
 from dualfit.tabular.target import is_numeric, is_present
@@ -86,6 +86,12 @@ class Survey:
         )
 
 
+def _feature(column: Column, kind: str, unit: str) -> Feature:
+    if kind == DATE:
+        return Feature(column.name, kind, short_years=False).adapted(column)
+    return Feature(column.name, kind, unit=unit)
+
+
 class Reader:
     """Reads the batches of a table by the schema that its `head` suggests."""
 
@@ -106,15 +112,17 @@ class Reader:
             ]
             for name in names
         }
+        for name in (name for name, reading in chosen.items() if reading.kind == NUMBER):
+            chosen[name] = kinds.as_number(numbers.parse(head.column(name)))
         names = [name for name in header.names if name != self.target]
         self._readings = {
             name: chosen.get(name) or kinds.read_as(head.column(name), len(names) == 1)
             for name in names
         }
         features = [
-            Feature.of(head.column(name), kind)
-            for name, (kind, _) in self._readings.items()
-            if kind is not None
+            _feature(head.column(name), reading.kind, reading.unit)
+            for name, reading in self._readings.items()
+            if reading.kind is not None
         ]
         # Sorted, so that the order of the columns does not change the model.
         features.sort(key=lambda feature: (name_key(feature.name), feature.name))
@@ -181,7 +189,6 @@ class Reader:
                 missing, least, most = next(numeric)
                 varies, facts = least < most, {"least": least, "most": most}
                 is_zero = missing == survey.rows or least == most == 0
-                remarks += [f"in {feature.unit}"] if feature.unit else []
             # An intercept does all that a constant column could.
             if varies or not (self._has_intercept or is_zero):
                 features.append(feature)

@@ -23,15 +23,6 @@ class Feature:
     unit: str = ""  # that a number's cells have, such as "%", "€" or "seconds"
     short_years: bool = True  # whether a date's cells may be taken to end as 31/01/24 does
 
-    @classmethod
-    def of(cls, column: Column, kind: str) -> "Feature":
-        """Learn from the first rows how the column is written."""
-        if kind == NUMBER:
-            return cls(column.name, kind, unit=numbers.parse(column).unit)
-        if kind == DATE:
-            return cls(column.name, kind, short_years=False).adapted(column)
-        return cls(column.name, kind)
-
     def adapted(self, column: Column) -> "Feature":
         """Follow what the first rows of a new source prove about its way of writing."""
         if self.kind == DATE:
@@ -111,6 +102,11 @@ class Schema:
             kinds = ["a table with named columns", "LIBSVM text"]
             fitted, given = kinds[:: 1 if self.indices is None else -1]
             raise ValueError(f"{source}: the model was fitted on {fitted}, but this is {given}.")
+        if head.matrix is not None and self._is_numbered_otherwise(head.matrix):
+            raise ValueError(
+                f"{source}: its features are numbered from {1 - self.first_index}, but the "
+                f"model's are numbered from {self.first_index}. Write it as the training file is."
+            )
         if absent := [f.name for f in self.features if not head.header.positions(f.name)]:
             raise ValueError(
                 f"{source}: the model needs the column{'s' * (len(absent) > 1)} {listed(absent)}. "
@@ -122,6 +118,14 @@ class Schema:
             )
         features = [feature.adapted(head.column(feature.name)) for feature in self.features]
         return replace(self, features=features)
+
+    def _is_numbered_otherwise(self, X: Matrix) -> bool:
+        """In sparse data, an index at either end may just be one that training did not meet."""
+        if self.indices is None or self.is_sparse or not X.nnz:
+            return False
+        if self.first_index == 1:
+            return bool(X.indices.min() == 0)
+        return bool(X.indices.min() > 0 and X.indices.max() == self.indices[-1] + 1)
 
     def parse(self, table: Table, advice: str = "") -> Parsed:
         """`advice` adds to the message about a word among numbers."""

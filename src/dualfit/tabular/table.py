@@ -225,6 +225,10 @@ def plain(cells: Cells) -> Cells:
     return cells
 
 
+def is_text(cells: Cells) -> bool:
+    return cells.type in (pa.string(), pa.large_string())
+
+
 def holds_numbers(cells: Cells) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     return any(test(cells.type) for test in tests)

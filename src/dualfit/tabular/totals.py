@@ -5,13 +5,12 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualfit.runtime.arrays import Array
 from dualfit.tabular.numbers import LARGEST
 from dualfit.tabular.schema import Parsed, Schema
-from dualfit.tabular.table import Cells, Column, Table, as_numpy, name_key
+from dualfit.tabular.table import Column, Table, as_numpy, is_text, name_key
 
 FOOTER_ROWS = 5
 _WORD = (
@@ -21,6 +20,7 @@ _WORD = (
 ROUNDING = 1e-4  # of a sum whose terms were rounded for display
 TERMS = 5  # a total is at least so many times the mean size of what is not zero
 FEWEST_TERMS = 4  # of a sum that no word announces
+SURE_TERMS = 20  # so many do not add up by chance, even in a single column
 LONGEST_GROUP = 1000  # of rows, above a lone subtotal
 DWARFING = 1000  # times the mean size: the terms of such a total may lie in earlier batches
 WORD_COLUMNS = 5  # the first ones that do not hold numbers are searched for a word
@@ -28,14 +28,10 @@ SUMMED_COLUMNS = 20
 _COMPLAINT = "this looks like a row of totals. Remove it."
 
 
-def _is_text(cells: Cells) -> bool:
-    return cells.type in (pa.string(), pa.large_string())
-
-
 def refuse_by_name(table: Table) -> None:
     """Among the last rows, a word such as "Total" is enough."""
     for name, cells in zip(table.header.names, table.columns[:2], strict=False):
-        for row in range(len(cells))[-FOOTER_ROWS:] if _is_text(cells) else ():
+        for row in range(len(cells))[-FOOTER_ROWS:] if is_text(cells) else ():
             text = cells[row].as_py() or ""
             if re.fullmatch(f"({_WORD}):*", name_key(text)) and cells.to_pylist().count(text) == 1:
                 raise Column(table.header, name, cells, table.rows).error(_COMPLAINT, row)
@@ -64,7 +60,7 @@ def _announced(table: Table, schema: Schema) -> Array:
     numeric = {table.header.position(feature.name) for feature in schema.numeric}
     others = (cells for j, cells in enumerate(table.columns) if j not in numeric)
     is_announced = np.zeros(len(table.rows), bool)
-    for cells in itertools.islice(filter(_is_text, others), WORD_COLUMNS):
+    for cells in itertools.islice(filter(is_text, others), WORD_COLUMNS):
         has_word = pc.match_substring_regex(cells, rf"(?i)^\W*({_WORD})(\W|$)|\W({_WORD})\W*$")
         is_announced |= as_numpy(has_word.fill_null(False))
     return is_announced
@@ -111,8 +107,13 @@ def _unannounced_sum(values: Array) -> int | None:
     for row in 1 + (towers & _agree(first[1:], first.cumsum()[:-1])).nonzero()[0]:
         above = values[:row]
         is_sum = _agree(values[row], above.sum(axis=0))
-        is_sum &= np.count_nonzero(above, axis=0) >= FEWEST_TERMS
-        if is_sum.sum() >= max(2, np.count_nonzero(values[row]) / 2):
+        terms = np.count_nonzero(above, axis=0)
+        is_sum &= terms >= FEWEST_TERMS
+        if not is_sum.any() or 2 * is_sum.sum() < np.count_nonzero(values[row]):
+            continue
+        # Columns that are multiples of each other agree by one and the same chance.
+        shares = above[:, is_sum] / values[row, is_sum]
+        if terms[is_sum].max() >= SURE_TERMS or not np.allclose(shares, shares[:, :1]):
             return int(row)
     return None
 

@@ -13,15 +13,20 @@ _CURRENCY = (
 _SHARE = "[%‰]|(?i:per ?cent|pct)"
 _UNIT = f"{_CURRENCY}|{_SHARE}|(?P<code>[A-Z]{{3}})"
 _WHOLE_UNIT = re.compile(rf"(?P<unit>{_UNIT})(?![^\W\d])")
-_DIGITS = r"[.,]?[0-9](?:[0-9.,'’\s]*[0-9])?\.?(?:[eE][-+]?[0-9]+)?"
+# The point in Rs.50 ends the unit.
+_DIGITS = r"(?:(?<![^\W\d])[.,])?[0-9](?:[0-9.,'’\s]*[0-9])?\.?(?:[eE][-+]?[0-9]+)?"
 _AMOUNT = re.compile(rf"(?P<before>[^0-9]*?)(?P<digits>{_DIGITS})(?P<after>[^0-9]*)")
 _ACCOUNTING_ZERO = re.compile(rf"(?P<before>{_CURRENCY})\s*-|-\s*(?P<after>{_CURRENCY})")
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
 _SAME_UNIT = {"USD": "$", "US$": "$", "EUR": "€", "euro": "€", "euros": "€", "GBP": "£"}
 _SAME_UNIT |= dict.fromkeys(["percent", "per cent", "pct"], "%")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
-_PLAIN_FORMS = _FULL_WIDTH | str.maketrans("−–‐‑￥￡￦٪", "----¥£₩%")
+_INVISIBLE = "\u200b\u200e\u200f\u202a\u202c\ufeff"
+_PLAIN_FORMS = _FULL_WIDTH | str.maketrans("−–‐‑￥￡￦٪", "----¥£₩%", _INVISIBLE)
 _GUARDED = re.compile(r"""=?"(.*)"|'(.*?)'?""")
+
+#: A quick test for Arrow to run, which every amount and duration passes, but most text fails.
+MAY_BE_AMOUNT = rf"^(\PL|{_CURRENCY}|{_SHARE}|[A-Z]{{3}}|(?i:days?|[ap]m|\de))*$"
 
 
 class Amount(NamedTuple):
