@@ -138,6 +138,13 @@ def test_total_may_be_a_name(command, rows):
     assert fit(command, "data")["rows"] == 30
 
 
+def test_a_total_at_the_end_is_found_across_batches(command, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(delimited, "BLOCK_LINES", 5)
+    Path("data").write_text(FRAME.to_csv(index=False) + f",All,,{FRAME.y.sum()}\n")
+    assert "near its end, 'y' is" in command("fit data --target y").error
+
+
 def test_proportional_columns_may_add_up_by_chance(command):
     x = np.array([1, 2, 1, 2, 6, 3, 9, 4, 7, 2, 5])
     write("data", {"x": x, "y": 2 * x})

@@ -25,7 +25,6 @@ LONGEST_GROUP = 1000  # of rows, above a lone subtotal
 DWARFING = 1000  # times the mean size: the terms of such a total may lie in earlier batches
 WORD_COLUMNS = 5  # the first ones that do not hold numbers are searched for a word
 SUMMED_COLUMNS = 20
-_COMPLAINT = "this looks like a row of totals. Remove it."
 
 
 def refuse_by_name(table: Table) -> None:
@@ -34,7 +33,8 @@ def refuse_by_name(table: Table) -> None:
         for row in range(len(cells))[-FOOTER_ROWS:] if is_text(cells) else ():
             text = cells[row].as_py() or ""
             if re.fullmatch(f"({_WORD}):*", name_key(text)) and cells.to_pylist().count(text) == 1:
-                raise Column(table.header, name, cells, table.rows).error(_COMPLAINT, row)
+                column = Column(table.header, name, cells, table.rows)
+                raise column.error("this looks like a row of totals. Remove it.", row)
 
 
 def refuse_by_sums(table: Table, schema: Schema, parsed: Parsed, y: Array | None) -> None:
@@ -47,12 +47,14 @@ def refuse_by_sums(table: Table, schema: Schema, parsed: Parsed, y: Array | None
         return
     values = np.where(abs(values) <= LARGEST, values, 0.0)
     is_announced = _announced(table, schema)
-    rows = np.arange(len(values))
-    for order in (slice(None), slice(None, None, -1)):  # a total may stand above its terms
+    for side, order in [("above", slice(None)), ("below", slice(None, None, -1))]:
         found = _announced_sum(values[order], is_announced[order])
         found = _unannounced_sum(values[order]) if found is None else found
         if found is not None:
-            raise ValueError(f"{table.header.place(table.rows[rows[order][found]])}: {_COMPLAINT}")
+            place = table.header.place(table.rows[order][found])
+            raise ValueError(
+                f"{place}: it holds the sum of the rows {side}, as a row of totals does. Remove it."
+            )
 
 
 def _announced(table: Table, schema: Schema) -> Array:
