@@ -24,7 +24,6 @@ from dualfit.least_squares.kernel_operator import DIRECT_COPIES, EIGEN_WORK, has
 from dualfit.least_squares.leave_one_out import leave_one_out as linear_leave_one_out
 from dualfit.least_squares.problem import Limits, Regression, design_of
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import NO_SPLIT as EMPTY_SPLIT
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import TIME

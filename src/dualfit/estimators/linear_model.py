@@ -33,7 +33,7 @@ class LinearModel(Estimator):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
-        twin.__dict__ = copy.deepcopy(vars(self), memo)
+        twin.__dict__ = copy.deepcopy(dict(vars(self)), memo)
         return twin
 
     def __getstate__(self) -> dict[str, Any]:

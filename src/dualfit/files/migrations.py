@@ -114,7 +114,7 @@ VERSION = len(_STEPS) + 1
 
 
 def upgraded(model: Any, version: int, array: ArrayReader) -> Any:
-    """Return the model in the current version. It may then hold arrays in place of their numbers."""
+    """Return the model in the current version. Some arrays may now stand in it as they are."""
     for step in _STEPS[version - 1 :]:
         model = step(model, array)
     return model

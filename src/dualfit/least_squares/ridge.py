@@ -105,7 +105,7 @@ def _mended(fit: Fit, problem: Regression, lam: Array, limits: Limits, keep: boo
     targets = problem.n_targets
     for value in np.unique(lam[~fit.converged]):
         own = _by_each_method(problem, np.full(targets, value), limits, keep)
-        for j in np.flatnonzero((lam == value) & ~fit.converged):
+        for j in np.flatnonzero((lam == value) & ~fit.converged).tolist():
             if own.converged[j % targets]:
                 fit.put(j, own, j % targets)
     return fit

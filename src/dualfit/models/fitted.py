@@ -54,10 +54,11 @@ class Fitted(Record):
     @classmethod
     def of(cls, source: object) -> Self:
         names, state = cls.attribute_names(), vars(source)
-        fields = {field: state.get(name) for field, name in names.items()}
+        fields: dict[str, Any] = {field: state.get(name) for field, name in names.items()}
         added = state.keys() - set(names.values()) - cls._derived(source)
         others = {name: state[name] for name in sorted(added) if is_public(type(source), name)}
-        return cls(**fields | {"others": others or None})
+        fields["others"] = others or None
+        return cls(**fields)
 
     @classmethod
     def _derived(cls, source: object) -> set[str]:

@@ -93,7 +93,8 @@ class KernelSVMSearchFit(Fitted):
         best = self.best_estimator
         require(type(best).__name__ in ("SVC", "SVR"), "best estimator")
         require(getattr(best, "n_features_in_", None) == self.n_features, "number of features")
-        require(np.array_equal(getattr(best, "classes_", None), self.classes), "classes")
+        classes = np.asarray(getattr(best, "classes_", None))
+        require(np.array_equal(classes, np.asarray(self.classes)), "classes")
         require(isinstance(self.best_parameters, dict), "search")
         require(isinstance(self.cv_results, dict), "search")
 

@@ -178,9 +178,10 @@ class LinearSVMFit(LinearFit):
 
     def check(self) -> None:
         super().check()
-        if self.support is not None or self.dual_coef is not None:
-            require(are_indices(self.support, np.inf) and np.ndim(self.support) == 1, "support")
-            require(is_table(self.dual_coef, self.outputs, np.size(self.support)), "multipliers")
+        require((self.support is None) == (self.dual_coef is None), "support")
+        if (support := self.support) is not None:
+            require(are_indices(support, np.inf) and support.ndim == 1, "support")
+            require(is_table(self.dual_coef, self.outputs, len(support)), "multipliers")
 
 
 @dataclass(frozen=True, kw_only=True)

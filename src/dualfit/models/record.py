@@ -33,7 +33,7 @@ class Record:
         self.check()
 
     def check(self) -> None:
-        """Raise a ValueError if the fields do not fit together. Records within have been checked."""
+        """Raise a ValueError if the fields do not fit together. Inner records are sound."""
 
     @classmethod
     def of(cls, source: object) -> Self:

@@ -56,8 +56,8 @@ class FeatureRecord(Record):
 class SchemaRecord(Record):
     features: list[Feature]
     missing: tuple[str, ...]
-    not_missing: tuple[str, ...]
     is_sparse: bool
+    not_missing: tuple[str, ...] = ()
     indices: Array | None = None
     decimal: str | None = None
 
@@ -117,6 +117,6 @@ class TableModelRecord(Record):
         require(len(encoder.fill) == numbers, "encoder")
         require(np.array_equal(encoder.sizes, schema.sizes), "encoder")
         require(encoder.width == estimator.n_features_in_, "encoder")
-        classes = self.target and self.target.classes
+        classes = None if self.target is None else self.target.classes
         require(is_classifier(estimator) == (classes is not None), "target")
         require(classes is None or are_indices(estimator.classes_, len(classes.keys)), "classes")
