@@ -2,6 +2,7 @@
 
 import itertools
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -359,3 +360,19 @@ def test_a_path_that_reaches_past_nanoseconds_ends_certified(rng):
     assert fit.certificate.converged
     own = Ridge(1e33, fit_intercept=False).fit(X - X.mean(axis=0), y).coef_
     assert_allclose(fit.coef[2], own, rtol=1e-6, atol=1e-30)
+
+
+@pytest.mark.parametrize("levels", [12, 110])
+@pytest.mark.parametrize("factors", [None, [0, 0]])
+def test_leave_one_out_on_dependent_columns_beside_nanoseconds(rng, levels, factors):
+    codes, alphas = rng.integers(levels, size=30), [1.0, 1e30, 1e33, 1e36]
+    x, times = rng.standard_normal(30), 1e9 * (1.7e9 + rng.integers(YEAR, size=30))
+    X, y = np.c_[x, x, times, np.eye(levels)[codes]], rng.standard_normal(30)
+    factors = factors and [*factors, *np.ones(levels + 1)]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        found = RidgeCV(alphas, penalty_factor=factors, store_cv_results=True).fit(X, y)
+    used = X[1:].any(axis=0)
+    for alpha, squared_error in zip(alphas, found.cv_results_[0], strict=True):
+        own = factors and np.array(factors)[used]
+        coef, intercept = exact_ridge(X[1:, used], y[1:], alpha, factors=own)
+        assert squared_error == pytest.approx((y[0] - X[0, used] @ coef - intercept) ** 2, rel=1e-8)

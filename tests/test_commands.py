@@ -326,3 +326,12 @@ def test_kernel_ridge_is_tuned_with_any_kernel(command, frame, setting):
         f"fit numbers.csv --target value --model kernel-ridge-cv --set {setting} --json"
     )
     assert ("gamma" in found.json["tuning"]["best"]) == (setting == "kernel=polynomial")
+
+
+@pytest.mark.parametrize("name", ["lasso", "elastic-net"])
+def test_tuning_reaches_unscaled_columns_of_small_units(command, rng, name):
+    Z, units = rng.standard_normal((200, 3)), [1e9, 30, 0.5]
+    table = pd.DataFrame(Z * units, columns=list("abc"))
+    table.assign(y=Z.sum(axis=1) + rng.standard_normal(200) / 10).to_csv("raw.csv", index=False)
+    assert command(f"fit raw.csv --target y --model {name} --tune --no-scale -o model").status == 0
+    assert_allclose(dualfit.load("model").estimator.coef_ * units, 1, atol=0.05)

@@ -130,6 +130,10 @@ def test_what_is_not_plain_data(tmp_path):
     with pytest.warns(UserWarning, match="scoring is not plain data"):
         dualfit.save(model, path)
     assert_array_equal(dualfit.load(path).predict(X), model.predict(X))
+    assert dualfit.load(path).best_estimator_.probA_.size == 0
+    model.best_estimator_.intercept_[0] = np.nan
+    with pytest.raises(ValueError, match="cannot be saved: its intercept"):
+        dualfit.save(model, path)
 
 
 def rewritten(source, target, change, compression=zipfile.ZIP_STORED):

@@ -118,7 +118,7 @@ class _RidgeRegressor(LinearRegressor, _Ridge):
     @fitting(RULES)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Take in more rows. The model is then the one that `fit` gives on all the rows so far."""
-        earlier = self._digest_to_continue() if self.__sklearn_is_fitted__() else None
+        earlier = self._digest_to_continue() if hasattr(self, "_digest") else None
         columns = None if earlier is None else self._columns
         X, y, weights = self._data(X, y, sample_weight, first=earlier is None)
         batch = self._problem(X, y, weights, columns)

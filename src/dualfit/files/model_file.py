@@ -38,7 +38,10 @@ def save(model: Any, path: PathLike) -> None:
             )
         inputs.require_fitted(model)
     packer = Packer()
-    document = {"format": FORMAT, "version": VERSION, "model": packer.pack(model)}
+    try:
+        document = {"format": FORMAT, "version": VERSION, "model": packer.pack(model)}
+    except ValueError as error:  # what cannot be loaded is never written
+        raise ValueError(f"This model cannot be saved: {error}.") from None
     manifest = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
     size = len(manifest) + sum(array.nbytes + 2**10 for array in packer.arrays)
     if size > LARGEST_FILE or len(manifest) > LARGEST_MANIFEST:

@@ -12,7 +12,7 @@ import numpy as np
 
 from dualfit.design.matrix import Design
 from dualfit.least_squares.problem import Regression
-from dualfit.least_squares.whitening import Whitening
+from dualfit.least_squares.whitening import LARGEST_DEPENDENT, Whitening
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.lapack import jacobi_svd
 
@@ -33,6 +33,14 @@ def decomposition_work(squared_norms: Array, penalties: Array) -> float:
     return work * float(len(penalties)) ** 3
 
 
+def _rank(R: Array) -> int:
+    """Count the independent columns, whatever their units."""
+    norms = np.linalg.norm(R, axis=0)
+    if not norms.any():
+        return 0
+    return int(np.linalg.matrix_rank(R[:, norms > 0] / norms[norms > 0], LARGEST_DEPENDENT))
+
+
 @dataclass(frozen=True)
 class Spectrum:
     directions: Array
@@ -43,7 +51,7 @@ class Spectrum:
     @classmethod
     def of(cls, whitening: Whitening, penalty: Array, largest: float = np.inf) -> "Spectrum":
         """For λ up to `largest`."""
-        J, R, project, basic = whitening
+        J, R, project, basic, *_ = whitening
         M = J * np.sqrt(penalty)[:, None]
         if largest == 0 or not M.any():
             return cls(J, np.zeros(J.shape[1]), R, (basic,))
@@ -52,12 +60,12 @@ class Spectrum:
         spread = s[-1] / max(s[unpenalised], 1 / largest, 1e-300 * s[-1])
         if spread > EIGH_SPREAD or unpenalised:
             if spread > SVD_SPREAD or len(s) <= JACOBI_SIZE or unpenalised:
-                values, V = jacobi_svd(M)
+                values, V = jacobi_svd(whitening.penalised())
             else:
                 _, values, Vt = np.linalg.svd(M, full_matrices=False)
                 V = Vt.T
             s = values**2
-            s[np.count_nonzero(M.any(axis=1)) :] = 0
+            s[len(s) - _rank(R[:, penalty == 0]) :] = 0
         return cls(project(J @ V), np.maximum(s, 0), R, (basic, V))
 
     def solve(self, pull: Array, lam: Array) -> Array:

@@ -32,6 +32,21 @@ class Whitening(NamedTuple):
     R: Array  # rank × columns, with A = (AJ)R
     project: Callable[[Array], Array]  # takes the null vectors out of a matrix's columns
     basic: Array  # J before that, which is zero on the dependent columns
+    null: Array  # the null vectors times `weights`
+    weights: Array  # √P, or a trace
+
+    def penalised(self) -> Array:
+        """Return M, for which MᵀM = JᵀPJ, without the rows that the null vectors make redundant.
+
+        Those rows would hold only rounding, which hides the least singular values. Reflections
+        remove them, and mix no row into another unless a null vector joins the two.
+        """
+        M, count = self.J * self.weights, self.null.shape[1]
+        if not count:
+            return M
+        order = linalg.qr(self.null.T, mode="r", pivoting=True)[1]
+        Q = np.linalg.qr(self.null[order], mode="complete")[0]
+        return np.asarray(Q[:, count:].T @ M[order])
 
 
 def whiten(design: Design, G: Array, penalty: Array, magnitudes: Array | None = None) -> Whitening:
@@ -70,14 +85,17 @@ def whiten(design: Design, G: Array, penalty: Array, magnitudes: Array | None = 
     else:
         null = np.hstack([null, V])
 
+    weights = _norm_weights(penalty, norms)
     if not null.shape[1]:
-        return Whitening(J, R, lambda M: M, J)
+        return Whitening(J, R, lambda M: M, J, null, weights)
     if design.is_local and design.stored * null.shape[1] <= SMALL_WORK:
         zeros = np.zeros((design.n_rows, null.shape[1]))
         for _ in range(2):
             null += J @ (J.T @ exact_residual(design, zeros, null, np.zeros(1)).pull)
-    project = _projector(_cleaned(null, norms), _norm_weights(penalty, norms))
-    return Whitening(project(project(project(J))), R, project, J)  # each leaves its own rounding
+    null = _well_conditioned(_cleaned(null, norms) * weights)
+    project = _projector(null, weights)
+    projected = project(project(project(J)))  # each leaves its own rounding
+    return Whitening(projected, R, project, J, null, weights)
 
 
 def _cleaned(null: Array, norms: Array) -> Array:
@@ -94,8 +112,7 @@ def _norm_weights(penalty: Array, norms: Array) -> Array:
     return np.where(penalty > 0, root, trace)[:, None]
 
 
-def _projector(null: Array, root: Array) -> Callable[[Array], Array]:
-    N = _well_conditioned(null * root)
+def _projector(N: Array, root: Array) -> Callable[[Array], Array]:
     factor = linalg.cho_factor(N.T @ N)
     return lambda M: M - N @ linalg.cho_solve(factor, N.T @ (M * root)) / root
 

@@ -50,7 +50,7 @@ class KernelSVMFit(KernelFit):
     C: float = attribute("_fitted_C")
     status: int = attribute("fit_status_")
     class_weights: Array | None = attribute("class_weight_", may_be_absent=True)
-    sigmoids: Array | None = attribute("_sigmoids", may_be_absent=True)
+    sigmoids: Array | None = attribute("_sigmoids")
     precedence: Array | None = attribute("_precedence", may_be_absent=True)
 
     def check(self) -> None:

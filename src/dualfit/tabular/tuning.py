@@ -22,6 +22,7 @@ from dualfit.estimators.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STE
 from dualfit.estimators.parameters import NON_NEGATIVES, check_value, integer, one_of
 from dualfit.estimators.scoring import shuffled_splits
 from dualfit.least_squares import selection
+from dualfit.least_squares.problem import design_of
 from dualfit.runtime import cluster, memory
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.threads import parallel_map, thread_count
@@ -32,8 +33,15 @@ from dualfit.tabular.catalogue import Choice
 RIDGE_ALPHAS = PENALTY_STEP ** np.arange(-12, 3)  # times the rows
 LINEAR_CS = PENALTY_STEP ** np.arange(-6, 3)
 NUS = [0.02, 0.05, 0.1, 0.2, 0.35, 0.5]
-LASSO_ALPHAS, LASSO_RANGE = 41, 1e-4
+LASSO_ALPHAS_PER_DECADE, LASSO_RANGE = 10, 1e-4
+ALIKE_UNITS = 100  # that range serves columns whose spreads are within this ratio
 Split = tuple[Array, Array]
+
+
+def _unit_ratio(X: Matrix, centred: bool) -> float:
+    """Return the least of the columns' spreads over the largest. Without scaling it may be tiny."""
+    squares = design_of(X, None, centred, 1).squared_norms
+    return float(squares[squares > 0].min() / squares.max()) ** 0.5 if squares.any() else 1.0
 
 
 def _first_axes(model: Any, X: Matrix, y: Array) -> dict[str, Axis]:
@@ -46,7 +54,9 @@ def _first_axes(model: Any, X: Matrix, y: Array) -> dict[str, Axis]:
         largest = abs(X.T @ residuals).max() / len(y) / max(model.l1_ratio, 1e-3) or 1.0
         # The ridge part of the penalty does not grow with the target's unit, as the rest does.
         least = LASSO_RANGE * (largest if model.l1_ratio == 1 else min(largest, 1))
-        axes["alpha"] = Axis(np.geomspace(least, largest, LASSO_ALPHAS).tolist())
+        least *= min(ALIKE_UNITS * _unit_ratio(X, model.fit_intercept), 1)
+        count = round(LASSO_ALPHAS_PER_DECADE * np.log10(largest / least)) + 1
+        axes["alpha"] = Axis(np.geomspace(least, largest, count).tolist(), PENALTY_STEP)
     elif name == "KernelRidge":
         axes["alpha"] = Axis(kernel_ridge_cv.FIRST_ALPHAS.tolist(), PENALTY_STEP)
     elif name == "NuSVC":
