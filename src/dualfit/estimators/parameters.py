@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from sklearn import config_context, get_config
 
+from dualfit.estimators.pairing import with_matched_rows
 from dualfit.runtime.threads import interruptibly, is_large
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -98,6 +99,7 @@ COMMON = {
     "warm_start": BOOLEAN,
     "fit_intercept": BOOLEAN,
     "copy_X": BOOLEAN,
+    "store_training_state": BOOLEAN,
     "positive": BOOLEAN,
     "device": one_of("cpu", "cuda"),
 }
@@ -128,6 +130,7 @@ def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
                     check_value(type(self).__name__, name, value, rules[name])
             draft, settings = object.__new__(type(self)), get_config()
             vars(draft).update(vars(self))
+            vars(draft).pop("_keeps_state", None)  # it was true of the last fit
 
             def work() -> None:
                 with config_context(**settings) if get_config() != settings else nullcontext():
@@ -139,6 +142,6 @@ def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
             return self
 
         vars(guarded)["rules"] = rules
-        return cast(Method, guarded)
+        return cast(Method, with_matched_rows(guarded))
 
     return decorate
