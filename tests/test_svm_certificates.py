@@ -58,6 +58,17 @@ def test_rounds_aim_beyond_the_margin(rng, model):
     verify(model.fit(X, y), X, y)
 
 
+@pytest.mark.parametrize("machine", [SVC, SVR, SVCCV])
+def test_a_polynomial_of_raw_columns_is_solved_on_its_terms(rng, machine):
+    X = rng.uniform([200, 0], [20_000, 20], (300, 2))
+    y = (X[:, 0] / 1e4) ** 2 + X[:, 1] / 10
+    y = y if machine is SVR else y > np.median(y)
+    options = {"Cs": [1], "gammas": [1]} if machine is SVCCV else {"gamma": 1}
+    model = machine(kernel="poly", degree=2, coef0=1, **options).fit(X, y)
+    assert model.score(X, y) > 0.98
+    assert getattr(model, "best_score_", 1) > 0.95
+
+
 def timestamps(rng, unit, noise):
     Z, seconds = rng.standard_normal((500, 5)), 1.7e9 + rng.integers(3e7, size=500)
     y = (seconds - seconds.mean()) / 1e7 + noise * (Z[:, 0] + rng.standard_normal(500))

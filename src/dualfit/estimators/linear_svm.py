@@ -1,7 +1,7 @@
 """Linear support vector machines, with a bias that is not penalised."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -201,7 +201,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
     certificate_ : Certificate
     """
 
-    _weightless: Sequence[int] = ()  # the classes that had no weight
+    _weightless: Array | None = None  # the numbers of the classes that had no weight, if any
 
     def __init__(
         self,
@@ -239,8 +239,9 @@ class LinearSVC(LinearClassifier, _LinearMachine):
             classes = Classes(self, y, sample_weight, X.shape[0])
             self.classes_, totals = classes.names, classes.totals
             solve = self._in_memory(X, classes, watch)
-        if self._weightless or not totals.all():
-            self._weightless = np.flatnonzero(totals == 0).tolist()
+        vars(self).pop("_weightless", None)
+        if not totals.all():
+            self._weightless = np.flatnonzero(totals == 0)
 
         def fit(line: int, threads: int) -> _Plane:
             positive = line + (self._n_lines == 1)
@@ -295,7 +296,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
 
     def _decide(self, values: Array) -> Array:
         """Every other class too may reject a row, so one without weight is ruled out by name."""
-        if self._weightless:
+        if self._weightless is not None:
             values = np.column_stack([-values, values]) if values.ndim == 1 else values.copy()
             values[:, self._weightless] = -np.inf
         return super()._decide(values)

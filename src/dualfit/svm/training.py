@@ -8,6 +8,7 @@ import numpy as np
 
 from dualfit.design.rows import row_count
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.polynomial import Need, PolynomialExpansion
 from dualfit.kernels.stored import held_if_costly
 from dualfit.kernels.training import Function, KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
@@ -112,7 +113,8 @@ class Trainer:
         return _trained(X, data, machine, weights, 1)
 
     def _data(self, X: Any, labels: Array, weights: Array, may_shift: bool = True) -> TrainingSet:
-        data = TrainingSet(X, labels, weights, self.kernel, self.settings.cache_bytes, may_shift)
+        cache_bytes, need = self.settings.cache_bytes, Need.of_svm(self.C)
+        data = TrainingSet(X, labels, weights, self.kernel, cache_bytes, may_shift, need)
         if has_time(len(data.labels) ** 2 / 2 * data.matrix.entry_work, self.watch):
             data.matrix = held_if_costly(data.matrix, self.settings.threads)
         return data
@@ -142,7 +144,7 @@ def _trained(
     support, shares, labels = members[chosen], shares[chosen], labels[chosen]
     vectors = np.empty((0, 0)) if data.is_given else X[support].astype(np.float64, copy=False)
     function = data.function(support, vectors, by_pair(shares, labels), machine.w)
-    if isinstance(function, LinearExpansion):
+    if isinstance(function, LinearExpansion | PolynomialExpansion):
         intercepts = intercepts - function.shift
     counts = np.bincount(labels, minlength=n_classes)
     machine = machine._replace(coefficients=shares, intercepts=intercepts)
