@@ -239,7 +239,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
             classes = Classes(self, y, sample_weight, X.shape[0])
             self.classes_, totals = classes.names, classes.totals
             solve = self._in_memory(X, classes, watch)
-        vars(self).pop("_weightless", None)
+        self.__dict__.pop("_weightless", None)
         if not totals.all():
             self._weightless = np.flatnonzero(totals == 0)
 
