@@ -4,6 +4,7 @@
 """
 
 import collections
+import copy
 import itertools
 import math
 import sys
@@ -42,6 +43,7 @@ class Machine(NamedTuple):
     beta: np.ndarray | None  # for each of the rows, if the model tells
     w: np.ndarray | None
     intercept: float
+    values: np.ndarray | None = None  # its decision values, where β does not give them exactly
 
 
 def pick(rng, options):
@@ -135,6 +137,7 @@ def objective(model, machine, X, weights):
     if machine.w is None:
         K = gram(model, X).astype(LONG if len(X) < 600 else float)
         f, sizes = K @ machine.beta, abs(K) @ abs(machine.beta)
+        f = f if machine.values is None else machine.values - machine.intercept
         penalty, doubt = machine.beta @ f / 2, 4e-16 * abs(machine.beta) @ sizes
     else:
         w = machine.w.astype(LONG)
@@ -250,7 +253,7 @@ def kernel_peer(model, machine, X, weights):
         return machine
     beta = np.zeros(len(X))
     beta[kept[peer.support_]] = peer.dual_coef_[0]
-    return machine._replace(beta=beta, w=None, intercept=peer.intercept_[0])
+    return machine._replace(beta=beta, w=None, intercept=peer.intercept_[0], values=None)
 
 
 def best_known(model, machine, X, weights):
@@ -262,12 +265,24 @@ def best_known(model, machine, X, weights):
     return sum(objective(model, peer, X, weights))
 
 
+def polynomial_values(model, X):
+    """A polynomial machine may hold the weights of its monomials, and predict with those."""
+    if getattr(model, "kernel", "") != "poly":
+        return None
+    if isinstance(model, CLASSIFIERS):
+        model = copy.copy(model).set_params(decision_function_shape="ovo")
+    return getattr(model, "decision_function", model.predict)(X).reshape(len(X), -1)
+
+
 def verify(model, X, y, weights=None):
     """Assert that dual ≤ optimum ≤ primal = the model's own objective, and `converged`."""
     weights = np.ones(len(X)) if weights is None else weights
     proof, (own, noise, bound, best) = model.certificate_, np.zeros(4)
     has_bound = getattr(model, "penalty", "l2") == "l2" and model.dual_coef_ is not None
-    for machine in machines(model, y):
+    values = polynomial_values(model, X)
+    for line, machine in enumerate(machines(model, y)):
+        if values is not None:
+            machine = machine._replace(values=values[machine.rows, line])
         given = model, machine, X[machine.rows], weights[machine.rows]
         if isinstance(model, dualfit.NuSVC) and not machine.beta.any():  # it lacks a class
             continue
