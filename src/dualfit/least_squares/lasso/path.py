@@ -81,6 +81,7 @@ def solve(problem: Regression, penalties: Penalties, limits: Limits) -> Fit:
             is_sure = is_within(
                 limits.tol, report[..., PRIMAL], report[..., GAP], report[..., VIOLATION], totals
             )
+            is_sure |= limits.watch.expired()
             is_sure &= report[..., PRIMAL] >= GRAM_OBJECTIVE * totals
             left = (~is_sure.all(axis=0)).nonzero()[0]
 
@@ -101,11 +102,17 @@ def judged(
     problem: Regression, penalties: Penalties, H: Array, limits: Limits, steps: Array
 ) -> Fit:
     """Certify a solution that was found elsewhere, for one target and one penalty."""
-    correlations, squares, _ = problem.gradient(H, False)
+    report = np.column_stack([_measures(problem, penalties, H, range(1)), steps])
+    return _concluded(problem, H, report, limits)
+
+
+def _measures(problem: Regression, penalties: Penalties, H: Array, steps: range) -> Array:
+    """Return ‖r‖² and `certify`'s results for one solution, at each of several penalties."""
+    correlations, (squares,), _ = problem.gradient(H, False)
     norms, total = np.sqrt(problem.design.squared_norms), float(problem.total_squares[0])
-    h, gradient = H[:, 0].copy(), correlations[:, 0].copy()
-    measures = certify(penalties.at(0, problem.penalty), h, gradient, norms, squares[0], total)
-    return _concluded(problem, H, np.array([[squares[0], *measures, steps[0]]]), limits)
+    h, correlations = H[:, 0].copy(), correlations[:, 0].copy()
+    each = (penalties.at(step, problem.penalty) for step in steps)
+    return np.array([(squares, *certify(at, h, correlations, norms, squares, total)) for at in each])
 
 
 def _concluded(problem: Regression, coef: Array, report: Array, limits: Limits) -> Fit:
@@ -136,7 +143,7 @@ def _on_gram(
         solver.pose(G, cross[:, target])
         for step in range(length):
             penalty = penalties.at(step, factors)
-            taken = solver.solve(penalty, limits, most_steps)
+            taken = 0 if limits.watch.expired() else solver.solve(penalty, limits, most_steps)
             H[step, target], report[step, target] = solver.h, (*solver.certify(penalty), taken)
             limits.watch.report([step * targets + target], "gap", report[step, target, GAP], np.inf)
 
@@ -177,6 +184,12 @@ def _on_working_set(
     steps, idle, most_steps = range(0, 1), 0, limits.max_iter or UNLIMITED
     report[:, TAKEN] = 0
     while steps.start < length:
+        if limits.watch.expired():  # the solution so far stands for the rest, with its true gaps
+            h = np.zeros((design.n_columns, 1))
+            h[working.index, 0] = working.h
+            H[steps.start :] = h.T
+            report[steps.start :, :TAKEN] = _measures(problem, penalties, h, range(steps.start, length))
+            return
         steps = range(steps.start, min(steps.start + PENALTIES_PER_PASS, length))
         new = _likely_columns(working, pulls, penalties.at(steps[-1], factors), norms)
         idle = 0 if len(new) else idle + 1
@@ -184,9 +197,9 @@ def _on_working_set(
         solutions = np.empty((len(working.index), len(steps)))
         for column, step in enumerate(steps):
             allowed = int(most_steps - report[step, TAKEN])
-            report[step, TAKEN] += working.solve(
-                penalties.at(step, factors[working.index]), limits, allowed
-            )
+            if not limits.watch.expired():
+                penalty = penalties.at(step, factors[working.index])
+                report[step, TAKEN] += working.solve(penalty, limits, allowed)
             solutions[:, column] = working.h
         residuals = working.residual(solutions)
         pulls, squares = design.transposed_times(residuals), column_dots(residuals, residuals)
@@ -199,9 +212,7 @@ def _on_working_set(
             )
             report[step, :TAKEN] = squares[column], *measures
             limits.watch.report([step], "gap", measures[1], limits.tol * measures[0])
-            is_final = (
-                idle >= PATIENCE or report[step, TAKEN] >= most_steps or limits.watch.expired()
-            )
+            is_final = idle >= PATIENCE or report[step, TAKEN] >= most_steps
             if not (is_final or is_within(limits.tol, *measures, total)):
                 break
             accepted += 1
