@@ -1,5 +1,8 @@
+import differential_kernel_ridge
 import numpy as np
+import pandas as pd
 import pytest
+from dask import array as da
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import kernel_ridge
@@ -8,8 +11,11 @@ from sklearn.model_selection import GridSearchCV, KFold
 from truth import kernel_matrix
 
 from dualfit import KernelRidge, KernelRidgeCV, Ridge, RidgeCV
+from dualfit.estimators import kernel_ridge as single
 from dualfit.estimators import kernel_ridge_cv as estimators
+from dualfit.least_squares.kernel_operator import Operator
 from dualfit.runtime import memory
+from dualfit.runtime.watch import Watch
 
 
 def wavy(rng, n, d=3, targets=()):
@@ -168,3 +174,139 @@ def test_the_linear_grid_reaches_the_columns_of_small_units(rng):
     X = np.c_[rng.standard_normal((200, 3)), rng.lognormal(12, 1, 200)]
     y = X[:, 0] + rng.standard_normal(200) / 10
     assert KernelRidgeCV(kernel="linear").fit(X, y).score(X, y) > 0.98
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_awkward_tables_against_extended_precision(seed):
+    assert differential_kernel_ridge.check(seed) == "converged"
+
+
+def own_objective(model, X, y, alpha):
+    residual, values = y - model.predict(X), model.predict(X) - model.intercept_
+    return (residual @ residual + alpha * model.dual_coef_ @ values) / 2
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-14, 1e-6])
+def test_an_exact_fit_has_a_small_relative_gap(rng, alpha):
+    X, y = wavy(rng, 30, 6)
+    for model, target in [
+        (KernelRidge(alpha, kernel="rbf"), y),
+        (KernelRidge(alpha), X[:, 0] / 3),
+        (KernelRidge(alpha, kernel="poly", degree=2, fit_intercept=True), X[:, 0] * X[:, 1]),
+    ]:
+        proof = model.fit(X, target).certificate_
+        assert proof.converged
+        assert proof.relative_gap < 1e-6
+        assert_allclose(model.predict(X), target, atol=1e-4)
+
+
+def test_rounding_does_not_pass_for_convergence(rng):
+    X, y = wavy(rng, 200, 1)
+    with pytest.warns(ConvergenceWarning, match="precision"):
+        proof = KernelRidge(1e-13, kernel="rbf").fit(X, y).certificate_
+    assert proof.relative_gap > 1e-6
+
+
+def test_repeated_rows_need_no_large_coefficients(rng):
+    X, y = np.arange(8.0).repeat(25)[:, None], rng.standard_normal(200)
+    model = KernelRidge(1e-13, kernel="rbf").fit(X, y)
+    means = y.reshape(8, 25).mean(axis=1).repeat(25)
+    assert_allclose(model.predict(X), means, atol=1e-11)
+    assert model.certificate_.primal == pytest.approx(((y - means) ** 2).sum() / 2, rel=1e-10)
+    assert_allclose(model.dual_coef_, (y - means) / 1e-13, rtol=1e-8)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_the_certificate_is_of_the_predictions_from_a_float32_kernel(rng, order):
+    X, y = wavy(rng, 300)
+    K = kernel_matrix("rbf", X, X, 0.3) * (1 + 3e-8 * rng.standard_normal((300, 300)))
+    K = np.asarray(K, np.float32, order)
+    model = KernelRidge(1e-3, kernel="precomputed", fit_intercept=True).fit(K, y)
+    assert model.certificate_.primal == pytest.approx(own_objective(model, K, y, 1e-3), rel=1e-10)
+
+
+def test_a_negative_constant_is_convex_only_with_an_intercept(rng):
+    X, y = wavy(rng, 40)
+    model = KernelRidge(kernel="poly", degree=1, coef0=-5)
+    assert np.isnan(model.fit(X, y).certificate_.gap)
+    assert model.set_params(fit_intercept=True).fit(X, y).certificate_.gap < 1e-9
+
+
+class Hurried(Watch):
+    """It has time for short steps only, and never expires."""
+
+    def expired(self, reserve=0.0):
+        return reserve > 1e6
+
+    def affords(self, work):
+        return work < 1e6
+
+
+@pytest.mark.parametrize("options", [{"alpha": 0}, {"kernel": "sigmoid"}])
+def test_a_factor_that_cannot_end_in_time_is_not_started(rng, monkeypatch, options):
+    X, y = wavy(rng, 300)
+    monkeypatch.setattr(single, "Watch", Hurried)
+    monkeypatch.setattr(Operator, "kernel_block", None)
+    with pytest.warns(ConvergenceWarning, match="time_limit"):
+        model = KernelRidge(**{"kernel": "rbf"} | options, fit_intercept=True).fit(X, y)
+    assert_allclose(model.predict(X), y.mean())
+    assert model.certificate_.primal == pytest.approx(300 * y.var() / 2)
+
+
+def test_iterations_stand_in_for_a_factor_that_cannot_end_in_time(rng, monkeypatch):
+    X, y = wavy(rng, 300)
+    right = KernelRidge(kernel="rbf").fit(X, y).predict(X)
+    monkeypatch.setattr(single, "Watch", Hurried)
+    monkeypatch.setattr(Operator, "kernel_block", None)
+    assert_allclose(KernelRidge(kernel="rbf").fit(X, y).predict(X), right, atol=1e-6)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+def test_a_search_starts_no_decomposition_that_cannot_end_in_time(rng, monkeypatch, kernel):
+    X, y = wavy(rng, 300)
+    monkeypatch.setattr(estimators._Deadline, "affords", lambda self, work: False)
+    monkeypatch.setattr(estimators._Deadline, "silent", Hurried)
+    with pytest.warns(ConvergenceWarning, match="time_limit"):
+        model = KernelRidgeCV(kernel=kernel).fit(X, y)
+    assert np.isnan(model.cv_results_["mean_test_score"]).all()
+    assert model.certificate_.converged
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "linear"])
+def test_leave_one_out_equals_refitting_with_extreme_weights(rng, kernel, intercept):
+    (X, y), weights = wavy(rng, 25), 10 ** rng.uniform(-8, 8, 25)
+    X = X * [1e4, 1, 1] if kernel == "poly" else X
+    options, predicted = {"kernel": kernel, "fit_intercept": intercept}, []
+
+    def scorer(model, X, y):
+        predicted.append(model.predict(X))
+        return 0.0
+
+    KernelRidgeCV([0.1], [1.0], scoring=scorer, **options).fit(X, y, weights)
+    for i in range(25):
+        refit = KernelRidge(0.1, gamma=1.0, **options).fit(X, y, weights * (np.arange(25) != i))
+        assert predicted[0][i] == pytest.approx(refit.predict(X[[i]])[0], rel=1e-5)
+
+
+def test_folds_and_scorers_as_in_scikit_learn(rng):
+    X, y = wavy(rng, 40)
+    frame, weights = pd.DataFrame(X, columns=list("abc")), np.r_[np.zeros(10), np.ones(30)]
+
+    class ByName:
+        def split(self, X, y, groups):
+            is_low = X["a"].to_numpy() < 0
+            yield tuple(range(10, 40)), tuple(range(10))  # its test rows have no weight
+            yield tuple(np.flatnonzero(is_low)), tuple(np.flatnonzero(~is_low))
+
+    model = KernelRidgeCV([1.0], [0.5], cv=ByName(), scoring="neg_max_error")
+    train, test = ((X[:, 0] < 0) == side for side in (True, False))
+    refit = kernel_ridge.KernelRidge(kernel="rbf", gamma=0.5).fit(X, y, weights * train)
+    errors = abs(y - refit.predict(X))[test & (weights > 0)]
+    assert model.fit(frame, y, weights).best_score_ == pytest.approx(-errors.max())
+
+
+def test_a_linear_kernel_has_dual_coefficients_on_dask(rng):
+    X, y = wavy(rng, 50_000)
+    model = KernelRidge(2.0).fit(da.from_array(X, 20_000), da.from_array(y, 20_000))
+    assert_allclose(model.dual_coef_, (y - model.predict(X)) / 2, atol=1e-10)

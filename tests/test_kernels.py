@@ -1,14 +1,18 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from truth import kernel_matrix
 
+import dualfit
 from dualfit.design.duplicates import distinct_rows
 from dualfit.kernels.cache import RowCache
 from dualfit.kernels.expansion import Expansion
 from dualfit.kernels.functions import KERNEL_NAMES, Kernel
 from dualfit.kernels.matrix import FeatureKernel
+from dualfit.runtime import memory
 
 layouts = pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 
@@ -82,3 +86,35 @@ def test_equal_rows_merge_only_within_a_label(layout):
         frozenset(group.tolist()) for group in np.split(distinct.members, distinct.starts[1:-1])
     }
     assert groups == {frozenset(group) for group in ([0, 2], [1, 4], [3], [5])}
+
+
+def test_the_cache_takes_no_more_than_is_affordable(rng, monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 2**30)
+    matrix = FeatureKernel(Kernel("rbf", 0.01), rng.standard_normal((12_000, 100)))
+    assert 0 < RowCache(matrix, np.arange(12_000), np.inf, 1.0)._memory.nbytes <= 2**29
+
+
+@pytest.mark.parametrize("width", [2**20, 2**30])
+@pytest.mark.parametrize(
+    "model",
+    [dualfit.SVR(kernel=name, gamma=0.1, tol=1e-9) for name in ("linear", "rbf", "laplacian")]
+    + [
+        dualfit.KernelRidge(kernel=name, gamma=0.1, degree=2)
+        for name in ("linear", "rbf", "poly", "laplacian", "cosine")
+    ]
+    + [dualfit.KernelRidge(1e-9, kernel="poly", gamma=0.1, degree=1)],
+    ids=repr,
+)
+def test_empty_columns_cost_nothing(rng, width, model):
+    X, y = sparse.csr_array(holey(rng, 120, 40)), rng.standard_normal(80)
+    X.data[: X.indptr[80]] *= X.indices[: X.indptr[80]] % 4 > 0  # only new rows use these
+    X.eliminate_zeros()
+    wide = sparse.csr_array((X.data, X.indices * (width // 40), X.indptr), (120, width))
+    right = model.fit(X[:80].toarray(), y).predict(X.toarray())
+    model.fit(wide[:80], y).predict(wide)  # compiles
+    tracemalloc.start()
+    predicted = model.fit(wide[:80], y).predict(wide)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_allclose(predicted, right, atol=1e-6)
+    assert peak < 2**21

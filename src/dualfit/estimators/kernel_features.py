@@ -14,8 +14,8 @@ from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.polynomial import COPIES, PolynomialExpansion, Terms, monomials, rounding_times
 from dualfit.kernels.training import Function
 from dualfit.least_squares.kernel_certificate import PRECISION, judge_features
-from dualfit.least_squares.kernel_operator import has_time, targets_alone
-from dualfit.least_squares.stacked_qr import StackedQR
+from dualfit.least_squares.kernel_operator import targets_alone
+from dualfit.least_squares.stacked_qr import StackedQR, qr_work
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, Matrix
 from dualfit.runtime.certificate import TIME, Certificate
@@ -24,7 +24,6 @@ from dualfit.runtime.watch import Watch
 
 MOST_DENSIFIED = 2**22  # values of sparse features
 MOST_STACKED = 2000  # features, whose QR factor then takes seconds
-QR_WORK = 4  # times rows · columns², in multiply-adds of a matrix product
 NEGLIGIBLE = 1e-12  # of its penalty: a monomial's squared rounding that cannot gain more than this
 # Of one row's share of the objective. Where rounding alone gains more, some combination of the
 # monomials is within a few hundred roundings of zero, and what it could fit is unknown.
@@ -55,6 +54,17 @@ class Features(NamedTuple):
     @property
     def penalty(self) -> Array:
         return np.ones(self.values.shape[1]) if self.terms is None else 1 / self.terms.coefficients
+
+    def dense(self) -> Array | None:
+        """Return the values as an array, if that is affordable."""
+        size = math.prod(self.values.shape)
+        is_small = isinstance(self.values, np.ndarray) or size <= MOST_DENSIFIED
+        if not (is_small and memory.fits(8.0 * COPIES * size)):
+            return None
+        return np.asarray(with_layout(self.values, False), np.float64)
+
+    def for_qr(self) -> Array | None:
+        return self.dense() if self.values.shape[1] <= MOST_STACKED else None
 
     def function(self, w: Array, X: Matrix) -> LinearExpansion | PolynomialExpansion:
         """`w` has a row for each target."""
@@ -96,7 +106,7 @@ class FeatureProblem:
         proof, dual_coef = ridge.certificate_, ridge.dual_coef_
         model = self._measured(np.atleast_2d(ridge.coef_), ridge.intercept_ + 0 * self._lam)
         targets = targets_alone(self._Y, self._weights, ridge.fit_intercept)
-        doubt = self._doubt(model)
+        doubt = math.inf if proof.note == TIME and features.terms else self._doubt(model)
         verdict = judge_features(model.objective, proof, doubt, targets, ridge.tol)
         is_limited = proof.note == TIME or proof.iterations == ridge.max_iter
         if not (verdict.converged.all() or is_limited) and self._stacked is not None:
@@ -121,21 +131,12 @@ class FeatureProblem:
         return _Model(w, intercept, residual, float(objective))
 
     @cached_property
-    def _dense(self) -> Array | None:
-        F = self._features.values
-        size = math.prod(F.shape)
-        if (sparse.issparse(F) and size > MOST_DENSIFIED) or not memory.fits(8.0 * COPIES * size):
-            return None
-        return np.asarray(with_layout(F, False), np.float64)
-
-    @cached_property
     def _stacked(self) -> StackedQR | None:
-        n, k = self._features.values.shape
-        is_affordable = k <= MOST_STACKED and has_time(self._watch, QR_WORK * (n + k) * k * k)
-        if not is_affordable or self._dense is None:
+        F = self._features.for_qr()
+        if F is None or not self._watch.affords(qr_work(*F.shape)):
             return None
         penalty, centred = self._features.penalty, self._ridge.fit_intercept
-        return StackedQR(self._dense, self._Y, self._weights, penalty, centred)
+        return StackedQR(F, self._Y, self._weights, penalty, centred)
 
     def _doubt(self, model: _Model) -> float:
         """Estimate how far the optimum on the exact monomials may lie below that on the rounded.
@@ -162,10 +163,10 @@ class FeatureProblem:
         """It is the weighted residual over alpha, or else the least a that gives the same w."""
         if self._lam.all():
             return np.asarray(self._weights[:, None] * model.residual / self._lam)
-        if self._dense is None:
+        if (F := self._features.dense()) is None:
             return None
         root = np.sqrt(self._weights)
-        M, right = self._dense.T * root, (model.w * self._features.penalty).T
+        M, right = F.T * root, (model.w * self._features.penalty).T
         if self._ridge.fit_intercept:  # then a sums to zero
             M, right = np.vstack([M, root]), np.vstack([right, 0 * self._lam])
         sizes = np.linalg.norm(M, axis=1, keepdims=True)

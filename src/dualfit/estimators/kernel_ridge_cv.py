@@ -12,20 +12,20 @@ from dualfit.estimators.kernel_ridge import RULES, THREADED_BLAS_ROWS, KernelRid
 from dualfit.estimators.parameters import fitting
 from dualfit.estimators.scoring import (
     Precomputed,
-    Split,
     scorer_of,
     shuffled_splits,
-    weighted_splits,
 )
 from dualfit.kernels.training import KernelChoice, TrainingSet
 from dualfit.least_squares import kernel_ridge, ridge
+from dualfit.least_squares.folds import Split, weighted_splits
+from dualfit.least_squares.kernel_certificate import PRECISION
 from dualfit.least_squares.kernel_leave_one_out import leave_one_out
-from dualfit.least_squares.kernel_operator import DIRECT_COPIES, EIGEN_WORK, has_time
+from dualfit.least_squares.kernel_operator import DIRECT_COPIES
 from dualfit.least_squares.leave_one_out import leave_one_out as linear_leave_one_out
 from dualfit.least_squares.problem import Limits, Regression, design_of
+from dualfit.least_squares.stacked_qr import StackedQR, qr_work
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import NO_SPLIT as EMPTY_SPLIT
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.arrays import EPS, Array, Matrix
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import TIME
 from dualfit.runtime.threads import thread_count
@@ -36,7 +36,7 @@ Fold = tuple[Array, Array, list[str]]
 
 MOST_LEFT_OUT_ROWS = 8000  # an eigendecomposition of more takes minutes
 LINEAR_ALPHAS = 100
-PATH_PASSES = 2  # products of the features with a square matrix, in a path and its errors
+PATH_ROUNDING = 1e-3  # eps times the condition number, up to which one decomposition serves
 FIRST_ALPHAS = PENALTY_STEP ** np.arange(-8, 4)
 
 
@@ -170,9 +170,12 @@ class _Trials:
     def evaluate(self, lam: Array, others: dict[str, float]) -> tuple[Array, Array]:
         choice = self._model._choice(self._X, self._weights, others.get("gamma"))
         features = self._model._explicit(self._X, self._weights, choice, lam.min())
-        folds = (
-            self._on_kernel(choice, lam) if features is None else self._on_features(features, lam)
-        )
+        if features is None:
+            folds = self._on_kernel(choice, lam)
+        elif self._is_badly_scaled(features, lam) and (F := features.for_qr()) is not None:
+            folds = self._by_qr(F, features.penalty, lam)
+        else:
+            folds = self._on_features(features, lam)
         scores = np.full((len(lam), len(self._splits or [0])), np.nan)
         notes = np.full(scores.shape, None, object)  # which stands for no time
         for fold, (rows, errors, reasons) in enumerate(folds):
@@ -185,9 +188,30 @@ class _Trials:
         return scores, notes
 
     def _has_time_for_path(self, problem: Regression) -> bool:
-        design = problem.design
-        size = min(design.n_rows, design.n_columns)
-        return has_time(self._watch, PATH_PASSES * design.stored * size + EIGEN_WORK * size**3)
+        return not self._watch.expired() and self._watch.affords(ridge.path_work(problem.design))
+
+    def _is_badly_scaled(self, features: Features, lam: Array) -> bool:
+        """Whether these are monomials that one decomposition may not serve for every alpha."""
+        if features.terms is None:
+            return False
+        trace = self._weights @ features.values**2 @ features.terms.coefficients
+        return bool(EPS * trace > PATH_ROUNDING * lam.min())
+
+    def _by_qr(self, F: Array, penalty: Array, lam: Array) -> Iterator[Fold]:
+        Y, centred = self._Y, self._model.fit_intercept
+        for train, test in self._splits or [(self._kept, self._kept)]:
+            qr = StackedQR(F[train], Y[train], self._weights[train], penalty, centred)
+            errors, reasons = np.zeros((len(test), len(lam), Y.shape[1])), [TIME] * len(lam)
+            for k, alpha in enumerate(lam):
+                if self._watch.expired() or not self._watch.affords(2 * qr_work(*F.shape)):
+                    break
+                if self._splits is None:
+                    errors[:, k] = qr.leave_one_out(alpha)
+                else:
+                    coef, intercept = qr.solve(np.full(Y.shape[1], alpha))
+                    errors[:, k] = Y[test] - (F[test] @ coef + intercept)
+                reasons[k] = "" if np.isfinite(errors[:, k]).all() else PRECISION
+            yield test, errors, reasons
 
     def _on_features(self, features: Features, lam: Array) -> Iterator[Fold]:
         problem, sound = self._model._regression(features, self._Y, self._weights), [""] * len(lam)
@@ -212,7 +236,7 @@ class _Trials:
             found = kernel_ridge.solve(A, lam.repeat(Y.shape[1]), limits, model.cache_size * 2**20)
             values = A.kernel_times(np.searchsorted(self._kept, test), found.coef)
             predicted = (values + found.intercept).reshape(len(test), len(lam), -1)
-            converged = found.verdict.converged.reshape(len(lam), -1).all(axis=1)
+            converged = map(all, found.verdict.converged.reshape(len(lam), -1))
             yield test, Y[test, None] - predicted, ["" if c else found.reason for c in converged]
 
     def _score(self, rows: Array, errors: Array) -> float:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from dualfit.design.layout import MOST_FEATURES, with_layout
+from dualfit.design.used_columns import stored_columns
 from dualfit.runtime.arrays import Array, Matrix
 
 FEW_COLUMNS = 2**14  # a table of so many costs no more than renumbering them
@@ -13,7 +14,7 @@ def columns_in_use(X: Matrix) -> Array | None:
     """Return the columns of a wide, sparse X that have entries, or None if it may stay as it is."""
     if isinstance(X, np.ndarray) or X.shape[1] <= max(FEW_COLUMNS, min(X.nnz, MOST_FEATURES)):
         return None
-    return np.unique(X.indices) if X.nnz else np.zeros(1, X.indices.dtype)
+    return stored_columns(X) if X.nnz else np.zeros(1, np.int64)
 
 
 def on_columns(X: Matrix, used: Array | None, rest_norm: int | None = None) -> Matrix:

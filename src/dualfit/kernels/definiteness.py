@@ -3,12 +3,14 @@
 The matrix is scaled to a diagonal of about 1, and a slack for its rounding is added to that
 diagonal. A Cholesky factor of the result exists only if it is positive definite, which settles the
 question for up to `FACTORED_ROWS`. A larger matrix is factored on the rows that are most like the
-others, where its least eigenvalues tend to lie, and then searched as a whole by Lanczos's method.
+others, where its least eigenvalues tend to lie. Lanczos's method then searches the whole of it,
+starting from the direction in which that factor is weakest.
 """
 
 from typing import Protocol
 
 import numpy as np
+from scipy import linalg
 
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS_SINGLE, Array
@@ -20,8 +22,11 @@ SAMPLE_ROWS = 256  # most indefinite kernels fail on so few, in a millisecond
 FACTORED_ROWS = 2048  # a float32 factor of these takes about as long as an SVM on them
 FACTOR_BYTES = 16  # for each value, with room to spare
 BAND_VALUES = 2**16  # that are scaled while still in the cache
-# Thresholded RBF matrices that are only just indefinite took up to 16 steps.
+# With an eighth of the rows factored, a thresholded RBF matrix whose least eigenvalue was -0.014
+# took 18 steps. From a random start it took 39.
 LANCZOS_STEPS = 20
+INVERSE_ITERATIONS = 4
+RANDOM_SHARE = 0.03  # of the start, so that it reaches rows that are unlike all the factored ones
 # Where a value costs more multiply-adds than this, each step takes about as long as an SVM.
 COSTLY_ENTRY, COSTLY_STEPS = 100, 3
 
@@ -62,23 +67,26 @@ def is_semidefinite(K: Symmetric, sample: Array, rounding: float, noise: float =
     if (K.diagonal * scales**2).min() < -slack:
         return False
     with serial_blas():
-        if _first_failure(sample, slack):
+        if _factor(sample, slack) is None:
             return False
         if len(rows) == n:
             return True
         every = np.arange(n)
         most = int((memory.affordable(FACTOR_BYTES * FACTORED_ROWS**2) / FACTOR_BYTES) ** 0.5)
         if n <= most:
-            return _has_factor(K, every, scales, slack)
+            return _factor_on(K, every, scales, slack) is not None
         likeness = scales * K.matmul(every, every, scales[:, None])[:, 0]
         central = np.sort(np.argsort(-abs(likeness))[:most])
-        return _has_factor(K, central, scales, slack) and _passes_lanczos(K, scales, slack)
+        if (factor := _factor_on(K, central, scales, slack)) is None:
+            return False
+        return _passes_lanczos(K, scales, slack, _start(factor, central, n))
 
 
-def _first_failure(M: Array, slack: float) -> int:
-    """Return the size of the first leading block of M + slack·I that has no factor, or else 0."""
+def _factor(M: Array, slack: float) -> Array | None:
+    """Return the lower Cholesky factor of M + slack·I, if there is one. M is overwritten."""
     M.flat[:: len(M) + 1] += slack
-    return cholesky(M)[1]
+    factor, failed = cholesky(M)
+    return None if failed else factor
 
 
 def _scaled_block(K: Symmetric, rows: Array, scales: Array, dtype: type) -> Array:
@@ -92,22 +100,33 @@ def _scaled_block(K: Symmetric, rows: Array, scales: Array, dtype: type) -> Arra
     return M
 
 
-def _has_factor(K: Symmetric, rows: Array, scales: Array, slack: float) -> bool:
+def _factor_on(K: Symmetric, rows: Array, scales: Array, slack: float) -> Array | None:
     """Float32 takes half the time, but its own rounding may be what makes it fail."""
     if slack > EPS_SINGLE * len(rows) ** 0.5:
         with np.errstate(over="ignore"):
-            if not _first_failure(_scaled_block(K, rows, scales, np.float32), slack):
-                return True
-    return not _first_failure(_scaled_block(K, rows, scales, np.float64), slack)
+            factor = _factor(_scaled_block(K, rows, scales, np.float32), slack)
+        if factor is not None and np.isfinite(factor.diagonal()).all():
+            return factor
+    return _factor(_scaled_block(K, rows, scales, np.float64), slack)
 
 
-def _passes_lanczos(K: Symmetric, scales: Array, slack: float) -> bool:
+def _start(factor: Array, rows: Array, n: int) -> Array:
+    """Return nearly the least eigenvector on the factored rows, with a little of every other."""
+    start = np.random.default_rng(0).standard_normal(n) * RANDOM_SHARE / n**0.5
+    weakest = start[rows].astype(factor.dtype)
+    for _ in range(INVERSE_ITERATIONS):
+        weakest = linalg.cho_solve((factor, True), weakest, check_finite=False)
+        weakest /= np.linalg.norm(weakest)
+    start[rows] += weakest
+    return start
+
+
+def _passes_lanczos(K: Symmetric, scales: Array, slack: float, vector: Array) -> bool:
     """The least Ritz value is never below the least eigenvalue, so a failure is a proof."""
     steps = COSTLY_STEPS if K.entry_work > COSTLY_ENTRY else LANCZOS_STEPS
     every = np.arange(len(scales))
     basis = np.zeros((steps, len(scales)))
     projected = np.zeros((steps, steps))
-    vector = np.random.default_rng(0).standard_normal(len(scales))
     for step in range(steps):
         checkpoint()
         size = np.linalg.norm(vector)

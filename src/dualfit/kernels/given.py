@@ -22,6 +22,8 @@ from dualfit.runtime.threads import checkpoint, parallel_map, split
 Blocks = Callable[[Array, Array], Array]
 
 TILE_VALUES = 2**20  # values asked for at a time
+# The diagonal comes from blocks of so many rows: fewer if each value is a call in Python.
+DIAGONAL, PAIRED_DIAGONAL = 64, 8
 CAST_VALUES = 2**16  # that are multiplied while still in the cache
 ASYMMETRY = 1e-5  # a kernel that was computed in float32 is symmetric only this nearly
 SINGLE_ROUNDING = 4 * EPS_SINGLE  # of each value of such a kernel
@@ -108,8 +110,9 @@ class GivenKernel(KernelMatrix):
         is_trusted = isinstance(function, PairwiseKernel) and function.is_always_semidefinite
         if (size := 8 * len(rows) ** 2) <= most_bytes and affordable(size, 0.25) == size:
             return cls.precomputed(blocks(everything, everything), everything, is_trusted)
-        parts = np.array_split(everything, len(rows) // 64 + 1)
-        diagonal = np.concatenate([blocks(i, i).diagonal() for i in parts])
+        is_by_pair = isinstance(function, PairwiseKernel) and callable(function.metric)
+        parts = split(len(rows), len(rows) // (PAIRED_DIAGONAL if is_by_pair else DIAGONAL) + 1)
+        diagonal = np.concatenate([blocks(everything[i], everything[i]).diagonal() for i in parts])
         return cls(blocks, diagonal, CALL_WORK, is_trusted)
 
     def block(self, rows: Array, columns: Array, threads: int = 1) -> Array:

@@ -16,6 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from dualfit.design.layout import is_mostly_zero, with_layout
+from dualfit.design.used_columns import stored_columns
 from dualfit.kernels.columns import on_columns
 from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.kernels.functions import Kernel
@@ -27,11 +28,12 @@ MOST_TERMS = 20_000
 MOST_DEGREE = 30  # beyond it, even the monomials of one column are too nearly dependent
 MOST_WORK = 2e11  # multiply-adds in the monomials' Gram matrix, which then takes some seconds
 COPIES = 4  # of the monomials, that a solver may hold
-LOG10_RANGE = 100  # monomials and coefficients beyond it would overflow when solvers square them
+LOG10_RANGE = 200  # of the coefficients and the squared monomials, which solvers must still sum
 CHUNK_VALUES = 2**17
 SVM_ROUNDING = 1e-5
 SVM_LARGEST_C = 1e4  # a larger one is meant as a hard margin, and few multipliers reach it
-SVM_QUICK_TERMS, SVM_FEWEST_ROWS = 128, 2049  # measured; on fewer rows, SMO solves either
+SVM_QUICK_TERMS = 100  # with 120 terms on 3,000 rows, the kernel was as quick
+SVM_FEWEST_ROWS = 2049  # on fewer, SMO solves a linear kernel too
 ONE = -1  # the factor that fills up a term of lower degree
 
 
@@ -47,9 +49,10 @@ class Need(NamedTuple):
     fewest_rows: int  # on fewer, the kernel is as quick
 
     @classmethod
-    def of_svm(cls, C: float) -> "Need":
+    def of_svm(cls, C: float, n_classes: int = 2) -> "Need":
         """Rounding is about eps · max K · ‖β‖₁, and should be far below the usual tolerance."""
-        return cls(min(C, SVM_LARGEST_C) / SVM_ROUNDING, SVM_QUICK_TERMS, SVM_FEWEST_ROWS)
+        fewest_rows = SVM_FEWEST_ROWS * n_classes // 2  # each pair of classes is solved alone
+        return cls(min(C, SVM_LARGEST_C) / SVM_ROUNDING, SVM_QUICK_TERMS, fewest_rows)
 
 
 class _Factors:
@@ -64,7 +67,7 @@ class _Factors:
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
         """Yield some rows and their transpose, under a line of ones. `places` number its lines."""
         n, k = self.X.shape
-        for rows in split(n, n * self.places.shape[1] // CHUNK_VALUES):
+        for rows in split(n, n * len(self.places[0]) // CHUNK_VALUES):
             checkpoint()
             lines = np.ones((k + 1, rows.stop - rows.start))
             lines[1:] = with_layout(self.X[rows], False).T
@@ -139,12 +142,6 @@ class Terms(NamedTuple):
         return M
 
 
-def _filled_columns(X: Matrix) -> Array:
-    if isinstance(X, np.ndarray):
-        return np.flatnonzero(X.any(axis=0))
-    return np.unique(X.indices) if sparse.issparse(X) else np.arange(X.shape[1])  # of shards
-
-
 def explicit_terms(
     kernel: Kernel, X: Matrix, squared_norms: Array, weights: Array, need: Need
 ) -> Terms | None:
@@ -152,14 +149,15 @@ def explicit_terms(
     if kernel.name != "poly" or kernel.coef0 < 0 or not 1 <= kernel.degree <= MOST_DEGREE:
         return None
     degree, n, largest = int(kernel.degree), len(weights), float(squared_norms.max())
-    bases = (largest**0.5, kernel.gamma, kernel.coef0 or 1)
+    bases = (largest, kernel.gamma, kernel.coef0 or 1)
     if not all(base > 0 and degree * abs(math.log10(base)) < LOG10_RANGE for base in bases):
         return None
     largest_value = float(kernel.bounds(np.array(largest)))
     is_needed = need.amplification * EPS * float(weights.sum()) * largest_value > 1
     if not (is_needed or (need.quick_terms and n >= need.fewest_rows)):
         return None
-    columns = _filled_columns(X)
+    is_at_hand = isinstance(X, np.ndarray) or sparse.issparse(X)
+    columns = stored_columns(X) if is_at_hand else np.arange(X.shape[1])
     count = math.comb(len(columns) + degree - (kernel.coef0 == 0), degree)
     if count > (MOST_TERMS if is_needed else min(need.quick_terms, MOST_TERMS)):
         return None

@@ -61,7 +61,8 @@ def _verdict(
     last_digits = (4 * EPS) ** 2 * mean_squares  # no intercept can be nearer than these of y
     allowed = allowed_gap(primal, total_squares, max(tol, EPS)) + last_digits
     floor = np.maximum(PERFECT_SHARE * total_squares / 2, last_digits / NEAR)
-    return Verdict(primal, gap, violation, is_stationary & (gap <= allowed), floor)
+    is_perfect = abs(primal) <= tol * floor  # nothing is left to gain, whatever the gradient
+    return Verdict(primal, gap, violation, (is_stationary | is_perfect) & (gap <= allowed), floor)
 
 
 def judge_expansion(

@@ -16,7 +16,7 @@ from dualfit.runtime.watch import Watch
 NEGLIGIBLE = 1e-9  # of λ: a pivot below it changes no error's leading digits
 LOW_RANK = 0.85
 UNEVEN_WEIGHTS = 1e4  # the largest over the least
-INVERSE_WORK = 2  # times n³, in multiply-adds of a matrix product
+INVERSE_WORK = 1.5  # times n³, in multiply-adds
 # eps times the condition number. Beyond this, errors may be wrong in their third digit.
 MOST_ROUNDING = 1e-2
 

@@ -5,7 +5,7 @@ A = √W K √W, centred as the design of ridge is, u = a / √w solves (A + λI
 """
 
 import time
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -14,34 +14,18 @@ from dualfit.kernels.matrix import KernelMatrix
 from dualfit.least_squares.problem import Regression
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, column_dots, project_off
-from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.watch import Watch
 
 DIRECT_COPIES = 4
-EIGEN_WORK = 4  # times n³: an eigendecomposition's time, in multiply-adds of a matrix product
+EIGEN_WORK = 3  # times n³: an eigendecomposition's time, in multiply-adds of a factorisation
 COPY_WORK = 400  # the same for each value of a matrix that is allocated, scaled and centred
-TIMED_ROWS = 256
+FEWEST_TIMED_ROWS = 32
+TIMED_SECONDS = 0.005  # a product that takes so long is no longer mostly overhead
 FOR_EVER = 1e9  # seconds
-
-
-@cache
-def _seconds_per_multiply_add() -> float:
-    M, least = np.ones((TIMED_ROWS, TIMED_ROWS)), np.inf
-    with serial_blas():
-        for _ in range(3):
-            start = time.perf_counter()
-            M @ M
-            least = min(least, time.perf_counter() - start)
-    return least / TIMED_ROWS**3
 
 
 def has_limit(watch: Watch) -> bool:
     return watch.expired(FOR_EVER)
-
-
-def has_time(watch: Watch, work: float, seconds: float = 0.0) -> bool:
-    """Whether so many multiply-adds of a matrix product, and so many seconds, would end in time."""
-    return not (has_limit(watch) and watch.expired(seconds + work * _seconds_per_multiply_add()))
 
 
 def targets_alone(Y: Array, weights: Array, centred: bool) -> Regression:
@@ -106,16 +90,24 @@ class Operator:
 
     @cached_property
     def _pass_seconds(self) -> float:
-        """The time of all of K's values. It is measured, since the user's function may take any."""
-        some, least = self.rows[:TIMED_ROWS], np.inf
-        for _ in range(2):  # the first call may have to compile, or to fetch the rows
-            start = time.perf_counter()
-            self.kernel.block(some, some)
-            least = min(least, time.perf_counter() - start)
-        return least * (self.n / len(some)) ** 2
+        """The time of a product with K. It is measured, since the user's function may take any."""
+        count = FEWEST_TIMED_ROWS
+        while True:
+            some = self.rows[:count]
+            seconds = min(self._product_seconds(some) for _ in range(2))  # the first may compile
+            if seconds > TIMED_SECONDS or len(some) == self.n:
+                return seconds * (self.n / len(some)) ** 2
+            count *= 2
+
+    def _product_seconds(self, rows: Array) -> float:
+        start = time.perf_counter()
+        self.kernel.symmetric_matvec(rows, np.ones(len(rows)), self.threads)
+        return time.perf_counter() - start
 
     def has_time(self, watch: Watch, passes: float, work: float = 0.0) -> bool:
         """Whether so many `passes` over K, and so many multiply-adds, would end in time."""
         if not has_limit(watch):
             return True
-        return not watch.expired() and has_time(watch, work, passes * self._pass_seconds)
+        if watch.expired() or not watch.affords(work):
+            return False
+        return not watch.expired(passes * self._pass_seconds)

@@ -173,7 +173,7 @@ def _factored(A: Operator, lam: Array, watch: Watch) -> _Factored | None:
     """Return None if there is no time."""
     count = len(np.unique(lam))
     eigen_work = EIGEN_WORK * A.n**3 + COPY_WORK * A.n**2
-    cholesky_work = count * (A.n**3 / 4 + COPY_WORK * A.n**2)
+    cholesky_work = count * (A.n**3 / 6 + COPY_WORK * A.n**2)
     if not A.has_time(watch, 2, cholesky_work if count <= FACTORED_PENALTIES else eigen_work):
         return None
     M = A.matrix()

@@ -1,0 +1,105 @@
+"""A polynomial kernel on its monomials, against scikit-learn's features and exact arithmetic."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from dask import array as da
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.preprocessing import PolynomialFeatures
+from truth import kernel_matrix
+
+import dualfit
+from dualfit.estimators import lazy
+from dualfit.kernels.functions import Kernel
+from dualfit.kernels.polynomial import PolynomialExpansion, Terms, monomials, rounding_times
+
+FORMS = {"dense": np.asarray, "sparse": sparse.csr_array, "dask": lambda X: da.from_array(X, 99)}
+
+
+@pytest.fixture(params=FORMS)
+def held(request, monkeypatch):
+    monkeypatch.setattr(lazy, "SMALL_VALUES", 0)
+    return FORMS[request.param]
+
+
+def raw_table(rng, n=200):
+    others = rng.uniform([0, 0.03, 30, 0], [22, 0.3, 70, 0.05], (n, 4))
+    X = np.c_[200 * 100 ** rng.random(n), others]
+    return X, 125 - X[:, 0] / 800 - 30 * X[:, 2] + X[:, 3] / 10 + rng.standard_normal(n)
+
+
+def features(X, degree=3, coef0=1.0):
+    """Their products are (xᵀz / k + coef0) ** degree."""
+    terms = PolynomialFeatures(degree).fit(X)
+    sizes = [
+        math.factorial(degree)
+        / math.prod(map(math.factorial, [*powers, degree - powers.sum()]))
+        * coef0 ** (degree - powers.sum())
+        / float(X.shape[1]) ** powers.sum()
+        for powers in terms.powers_
+    ]
+    return (terms.transform(X) * np.sqrt(sizes))[:, np.flatnonzero(sizes)]
+
+
+@pytest.mark.parametrize(("degree", "coef0"), [(1, 0), (1, 2), (2, 0), (3, 0.5), (5, 1)])
+def test_the_terms_add_up_to_the_kernel(rng, degree, coef0):
+    X = rng.standard_normal((9, 3))
+    F = Terms.of(Kernel("poly", 0.7, degree, coef0), np.arange(3)).scaled(X)
+    assert_allclose(F @ F.T, kernel_matrix("poly", X, X, 0.7, degree, coef0), atol=1e-12)
+
+
+def test_the_rounding_of_a_monomial_is_known(rng):
+    X, factors = rng.random((1, 3)), np.array([[0, 1, 2]])
+    error = math.prod(map(Fraction, X[0])) - Fraction(monomials(X, factors)[0, 0])
+    assert rounding_times(X, factors, np.ones((1, 1)))[0, 0] / error == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("degree", "coef0", "intercept"), [(3, 1, False), (2, 0, True)])
+def test_kernel_ridge_on_a_raw_table(rng, held, degree, coef0, intercept):
+    (X, y), weights, alphas = raw_table(rng), rng.choice([0, 1, 2.5], 200), [1.0, 30.0]
+    Y, F = np.c_[y, y**2], features(X, degree, coef0)
+    right = dualfit.Ridge(alphas, fit_intercept=intercept).fit(F, Y, weights)
+    model = dualfit.KernelRidge(
+        alphas, kernel="poly", degree=degree, coef0=coef0, fit_intercept=intercept
+    ).fit(held(X), Y, weights)
+    assert_allclose(model.predict(X), right.predict(F), rtol=1e-7)
+    assert_allclose(model.dual_coef_, right.dual_coef_, atol=1e-4)
+    assert model.certificate_.primal == pytest.approx(right.certificate_.primal)
+
+
+@pytest.mark.parametrize("cv", [LeaveOneOut(), None])
+def test_the_search_on_a_raw_table(rng, cv):
+    X, y = raw_table(rng, 70)
+    F = features(X, 2)
+    model = dualfit.KernelRidgeCV([0.1], [0.2], kernel="poly", degree=2, cv=cv).fit(X, y)
+    predicted = cross_val_predict(dualfit.Ridge(0.1, fit_intercept=False), F, y, cv=LeaveOneOut())
+    assert -model.best_score_ == pytest.approx(np.mean((y - predicted) ** 2))
+
+
+def test_no_penalty_still_has_dual_coefficients(rng):
+    X, y = rng.standard_normal((40, 2)), rng.standard_normal(40)
+    model = dualfit.KernelRidge(0, kernel="poly").fit(X, y)
+    K = kernel_matrix("poly", X, X, 1 / 2, 3, 1)
+    assert_allclose(model.dual_coef_, np.linalg.pinv(K, 1e-12) @ y, atol=1e-9)
+
+
+def test_monomials_that_differ_only_by_rounding_give_a_good_model_and_no_bound(rng):
+    Z = rng.standard_normal((70, 2))
+    X, y = (1.7e9 + 1e3 * Z) * 1e9, Z[:, 0] - Z[:, 1] + 0.1 * rng.standard_normal(70)
+    with pytest.warns(ConvergenceWarning, match="precision"):
+        model = dualfit.KernelRidge(kernel="poly").fit(X, y)
+    assert model.score(X, y) > 0.98
+    assert model.certificate_.dual == 0
+
+
+def test_the_weights_on_the_monomials_are_saved(rng, tmp_path):
+    X, y = raw_table(rng)
+    model = dualfit.KernelRidge(kernel="poly").fit(X, y)
+    assert isinstance(model._function, PolynomialExpansion)
+    dualfit.save(model, tmp_path / "model")
+    assert_allclose(dualfit.load(tmp_path / "model").predict(X), model.predict(X), rtol=1e-14)
