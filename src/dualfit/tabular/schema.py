@@ -10,8 +10,8 @@ from scipy import sparse
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.tabular import dates, numbers
 from dualfit.tabular.categories import UNSEEN, Categories, Coded
-from dualfit.tabular.kinds import CATEGORY, DATE
-from dualfit.tabular.table import MISSING, Table, listed
+from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER
+from dualfit.tabular.table import MISSING, Column, Table, listed
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,23 @@ class Feature:
     kind: str
     day_first: bool | None = None
     categories: Categories | None = None
+    unit: str = ""  # that a number's cells have, such as "%", "€" or "seconds"
+    short_years: bool = True  # whether a date's cells may be taken to end as 31/01/24 does
+
+    def adapted(self, column: Column) -> "Feature":
+        """Follow what the first rows of a new source prove about its way of writing."""
+        if self.kind == DATE:
+            style = dates.style_shown(column, dates.Style(self.day_first, self.short_years))
+            return replace(self, day_first=style.day_first, short_years=style.short_years)
+        if self.kind == NUMBER and not column.is_numeric:
+            return replace(self, unit=numbers.parse(column).unit_after(self.unit))
+        return self
+
+    def values(self, column: Column, advice: str) -> Array:
+        """Read a column of numbers or dates."""
+        if self.kind == DATE:
+            return dates.read(column, self.day_first, self.short_years)
+        return numbers.read(column, self.unit, advice)
 
 
 class Records(NamedTuple):
@@ -60,6 +77,11 @@ class Schema:
         return [(f.name, f.categories) for f in self.features if f.categories is not None]
 
     @property
+    def first_index(self) -> int:
+        """LIBSVM's text counts its features from 1, unless it has a feature 0."""
+        return int(self.indices is None or 0 not in self.indices[:1])
+
+    @property
     def sizes(self) -> Array:
         return np.array([len(categories.keys) for _, categories in self.categorical], int)
 
@@ -74,12 +96,17 @@ class Schema:
         return [*(feature.name for feature in self.numeric), *levels]
 
     def for_source(self, head: Table) -> "Schema":
-        """Check that a new source has the features, and take its own order of day and month."""
+        """Check that a new source has the features, and follow its way of writing them."""
         source = head.header.source
         if (head.matrix is None) != (self.indices is None):
             kinds = ["a table with named columns", "LIBSVM text"]
             fitted, given = kinds[:: 1 if self.indices is None else -1]
             raise ValueError(f"{source}: the model was fitted on {fitted}, but this is {given}.")
+        if head.matrix is not None and self._is_numbered_otherwise(head.matrix):
+            raise ValueError(
+                f"{source}: its features are numbered from {1 - self.first_index}, but the "
+                f"model's are numbered from {self.first_index}. Write it as the training file is."
+            )
         if absent := [f.name for f in self.features if not head.header.positions(f.name)]:
             raise ValueError(
                 f"{source}: the model needs the column{'s' * (len(absent) > 1)} {listed(absent)}. "
@@ -89,12 +116,16 @@ class Schema:
             raise ValueError(
                 f"{source}: some names differ only in case, so they must match exactly."
             )
+        features = [feature.adapted(head.column(feature.name)) for feature in self.features]
+        return replace(self, features=features)
 
-        def adapted(feature: Feature) -> Feature:
-            order = dates.order_shown(head.column(feature.name)) if feature.kind == DATE else None
-            return feature if order is None else replace(feature, day_first=order)
-
-        return replace(self, features=list(map(adapted, self.features)))
+    def _is_numbered_otherwise(self, X: Matrix) -> bool:
+        """In sparse data, an index at either end may just be one that training did not meet."""
+        if self.indices is None or self.is_sparse or not X.nnz:
+            return False
+        if self.first_index == 1:
+            return bool(X.indices.min() == 0)
+        return bool(X.indices.min() > 0 and X.indices.max() == self.indices[-1] + 1)
 
     def parse(self, table: Table, advice: str = "") -> Parsed:
         """`advice` adds to the message about a word among numbers."""
@@ -104,13 +135,14 @@ class Schema:
         numeric = self.numeric
         values = np.empty((len(numeric), len(table.rows)))
         for line, feature in zip(values, numeric, strict=True):
-            column = table.column(feature.name)
-            is_date = feature.kind == DATE
-            line[:] = (
-                dates.read(column, feature.day_first) if is_date else numbers.read(column, advice)
-            )
+            line[:] = feature.values(table.column(feature.name), advice)
         texts = [Coded.of(table.column(f.name)) for f in self.features if f.kind == CATEGORY]
         return Parsed(values.T, texts)
+
+    def quantities(self, parsed: Parsed, most: int) -> Array:
+        """The first of the columns that a row of totals might add up."""
+        chosen = [j for j, feature in enumerate(self.numeric) if feature.kind == NUMBER]
+        return np.asarray(parsed.numbers[:, chosen[:most]])
 
     def records(self, parsed: Parsed) -> Records:
         codes = np.empty((parsed.numbers.shape[0], len(parsed.texts)), np.int32)
