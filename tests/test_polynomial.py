@@ -9,7 +9,7 @@ from dask import array as da
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict, cross_val_score
 from sklearn.preprocessing import PolynomialFeatures
 from truth import kernel_matrix
 
@@ -103,3 +103,43 @@ def test_the_weights_on_the_monomials_are_saved(rng, tmp_path):
     assert isinstance(model._function, PolynomialExpansion)
     dualfit.save(model, tmp_path / "model")
     assert_allclose(dualfit.load(tmp_path / "model").predict(X), model.predict(X), rtol=1e-14)
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVR"])
+def test_machines_on_a_raw_table(rng, held, name):
+    X, y = raw_table(rng)
+    y = np.digitize(y, np.quantile(y, [0.3, 0.7])) if name == "SVC" else y
+    F, machine = features(X), getattr(dualfit, name)
+    right = machine(kernel="linear", tol=1e-5).fit(F, y)
+    model = machine(kernel="poly", gamma="auto", coef0=1, tol=1e-5).fit(held(X), y)
+    assert model.certificate_.primal == pytest.approx(right.certificate_.primal, rel=1e-4)
+    assert_allclose(model.predict(X), right.predict(F), atol=0.02)
+    assert_allclose(model.support_vectors_.sum(axis=1), X[model.support_].sum(axis=1))
+    assert not hasattr(model, "coef_")
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
+def test_the_dual_coefficients_give_the_same_function(rng, name, tmp_path):
+    X = rng.standard_normal((2100, 2)) + 0.5
+    y = X[:, 0] * X[:, 1] + 0.3 * rng.standard_normal(2100) > 0
+    model = getattr(dualfit, name)(kernel="poly", gamma=0.5, coef0=1).fit(X, y)
+    assert isinstance(model._function, PolynomialExpansion)
+    values = getattr(model, "decision_function", model.predict)(X)
+    K = kernel_matrix("poly", X, model.support_vectors_, 0.5, 3, 1)
+    assert_allclose(K @ model.dual_coef_[0] + model.intercept_, values, atol=1e-6 * np.ptp(values))
+    dualfit.save_libsvm(model, tmp_path / "model")
+
+
+def test_a_libsvm_file_that_would_lose_the_digits_says_so(rng, tmp_path):
+    model = dualfit.SVR(kernel="poly", gamma="auto", coef0=1).fit(*raw_table(rng))
+    with pytest.warns(UserWarning, match="cannot hold this polynomial"):
+        dualfit.save_libsvm(model, tmp_path / "model")
+
+
+def test_a_search_of_several_classes_on_a_raw_table(rng):
+    X, y = raw_table(rng)
+    y, folds = np.digitize(y, np.quantile(y, [0.3, 0.7])), KFold(3)
+    options = {"kernel": "poly", "degree": 2, "coef0": 1}
+    scores = cross_val_score(dualfit.SVC(kernel="linear"), features(X, 2), y, cv=folds)
+    search = dualfit.SVCCV([1.0], [0.2], cv=folds, **options).fit(X, y)
+    assert search.best_score_ == pytest.approx(scores.mean(), abs=0.006)

@@ -11,6 +11,7 @@ from dualfit.files.libsvm_data import Lines, number_text
 from dualfit.files.libsvm_model import DENSITY_MARKS, KERNELS, KINDS, LibsvmModel
 from dualfit.kernels.functions import Kernel
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.polynomial import PolynomialExpansion
 from dualfit.kernels.training import KernelChoice
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix
@@ -140,6 +141,8 @@ class Recipe:
         )
         if isinstance(trained.function, LinearExpansion):
             model = model.with_plane(trained.function.w)
+        elif isinstance(trained.function, PolynomialExpansion):
+            model.warn_unless_like(trained.function, vectors)
         return model, trained
 
     def _classes(self, y: Array) -> tuple[Array, Array, Array, Array]:

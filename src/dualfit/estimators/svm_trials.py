@@ -14,6 +14,7 @@ from dualfit.estimators.classes import Classes, require_several
 from dualfit.estimators.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis
 from dualfit.estimators.scoring import HELD_OUT_VALUES, Precomputed, scorer_of
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.polynomial import PolynomialExpansion
 from dualfit.kernels.stored import KernelStore
 from dualfit.kernels.training import TrainingSet, placed
 from dualfit.runtime.arrays import Array
@@ -41,6 +42,7 @@ class Trials:
     _labels: Array
     _weights: Array
     _unit = 1.0  # of C
+    _given: TrainingSet | None = None  # the user's kernel, which is computed and tested once
 
     def __init__(
         self,
@@ -119,7 +121,9 @@ class Trials:
         return axes
 
     def evaluate(self, Cs: Array, others: dict[str, float]) -> tuple[Array, Array]:
-        data = self._unfitted(**others)._training_set(self.X, self._labels, self._weights)
+        model = self._unfitted(**others, C=Cs[-1])
+        data = self._given or model._training_set(self.X, self._labels, self._weights)
+        self._given = data if data.is_given else None
         grid = self._solve(
             data, [data.distinct.total(weights) for weights in self._folds], Cs, others
         )
@@ -164,7 +168,7 @@ class Trials:
         vectors = None if data.is_given else self.X[first[chosen]].astype(np.float64, copy=False)
         function = data.function(first[chosen], vectors, sparse.hstack(columns, "csr"), w)
         values = placed(function, self._model.device)(X, np.transpose, self._settings.threads).T
-        if isinstance(function, LinearExpansion):
+        if isinstance(function, LinearExpansion | PolynomialExpansion):
             values -= function.shift[:, None]
         return np.asarray(
             values.reshape(len(steps), -1, values.shape[1]) + grid.intercepts[steps, fold, :, None]

@@ -15,6 +15,7 @@ from dualfit.files import libsvm_model
 from dualfit.files.libsvm_model import KERNELS, KINDS, LibsvmModel
 from dualfit.files.sources import PathLike
 from dualfit.kernels.functions import Kernel
+from dualfit.kernels.polynomial import PolynomialExpansion
 from dualfit.runtime.certificate import Certificate
 from dualfit.svm.machines import Machine
 from dualfit.svm.training import Trained
@@ -56,6 +57,8 @@ def save_libsvm(model: Any, path: PathLike, *, zero_based: bool = False) -> None
     )
     if model.kernel == "linear":
         saved = saved.with_plane(shifted(model.coef_, shift))
+    elif isinstance(model._function, PolynomialExpansion):
+        saved.warn_unless_like(model._function, model.support_vectors_)
     libsvm_model.write(saved, path)
 
 

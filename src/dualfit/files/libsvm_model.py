@@ -22,6 +22,7 @@ from dualfit.kernels.expansion import Expansion
 from dualfit.kernels.functions import Kernel
 from dualfit.kernels.given import GivenExpansion
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.polynomial import PolynomialExpansion
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.warning import warn
 from dualfit.svm.one_vs_one import by_pair, pair_count, pair_number
@@ -46,6 +47,7 @@ CERTAIN_SLOPE = 40.0  # of a sigmoid that turns decision values of ±1 into prob
 LONGEST_HEADER_LINE = 2**27
 # Rounding in Σβx, in units of the spread of the decision values, beyond which w itself is saved.
 LINEAR_MISMATCH = 1e-4
+POLYNOMIAL_MISMATCH = 1e-2  # of the spread of the decision values: ten times the usual tolerance
 _KEYS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho"}
 _KEYS |= {"label", "probA", "probB", "prob_density_marks", "nr_sv"}
 
@@ -124,6 +126,22 @@ class LibsvmModel:
             sigmoids[is_trained] = model.sigmoids
         parts = coefficients, intercepts, counts, labels, precedence, sigmoids
         return LibsvmModel(self.kind, self.kernel, self.vectors, *parts)._negated_if_binary()
+
+    def warn_unless_like(self, exact: PolynomialExpansion, vectors: Matrix) -> None:
+        """The file holds only ΣβK, which may lose the digits of the weights on the monomials.
+
+        `vectors` are this model's, on the columns that `exact` takes.
+        """
+        if not vectors.shape[0]:
+            return
+        sample = slice(None, None, vectors.shape[0] // 256 + 1)
+        right = exact(vectors[sample], np.transpose, 1)
+        error = abs(self.function(self.vectors[sample], np.transpose, 1) - right).max()
+        if not error <= POLYNOMIAL_MISMATCH * max(np.ptp(right, axis=0).max(), 1e-300):
+            warn(
+                f"LIBSVM's file cannot hold this polynomial model's digits: its decision values "
+                f"will be off by up to {error:.1g}. Scale the features, or use dualfit.save."
+            )
 
     def _negated_if_binary(self) -> "LibsvmModel":
         if len(self.counts) != 2:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dualfit.design.rows import row_count
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.polynomial import Need, PolynomialExpansion
 from dualfit.kernels.stored import held_if_costly
 from dualfit.kernels.training import Function, KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
@@ -51,7 +52,8 @@ class Trainer:
 
         A class without weight keeps its place, and loses to every other.
         """
-        data, sign = self._data(X, labels, weights), -1.0 if len(factors) == 2 else 1.0
+        data = self._data(X, labels, weights, n_classes=len(factors))
+        sign = -1.0 if len(factors) == 2 else 1.0
         if self.nu is not None and self.nu > largest_nu(data) * (1 + 1e-12):
             raise ValueError(
                 f"The specified nu is infeasible: the classes' weights allow at most "
@@ -111,8 +113,13 @@ class Trainer:
         machine = fit_one_class(data, float(self.nu), self._guess(data), self.settings, self.watch)
         return _trained(X, data, machine, weights, 1)
 
-    def _data(self, X: Any, labels: Array, weights: Array, may_shift: bool = True) -> TrainingSet:
-        data = TrainingSet(X, labels, weights, self.kernel, self.settings.cache_bytes, may_shift)
+    def _data(
+        self, X: Any, labels: Array, weights: Array, may_shift: bool = True, n_classes: int = 2
+    ) -> TrainingSet:
+        need = Need.of_svm(self.C, n_classes)
+        data = TrainingSet(
+            X, labels, weights, self.kernel, self.settings.cache_bytes, may_shift, need
+        )
         if has_time(len(data.labels) ** 2 / 2 * data.matrix.entry_work, self.watch):
             data.matrix = held_if_costly(data.matrix, self.settings.threads)
         return data
@@ -142,7 +149,7 @@ def _trained(
     support, shares, labels = members[chosen], shares[chosen], labels[chosen]
     vectors = np.empty((0, 0)) if data.is_given else X[support].astype(np.float64, copy=False)
     function = data.function(support, vectors, by_pair(shares, labels), machine.w)
-    if isinstance(function, LinearExpansion):
+    if isinstance(function, LinearExpansion | PolynomialExpansion):
         intercepts = intercepts - function.shift
     counts = np.bincount(labels, minlength=n_classes)
     machine = machine._replace(coefficients=shares, intercepts=intercepts)
