@@ -75,7 +75,7 @@ def test_an_early_stop_leaves_a_true_bound(rng, monkeypatch):
     monkeypatch.setattr(memory, "fits", lambda _: False)
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         early = KernelRidge(0.01, kernel="rbf", max_iter=1, cache_size=3).fit(X, y).certificate_
-    assert early.dual <= best < early.primal
+    assert early.dual <= best < early.primal < y @ y / 2
 
 
 def test_a_constant_target_is_predicted_everywhere():

@@ -100,9 +100,17 @@ class Operator:
             count *= 2
 
     def _product_seconds(self, rows: Array) -> float:
+        """This thread's own clock, since a moment's wait for a core would be scaled up too."""
+        start = time.thread_time()
+        self.kernel.symmetric_matvec(rows, np.ones(len(rows)))
+        return (time.thread_time() - start) / (self.threads if self.kernel.is_symmetric else 1)
+
+    def times(self, V: Array) -> Array:
+        """Return AV. The time that it takes replaces the estimate for the products to come."""
         start = time.perf_counter()
-        self.kernel.symmetric_matvec(rows, np.ones(len(rows)), self.threads)
-        return time.perf_counter() - start
+        product = self.centred(self.root * self.kernel_times(self.rows, self.root * V))
+        self._pass_seconds = time.perf_counter() - start
+        return product
 
     def has_time(self, watch: Watch, passes: float, work: float = 0.0) -> bool:
         """Whether so many `passes` over K, and so many multiply-adds, would end in time."""

@@ -121,7 +121,7 @@ def _iterate(
             Z = A.centred(precondition(R[:, busy], lam[busy]))
         rz = column_dots(R[:, busy], Z)
         D = direction[:, busy] = Z + rz / last_rz[busy] * direction[:, busy]
-        product = A.centred(A.root * A.kernel_times(A.rows, A.root * D)) + lam[busy] * D
+        product = A.times(D) + lam[busy] * D
         curvature = column_dots(D, product)
         if not (curvature > 0).all() or not (rz > 0).all():
             return U, steps, PRECISION
@@ -199,6 +199,12 @@ def solve(A: Operator, lam: Array, limits: Limits, most_bytes: float) -> Solutio
     def judged(U: Array, steps: int, reason: str, is_convex: bool = True) -> Solution:
         a = A.root * A.centred(U)
         values = A.kernel_times(A.rows, a)
+        if reason != PRECISION and a.any():
+            # An early iterate can be worse than no model at all. Its best multiple cannot.
+            fitted = A.centred(A.root * values)
+            curvature = column_dots(fitted, fitted) + lam * column_dots(a, values)
+            multiple = column_dots(B, fitted) / np.where(curvature > 0, curvature, np.inf)
+            a, values = multiple * a, multiple * values
         mean = (A.root * A.mean_direction * values).sum(axis=0) / np.linalg.norm(A.root)
         intercept = A.targets.origin[which] + (A.targets.drift[which] - mean)
         verdict, error = judge_expansion(A, lam, a, values, intercept, limits.tol, is_convex)
