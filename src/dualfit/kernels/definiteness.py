@@ -39,7 +39,7 @@ class Symmetric(Protocol):
 
     def block(self, rows: Array, columns: Array, threads: int = 1) -> Array: ...
 
-    def matmul(self, rows: Array, columns: Array, V: Array, threads: int = 1) -> Array: ...
+    def whole_times(self, v: Array) -> Array: ...
 
 
 def sample_of(n: int) -> Array:
@@ -75,7 +75,7 @@ def is_semidefinite(K: Symmetric, sample: Array, rounding: float, noise: float =
         most = int((memory.affordable(FACTOR_BYTES * FACTORED_ROWS**2) / FACTOR_BYTES) ** 0.5)
         if n <= most:
             return _factor_on(K, every, scales, slack) is not None
-        likeness = scales * K.matmul(every, every, scales[:, None])[:, 0]
+        likeness = scales * K.whole_times(scales)
         central = np.sort(np.argsort(-abs(likeness))[:most])
         if (factor := _factor_on(K, central, scales, slack)) is None:
             return False
@@ -124,7 +124,6 @@ def _start(factor: Array, rows: Array, n: int) -> Array:
 def _passes_lanczos(K: Symmetric, scales: Array, slack: float, vector: Array) -> bool:
     """The least Ritz value is never below the least eigenvalue, so a failure is a proof."""
     steps = COSTLY_STEPS if K.entry_work > COSTLY_ENTRY else LANCZOS_STEPS
-    every = np.arange(len(scales))
     basis = np.zeros((steps, len(scales)))
     projected = np.zeros((steps, steps))
     for step in range(steps):
@@ -135,7 +134,7 @@ def _passes_lanczos(K: Symmetric, scales: Array, slack: float, vector: Array) ->
         if (length := np.linalg.norm(vector)) <= EPS_SINGLE * size:
             break  # the basis spans an invariant subspace
         basis[step] = vector / length
-        vector = scales * K.matmul(every, every, (scales * basis[step])[:, None])[:, 0]
+        vector = scales * K.whole_times(scales * basis[step])
         projected[step] = basis @ vector
         if np.linalg.eigvalsh(projected, "L")[0] < -slack:
             return False

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import blas
 
 from dualfit.design.layout import with_layout
 from dualfit.design.rows import row_count, take_rows
@@ -200,6 +201,13 @@ class _Precomputed(GivenKernel):
 
     def matmul(self, rows: Array, columns: Array, V: Array, threads: int = 1) -> Array:
         return self._times(self._K, rows, columns, V)
+
+    def whole_times(self, v: Array) -> Array:
+        """Read one triangle, which halves the time."""
+        K = self._K if self._K.flags.f_contiguous else self._K.T
+        if K.dtype != np.float64 or not K.flags.f_contiguous:
+            return super().whole_times(v)
+        return np.asarray(blas.dsymv(1.0, K, np.bincount(self._index, v, len(K)))[self._index])
 
     def _both_products(self, v: Array) -> tuple[Array, Array]:
         every = np.arange(len(v))

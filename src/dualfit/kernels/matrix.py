@@ -87,6 +87,11 @@ class KernelMatrix(ABC):
         """Whether βᵀKβ is convex where the sum of β is fixed, as it is by a free bias."""
         return self.is_semidefinite
 
+    def whole_times(self, v: Array) -> Array:
+        """Return Kv on all the rows, for a K that is known to be symmetric."""
+        every = np.arange(len(v))
+        return self.matmul(every, every, v[:, None])[:, 0]
+
     def is_positive_semidefinite(self, rows: Array, beta: Array) -> bool:
         """Whether an SVM on these rows is convex. The whole matrix answers for every part."""
         return self.is_convex_with_bias

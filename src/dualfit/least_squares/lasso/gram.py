@@ -26,6 +26,7 @@ SMALL_SUPPORT = 100  # up to here, building a factor costs less than trying to d
 TRIAL_EPOCHS = 4
 COLUMNS_PER_EPOCH = 8  # a factor of s columns costs about s / 8 epochs
 MOST_WORK = 2e8  # multiply-adds in one compiled call
+STEPS_PER_COLUMN = 100  # more mean that rounding in the Gram matrix makes the support zigzag
 FIRST_CAPACITY = 128
 
 
@@ -69,6 +70,7 @@ class GramSolver:
     def solve(self, penalty: Penalty, limits: Limits, most_steps: int) -> int:
         """Return the number of steps."""
         steps, is_stale = 0, penalty.l2 != self._l2
+        most_steps = min(most_steps, STEPS_PER_COLUMN * (len(self.h) + 1))
         if len(self.h) > SMALL_SUPPORT and is_stale:
             steps, is_done = self._try_descent(penalty, limits, most_steps)
             if is_done:

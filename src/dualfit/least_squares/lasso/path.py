@@ -112,7 +112,9 @@ def _measures(problem: Regression, penalties: Penalties, H: Array, steps: range)
     norms, total = np.sqrt(problem.design.squared_norms), float(problem.total_squares[0])
     h, correlations = H[:, 0].copy(), correlations[:, 0].copy()
     each = (penalties.at(step, problem.penalty) for step in steps)
-    return np.array([(squares, *certify(at, h, correlations, norms, squares, total)) for at in each])
+    return np.array(
+        [(squares, *certify(at, h, correlations, norms, squares, total)) for at in each]
+    )
 
 
 def _concluded(problem: Regression, coef: Array, report: Array, limits: Limits) -> Fit:
@@ -188,7 +190,9 @@ def _on_working_set(
             h = np.zeros((design.n_columns, 1))
             h[working.index, 0] = working.h
             H[steps.start :] = h.T
-            report[steps.start :, :TAKEN] = _measures(problem, penalties, h, range(steps.start, length))
+            report[steps.start :, :TAKEN] = _measures(
+                problem, penalties, h, range(steps.start, length)
+            )
             return
         steps = range(steps.start, min(steps.start + PENALTIES_PER_PASS, length))
         new = _likely_columns(working, pulls, penalties.at(steps[-1], factors), norms)
