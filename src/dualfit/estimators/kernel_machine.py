@@ -77,7 +77,7 @@ class KernelMachine(KernelEstimator):
         return KernelChoice(self.kernel, self.gamma, self.degree, self.coef0, self.device)
 
     def _training_set(self, X: Any, labels: Array, weights: Array) -> TrainingSet:
-        need = Need.of_svm(self.C)
+        need = Need.of_svm(self.C, int(labels.max()) + 1 if is_classifier(self) else 2)
         return TrainingSet(X, labels, weights, self._choice(), self.cache_size * 2**20, need=need)
 
     def _trainer(self, watch: Watch, n_rows: int, n_columns: int = 1) -> Trainer:

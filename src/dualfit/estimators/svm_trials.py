@@ -42,6 +42,7 @@ class Trials:
     _labels: Array
     _weights: Array
     _unit = 1.0  # of C
+    _given: TrainingSet | None = None  # the user's kernel, which is computed and tested once
 
     def __init__(
         self,
@@ -120,7 +121,9 @@ class Trials:
         return axes
 
     def evaluate(self, Cs: Array, others: dict[str, float]) -> tuple[Array, Array]:
-        data = self._unfitted(C=Cs[-1], **others)._training_set(self.X, self._labels, self._weights)
+        model = self._unfitted(**others, C=Cs[-1])
+        data = self._given or model._training_set(self.X, self._labels, self._weights)
+        self._given = data if data.is_given else None
         grid = self._solve(
             data, [data.distinct.total(weights) for weights in self._folds], Cs, others
         )

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import blas
 
 from dualfit.design.layout import with_layout
 from dualfit.design.rows import row_count, take_rows
@@ -22,6 +23,8 @@ from dualfit.runtime.threads import checkpoint, parallel_map, split
 Blocks = Callable[[Array, Array], Array]
 
 TILE_VALUES = 2**20  # values asked for at a time
+# The diagonal comes from blocks of so many rows: fewer if each value is a call in Python.
+DIAGONAL, PAIRED_DIAGONAL = 64, 8
 CAST_VALUES = 2**16  # that are multiplied while still in the cache
 ASYMMETRY = 1e-5  # a kernel that was computed in float32 is symmetric only this nearly
 SINGLE_ROUNDING = 4 * EPS_SINGLE  # of each value of such a kernel
@@ -108,8 +111,9 @@ class GivenKernel(KernelMatrix):
         is_trusted = isinstance(function, PairwiseKernel) and function.is_always_semidefinite
         if (size := 8 * len(rows) ** 2) <= most_bytes and affordable(size, 0.25) == size:
             return cls.precomputed(blocks(everything, everything), everything, is_trusted)
-        parts = np.array_split(everything, len(rows) // 64 + 1)
-        diagonal = np.concatenate([blocks(i, i).diagonal() for i in parts])
+        is_by_pair = isinstance(function, PairwiseKernel) and callable(function.metric)
+        parts = split(len(rows), len(rows) // (PAIRED_DIAGONAL if is_by_pair else DIAGONAL) + 1)
+        diagonal = np.concatenate([blocks(everything[i], everything[i]).diagonal() for i in parts])
         return cls(blocks, diagonal, CALL_WORK, is_trusted)
 
     def block(self, rows: Array, columns: Array, threads: int = 1) -> Array:
@@ -197,6 +201,13 @@ class _Precomputed(GivenKernel):
 
     def matmul(self, rows: Array, columns: Array, V: Array, threads: int = 1) -> Array:
         return self._times(self._K, rows, columns, V)
+
+    def whole_times(self, v: Array) -> Array:
+        """Read one triangle, which halves the time."""
+        K = self._K if self._K.flags.f_contiguous else self._K.T
+        if K.dtype != np.float64 or not K.flags.f_contiguous:
+            return super().whole_times(v)
+        return np.asarray(blas.dsymv(1.0, K, np.bincount(self._index, v, len(K)))[self._index])
 
     def _both_products(self, v: Array) -> tuple[Array, Array]:
         every = np.arange(len(v))

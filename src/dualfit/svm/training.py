@@ -52,7 +52,8 @@ class Trainer:
 
         A class without weight keeps its place, and loses to every other.
         """
-        data, sign = self._data(X, labels, weights), -1.0 if len(factors) == 2 else 1.0
+        data = self._data(X, labels, weights, n_classes=len(factors))
+        sign = -1.0 if len(factors) == 2 else 1.0
         if self.nu is not None and self.nu > largest_nu(data) * (1 + 1e-12):
             raise ValueError(
                 f"The specified nu is infeasible: the classes' weights allow at most "
@@ -112,9 +113,13 @@ class Trainer:
         machine = fit_one_class(data, float(self.nu), self._guess(data), self.settings, self.watch)
         return _trained(X, data, machine, weights, 1)
 
-    def _data(self, X: Any, labels: Array, weights: Array, may_shift: bool = True) -> TrainingSet:
-        cache_bytes, need = self.settings.cache_bytes, Need.of_svm(self.C)
-        data = TrainingSet(X, labels, weights, self.kernel, cache_bytes, may_shift, need)
+    def _data(
+        self, X: Any, labels: Array, weights: Array, may_shift: bool = True, n_classes: int = 2
+    ) -> TrainingSet:
+        need = Need.of_svm(self.C, n_classes)
+        data = TrainingSet(
+            X, labels, weights, self.kernel, self.settings.cache_bytes, may_shift, need
+        )
         if has_time(len(data.labels) ** 2 / 2 * data.matrix.entry_work, self.watch):
             data.matrix = held_if_costly(data.matrix, self.settings.threads)
         return data
