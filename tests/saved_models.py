@@ -87,6 +87,8 @@ MODELS |= {
             "dense",
             None,
         ),
+        ("weightless", dualfit.LinearSVC(class_weight={0: 0}), "hashed", None),
+        ("weightless-pairs", dualfit.SVC(class_weight={1: 0}, probability=True), "dense", None),
         ("wide", dualfit.LinearRegression(), "wide", None),
         ("hashed", dualfit.LassoCV(alphas=[0.01, 0.1], cv=2), "hashed", None),
         ("multilabel", dualfit.RidgeClassifier(), "dense", (X > 1.5).astype(int)),

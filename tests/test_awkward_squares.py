@@ -11,6 +11,7 @@ from awkward import YEAR
 from dask import array
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.metrics import r2_score
@@ -240,7 +241,15 @@ def hashed(rng):
 
 @pytest.mark.parametrize(
     "model",
-    [LinearRegression(), Ridge(), RidgeCV(), RidgeCV(cv=3, scoring="r2"), Lasso(0.01), LassoCV()],
+    [
+        LinearRegression(),
+        Ridge(),
+        RidgeCV(),
+        RidgeCV(cv=3, scoring="r2"),
+        Lasso(0.01),
+        LassoCV(),
+        dualfit.LinearSVR(),
+    ],
     ids=repr,
 )
 @pytest.mark.parametrize("layout", ["csr", "csc"])
@@ -376,3 +385,10 @@ def test_leave_one_out_on_dependent_columns_beside_nanoseconds(rng, levels, fact
         own = factors and np.array(factors)[used]
         coef, intercept = exact_ridge(X[1:, used], y[1:], alpha, factors=own)
         assert squared_error == pytest.approx((y[0] - X[0, used] @ coef - intercept) ** 2, rel=1e-8)
+
+
+@pytest.mark.parametrize("kind", [dualfit.RidgeClassifier, dualfit.RidgeClassifierCV])
+def test_bagging_survives_draws_that_miss_a_class(rng, kind):
+    y = np.repeat([0, 1, 2], [40, 40, 2])
+    X = 6 * np.eye(3)[y] + rng.standard_normal((82, 3)) / 3
+    assert BaggingClassifier(kind(), 40, random_state=0).fit(X, y).score(X, y) == 1

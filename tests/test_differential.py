@@ -1,4 +1,4 @@
-"""On awkward tables, dual ≤ optimum ≤ primal = the model's own objective, or the fit says otherwise.
+"""On awkward tables, dual ≤ optimum ≤ primal = the model's own objective, or the fit warns.
 
 DUALFIT_CASES sets the number of cases, and DUALFIT_FIRST_CASE the first seed.
 """

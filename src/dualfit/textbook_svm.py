@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualfit.design.layout import with_layout
+from dualfit.estimators import cells
 from dualfit.estimators.parameters import check_value, one_of
 from dualfit.estimators.svc import SVC
 from dualfit.runtime.arrays import Array
@@ -111,6 +112,7 @@ def solve_svm(
         raise ValueError("method='primal' needs kernel='linear': other kernels have no explicit w.")
     if unknown := options.keys() - (vars(SVC()).keys() - {"class_weight", "probability"}):
         raise TypeError(f"solve_svm has no option {min(unknown)!r}. For weights, use SVC.")
+    cells.require_labels(y, "y")
     labels = np.unique(y)
     if len(labels) > 2:
         raise ValueError(

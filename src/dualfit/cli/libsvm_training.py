@@ -212,7 +212,7 @@ class Recipe:
                 "epsilon_svr": [f"nu = {beta.sum() / (self.C * n):f}"],
                 "nu_svr": [f"epsilon = {machine.epsilon:f}"],
             }.get(self.kind, [])
-            objective, rho = -machine.certificate.dual, -machine.intercepts[0]
+            objective, rho = machine.objective, -machine.intercepts[0]
             return _result(machine.steps[0], found, objective, rho, beta / bound)
 
         assert model.precedence is not None

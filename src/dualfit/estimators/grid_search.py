@@ -1,6 +1,7 @@
 """Walk a grid of parameters, extend it where its edge scores best, and tabulate the scores."""
 
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,7 +22,25 @@ FIRST_GAMMAS = GAMMA_STEP ** np.arange(-3, 2)
 MOST_EXTENSIONS = 3  # on each side
 LEAST_GAIN = 1e-9
 CLEAR_GAIN = 0.01  # of the score: a last step that gained so much deserves a warning
+SEARCH_SHARE = 0.75  # of time_limit; the final fit has the rest
 NO_TIME = "time_limit was reached first."
+
+
+class TimeLimit:
+    """A search's seconds, and what they leave for the final fit. None is no limit."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._seconds = seconds
+        self._started = time.monotonic()
+        self.for_search = seconds and SEARCH_SHARE * seconds
+
+    @property
+    def for_final_fit(self) -> float | None:
+        if self._seconds is None or self._seconds == np.inf:
+            return None
+        return max(
+            self._seconds - (time.monotonic() - self._started), (1 - SEARCH_SHARE) * self._seconds
+        )
 
 
 class Axis(NamedTuple):

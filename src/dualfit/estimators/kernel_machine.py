@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import is_classifier
 
 from dualfit.design.rows import row_count
-from dualfit.estimators import inputs
+from dualfit.estimators import cells, inputs
 from dualfit.estimators.base import KernelEstimator
 from dualfit.estimators.parameters import (
     BOOLEAN,
@@ -59,6 +59,7 @@ class KernelMachine(KernelEstimator):
         if callable(self.kernel) and not is_lazy(X):  # its rows may be anything, such as strings
             if not fitting:
                 inputs.require_fitted(self)
+            cells.require_labels(X, "X")
             if not row_count(X):
                 raise ValueError("X has no rows.")
             return X.tocsr() if sparse.issparse(X) else X

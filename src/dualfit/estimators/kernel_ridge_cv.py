@@ -6,7 +6,14 @@ from typing import Any, Self
 import numpy as np
 
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
-from dualfit.estimators.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis, GridSearch
+from dualfit.estimators.grid_search import (
+    FIRST_GAMMAS,
+    GAMMA_STEP,
+    PENALTY_STEP,
+    Axis,
+    GridSearch,
+    TimeLimit,
+)
 from dualfit.estimators.kernel_features import Features
 from dualfit.estimators.kernel_ridge import RULES, THREADED_BLAS_ROWS, KernelRidge, KernelRidgeBase
 from dualfit.estimators.parameters import fitting
@@ -88,7 +95,7 @@ class KernelRidgeCV(KernelRidgeBase):
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """`groups` goes to the splitter."""
-        given = X
+        given, limit = X, TimeLimit(self.time_limit)
         X, y, weights = self._data(X, y, sample_weight)
         n, splits = int(np.count_nonzero(weights)), None
         if n < 2:
@@ -97,7 +104,10 @@ class KernelRidgeCV(KernelRidgeBase):
         if self.cv is not None or groups is not None or not (is_small or self.kernel == "linear"):
             splits = shuffled_splits(self.cv, self.random_state, False, y, groups, X=given)
             splits = weighted_splits(splits, weights)
-        with _Deadline(self.time_limit, self.verbose) as watch, serial_blas(n < THREADED_BLAS_ROWS):
+        with (
+            _Deadline(limit.for_search, self.verbose) as watch,
+            serial_blas(n < THREADED_BLAS_ROWS),
+        ):
             trials = _Trials(self, X, y, weights, sample_weight is not None, splits, watch)
             search = GridSearch(trials.axes(), trials.evaluate, len(splits or [0]), watch)
             search.run()
@@ -105,7 +115,7 @@ class KernelRidgeCV(KernelRidgeBase):
         best = search.best()
         self.cv_results_, self.best_score_ = search.results(), search.score(best)
         self.alpha_, self.gamma_ = (*best, None)[:2]
-        self._fit_at(X, y, weights, self.alpha_, self.gamma_)
+        self._fit_at(X, y, weights, self.alpha_, self.gamma_, limit.for_final_fit)
         search.report()
         return self
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from dualfit.design.layout import with_layout
 from dualfit.design.samples import row_products
+from dualfit.design.shards import Shards
+from dualfit.design.used_columns import UsedColumns
 from dualfit.estimators import inputs
 from dualfit.estimators.base import Classifier, Estimator
 from dualfit.estimators.lazy import lazily
@@ -23,6 +25,7 @@ class LinearModel(Estimator):
     coef_: Array
     intercept_: Any
     certificate_: Certificate
+    _columns: UsedColumns  # the problem is posed on these
     #: Whether the state came from `partial_fit` or from a file, and so is stored as it stands.
     _keeps_state = False
 
@@ -59,6 +62,12 @@ class LinearModel(Estimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
+
+    def _on_used_columns(self, X: Any, earlier: UsedColumns | None = None) -> Any:
+        """Choose the columns that hold values, now or `earlier`, and return X on them."""
+        columns = X.used_columns() if isinstance(X, Shards) else UsedColumns.of(X)
+        self._columns = columns if earlier is None else columns | earlier
+        return X.on(self._columns) if isinstance(X, Shards) else self._columns.restrict(X)
 
     def _linear_function(self, X: Any) -> Array:
         X = inputs.features(self, X, fitting=False, finite=False, by_column=True)

@@ -116,15 +116,22 @@ class _LinearMachine(LinearModel):
     def _loss(self) -> Loss:
         return Loss(self.loss.startswith("squared"), bool(self.fit_intercept))
 
+    def _shed(self, keeps_state: bool) -> None:
+        super()._shed(keeps_state or self.warm_start)  # the multipliers are its start
+        self.__dict__.pop("_columns", None)  # only the fit needed them
+
     def _data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         """X is `Shards`, which then hold the weights too, if the fit can leave the rows there."""
-        if not is_lazy(X):
-            return inputs.features(self, X, fitting=True, finite=False), y, sample_weight
-        shards = lazy.shards(self, X, y, sample_weight)
-        is_plain = math.isfinite(self.C) and getattr(self, "penalty", "l2") == "l2"
-        if is_plain and not lazy.is_small_or_wide(shards) and X.shape[1] <= MOST_SHARDED_FEATURES:
-            return shards, y, None
-        return shards.gathered("This fit")
+        if is_lazy(X):
+            shards = lazy.shards(self, X, y, sample_weight)
+            is_plain = math.isfinite(self.C) and getattr(self, "penalty", "l2") == "l2"
+            is_narrow = X.shape[1] <= MOST_SHARDED_FEATURES
+            if is_plain and is_narrow and not lazy.is_small_or_wide(shards):
+                return self._on_used_columns(shards), y, None
+            X, y, sample_weight = shards.gathered("This fit")
+        else:
+            X = inputs.features(self, X, fitting=True, finite=False)
+        return self._on_used_columns(X), y, sample_weight
 
     def _sharded_plane(
         self, data: ShardedSamples, pose: Any, settings: Settings, watch: Watch, part: int
@@ -166,14 +173,15 @@ class _LinearMachine(LinearModel):
         self, X: Matrix, count: int, fit: Callable[[int, int], _Plane], watch: Watch
     ) -> None:
         """`fit(line, threads)` for each line of coefficients."""
-        memory.require(80.0 * count * X.shape[1], "The coefficients", "Use fewer features.")
+        size = 8.0 * count * (10 * X.shape[1] + self._columns.width)
+        memory.require(size, "The coefficients", "Use fewer features.")
         threads = thread_count(self.n_jobs)
         is_large = not isinstance(X, Shards) and X.size >= PARALLEL_VALUES
         workers = min(threads, count) if is_large else 1
         watch.parts = count
         with watch, serial_blas():
             planes = parallel_map(lambda line: fit(line, threads // workers), range(count), workers)
-        self.coef_ = np.array([plane.w for plane in planes])
+        self.coef_ = self._columns.widen(np.array([plane.w for plane in planes]))
         self.intercept_ = (
             np.array([plane.intercept for plane in planes]) if self.fit_intercept else 0.0
         )
@@ -221,6 +229,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         warm_start: bool = False,
         time_limit: float | None = None,
         n_jobs: int | None = None,
+        store_training_state: bool = False,
     ) -> None:
         self._set(locals())
 
@@ -305,9 +314,10 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         self, X: Matrix, sign: Array, C: Array, line: int, threads: int, watch: Watch
     ) -> _Plane:
         last = with_layout(getattr(self, "coef_", np.empty(0)), False)
-        is_warm = self.warm_start and line < len(last)
+        is_warm = self.warm_start and line < len(last) and last.shape[1] == self._columns.width
+        start = self._columns.narrow(last[line]) if is_warm else None
         most_steps = None if self.max_iter == -1 else max(self.max_iter, 1)
-        limits = Limits(self.tol, most_steps, last[line] if is_warm else None, watch.silent())
+        limits = Limits(self.tol, most_steps, start, watch.silent())
         found = hinge.fit(design_of(X, None, bool(self.fit_intercept), threads), sign, C, limits)
         watch.report([line], "gap", found.certificate.gap, np.inf)
         return _Plane(*found)
@@ -354,6 +364,7 @@ class LinearSVR(Regressor, _LinearMachine):
         warm_start: bool = False,
         time_limit: float | None = None,
         n_jobs: int | None = None,
+        store_training_state: bool = False,
     ) -> None:
         self._set(locals())
 

@@ -48,8 +48,6 @@ RULES = COMMON | {
 
 
 class LeastSquaresModel(LinearModel):
-    _columns: UsedColumns  # the problem is posed on these
-
     def _data(self, X: Any, y: Any, sample_weight: Any, first: bool = True) -> Data:
         """X, the targets (a vector, or one a column) and the weights.
 
@@ -84,12 +82,6 @@ class LeastSquaresModel(LinearModel):
         given = getattr(self, "penalty_factor", None)
         factors = inputs.penalty_factors(given, self._columns.width)
         return None if factors is None else self._columns.narrow(factors)
-
-    def _on_used_columns(self, X: Any, earlier: UsedColumns | None = None) -> Any:
-        """Choose the columns that hold values, now or `earlier`, and return X on them."""
-        columns = X.used_columns() if isinstance(X, Shards) else UsedColumns.of(X)
-        self._columns = columns if earlier is None else columns | earlier
-        return X.on(self._columns) if isinstance(X, Shards) else self._columns.restrict(X)
 
     def _start(self) -> Array | None:
         """Return the last fit's coefficients, one target a column, if they may start this one."""

@@ -1,7 +1,6 @@
 """Kernel SVMs with C and gamma, and epsilon, chosen by cross-validation."""
 
 import itertools
-import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Self
@@ -12,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from dualfit.estimators import inputs, kernel_machine
 from dualfit.estimators.base import Classifier, Estimator, Regressor
-from dualfit.estimators.grid_search import GridSearch, Point
+from dualfit.estimators.grid_search import GridSearch, Point, TimeLimit
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import NON_NEGATIVES, NONE, POSITIVES, fitting
 from dualfit.estimators.scoring import SCORING, shuffled_splits, weighted_splits
@@ -33,7 +32,6 @@ RULES = kernel_machine.RULES | {
     "scoring": SCORING,
 }
 TASKS_PER_THREAD = 3
-SEARCH_SHARE = 0.75  # of time_limit; the rest is for the final fit
 
 
 class _Search(Estimator):
@@ -55,9 +53,9 @@ class _Search(Estimator):
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """`groups` goes to the splitter."""
-        limit = self.time_limit and SEARCH_SHARE * self.time_limit
-        started, sample_weight = time.monotonic(), collected(sample_weight)
-        with Watch(limit, self.verbose) as watch:
+        limit = TimeLimit(self.time_limit)
+        sample_weight = collected(sample_weight)
+        with Watch(limit.for_search, self.verbose) as watch:
             trials = self._trials(self._unfitted, X, y, sample_weight, self.scoring, watch.silent())
             splits = shuffled_splits(
                 self.cv, self.random_state, is_classifier(self), trials.y, groups, X
@@ -77,9 +75,7 @@ class _Search(Estimator):
         self.cv_results_, self.best_score_ = search.results(), search.score(best)
         self.best_params_ = dict(zip(search.names, best, strict=True))
         self.best_index_ = self.cv_results_["params"].index(self.best_params_)
-        final = self._unfitted(**self.best_params_)
-        if limit:  # it gets what the search has left, and at least its own share
-            final.time_limit = self.time_limit - min(time.monotonic() - started, limit)
+        final = self._unfitted(time_limit=limit.for_final_fit, **self.best_params_)
         self.best_estimator_ = final.fit(X, trials.y, sample_weight).set_params(time_limit=None)
         if hasattr(self, "feature_names_in_"):
             delattr(self, "feature_names_in_")

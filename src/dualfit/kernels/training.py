@@ -78,6 +78,7 @@ class TrainingSet:
         """
         self._terms: Terms | None = None
         self._used: Array | None = None
+        self.origin: Array | None = None  # from which a linear kernel's rows were moved
         self._X, self._choice, self.gamma = X, choice, 0.0
         self.is_given = choice.is_given
         self._row_weights, kept = weights, weights.nonzero()[0]
@@ -125,9 +126,9 @@ class TrainingSet:
         elif is_sharded:
             return ShardedKernel(kernel, X, first)
         if kernel.name == "linear":
-            self._origin = typical_row(X) * may_shift
+            self.origin = typical_row(X) * may_shift
             self._is_sparse = sparse.issparse(X)
-            X = centred(X, self._origin)
+            X = centred(X, self.origin)
         if device and self._terms is None:
             return DeviceKernel(device, kernel, X)
         return FeatureKernel(kernel, kernel.centre(X)[1])
@@ -157,18 +158,18 @@ class TrainingSet:
             return GivenExpansion(coefficients, kernel, take_rows(self._X, support))
         if kernel == "precomputed":
             return GivenExpansion(coefficients, None, support)
-        if kernel == "linear":
+        if self.origin is None:
+            return Expansion(self._kernel, vectors, coefficients)
+        if (terms := self._terms) is None:
             if w is None:
                 w = self._weights_of(on_columns(vectors, self._used), coefficients)
-            return LinearExpansion.of(w, self._origin, self._used, vectors)
-        if (terms := self._terms) is not None:
-            w = self._weights_of(terms.scaled(vectors), coefficients) if w is None else w
-            w = with_layout(w, False)
-            unscaled = w * np.sqrt(terms.coefficients)
-            return PolynomialExpansion(terms.factors, unscaled, w @ self._origin)
-        return Expansion(self._kernel, vectors, coefficients)
+            return LinearExpansion.of(w, self.origin, self._used, vectors)
+        w = self._weights_of(terms.scaled(vectors), coefficients) if w is None else w
+        w = with_layout(w, False)
+        return PolynomialExpansion(terms.factors, w * np.sqrt(terms.coefficients), w @ self.origin)
 
     def _weights_of(self, vectors: Matrix, coefficients: Matrix) -> Matrix:
+        assert self.origin is not None
         if isinstance(vectors, np.ndarray) or not self._is_sparse:
-            return coefficients.T @ (with_layout(vectors, False) - self._origin)
-        return sparse.csr_array(coefficients).T @ centred(vectors, self._origin)
+            return coefficients.T @ (with_layout(vectors, False) - self.origin)
+        return sparse.csr_array(coefficients).T @ centred(vectors, self.origin)

@@ -130,6 +130,8 @@ def refine(problem: Regression, lam: Array, system: System, limits: Limits, keep
     def exactly(H: Array) -> Evidence:
         residual, squares, negative_gradient, intercept = problem.exact_gradient(H, penalty)
         negative_gradient[design.squared_norms == 0] = 0  # they vary by rounding at most
+        is_flat = problem.total_squares[which] == 0  # centring leaves it 1e-48 of its mean
+        negative_gradient[:, is_flat] = squares[is_flat] = 0
         return Evidence(negative_gradient, squares, residual, intercept)
 
     measure, goal = from_data, GOAL

@@ -175,9 +175,12 @@ class LinearFit(Fitted):
 class LinearSVMFit(LinearFit):
     support: Array | None = attribute("support_")
     dual_coef: Array | None = attribute("dual_coef_")
+    weightless_classes: Array | None = attribute("_weightless", may_be_absent=True)
 
     def check(self) -> None:
         super().check()
+        if self.weightless_classes is not None:
+            require(are_indices(self.weightless_classes, max(self.outputs, 2)), "classes")
         require((self.support is None) == (self.dual_coef is None), "support")
         if (support := self.support) is not None:
             require(are_indices(support, np.inf) and support.ndim == 1, "support")

@@ -130,7 +130,7 @@ class Trainer:
 
 def settings_for(data: TrainingSet, settings: Settings) -> Settings:
     """Tell the judge where a linear kernel's rows were moved from."""
-    return replace(settings, origin=getattr(data, "_origin", None))
+    return replace(settings, origin=data.origin)
 
 
 def _trained(
