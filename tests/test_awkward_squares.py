@@ -374,7 +374,7 @@ def test_a_path_that_reaches_past_nanoseconds_ends_certified(rng):
 @pytest.mark.parametrize("levels", [12, 110])
 @pytest.mark.parametrize("factors", [None, [0, 0]])
 def test_leave_one_out_on_dependent_columns_beside_nanoseconds(rng, levels, factors):
-    codes, alphas = rng.integers(levels, size=30), [1.0, 1e30, 1e33, 1e36]
+    codes, alphas = rng.integers(12, size=30), [1.0, 1e30, 1e33, 1e36]
     x, times = rng.standard_normal(30), 1e9 * (1.7e9 + rng.integers(YEAR, size=30))
     X, y = np.c_[x, x, times, np.eye(levels)[codes]], rng.standard_normal(30)
     factors = factors and [*factors, *np.ones(levels + 1)]

@@ -1,5 +1,6 @@
 import re
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -82,7 +83,10 @@ def assert_same_model(X, coef, intercept, expected, rtol):
 @given(awkward(), st.sampled_from([0, 0, 1e-9, 1, 1e6]))
 def test_exact_whatever_the_units(stored, data, alpha):
     X, y, weights = data
-    model = Ridge(alpha).fit(stored(X), y, weights)
+    with warnings.catch_warnings():
+        if (abs(X.mean(axis=0)) > 1e8 * X.std(axis=0)).any():  # no float64 intercept is exact
+            warnings.simplefilter("ignore", ConvergenceWarning)
+        model = Ridge(alpha).fit(stored(X), y, weights)
     assert_same_model(X, model.coef_, model.intercept_, exact_ridge(X, y, alpha, weights), 1e-11)
 
 

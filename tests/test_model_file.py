@@ -133,7 +133,7 @@ def test_what_is_not_plain_data(tmp_path):
     assert dualfit.load(path).best_estimator_.probA_.size == 0
     model.best_estimator_.intercept_[0] = np.nan
     with pytest.raises(ValueError, match="cannot be saved: its intercept"):
-        dualfit.save(model, path)
+        dualfit.save(model.best_estimator_, path)
 
 
 def rewritten(source, target, change, compression=zipfile.ZIP_STORED):

@@ -128,7 +128,7 @@ class ElasticNetCV(SparseModel, PathModel):
             return paths, True
         for _ in range(grid.MOST_EXTENSIONS):
             line, errors, standard_errors = paths.best_line()
-            end = paths.fits[line].coef[:, -problem.n_targets :]
+            end = paths.fits[line].take(slice(-problem.n_targets, None))
             curve = grid.Curve(paths.grids[line], errors, standard_errors)
             if not grid.ends_too_soon(problem, curve, end, self.positive):
                 return paths, False

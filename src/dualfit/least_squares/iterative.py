@@ -121,7 +121,8 @@ def _least_norm(equations: _NormalEquations, H: Array, metric: Array, most_steps
     design, D = equations.design, equations.diagonals
     weights = np.broadcast_to(1 / (design.squared_norms[:, None] + 1e-300), H.shape)
     # A faint column's large coefficient would drown the rest, so it counts in its scaled units.
-    metric = metric * np.minimum(D / np.median(D, axis=0), 1)
+    shares = D / np.median(D, axis=0)
+    metric = metric * np.where(shares < FAINT, shares, 1)
     z, p, rho = metric * H / D, np.zeros(H.shape), np.ones(H.shape[1])
     goals = FEASIBLE**2 * column_dots(z, D * z)
     for _ in range(LEAST_NORM_STEPS):

@@ -139,4 +139,6 @@ def _train(
     encoder = learn(every)
     X = encoder.encode(records)
     model = fitted(estimator, _spread(X), y, request.verbose)
+    if getattr(model, "support_", None) is not None:  # a linear model's file will not name them
+        report["support_vectors"] = len(model.support_)
     return Outcome(TableModel(schema, encoder, model, target, report), X, y)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dualfit.least_squares import elastic_net
-from dualfit.least_squares.problem import Regression
+from dualfit.least_squares.problem import Fit, Regression
 from dualfit.runtime.arrays import EPS, Array
 
 EXTENSION = 10.0  # each reaches so many times lower
@@ -49,8 +49,8 @@ def extension(grids: Array) -> Array:
     return np.outer(grids[:, -1], step ** np.arange(1, count + 1))
 
 
-def ends_too_soon(problem: Regression, curve: Curve, end: Array, positive: bool) -> bool:
-    """Tell whether a smaller penalty may do better. `end` holds the last one's coefficients."""
+def ends_too_soon(problem: Regression, curve: Curve, end: Fit, positive: bool) -> bool:
+    """Tell whether a smaller penalty may do better. `end` is the fit at the last one."""
     design, (penalties, errors, standard_errors) = problem.design, curve
     best = errors.argmin()
     is_perfect = errors[best] <= EPS * problem.total_squares.mean() / design.total_weight
@@ -60,7 +60,11 @@ def ends_too_soon(problem: Regression, curve: Curve, end: Array, positive: bool)
     if best == len(errors) - 1 and slope > LEAST_SLOPE:
         return True
     # The curve is flat. But a column may be waiting, whose units have kept it out so far.
-    correlations, squares, _ = problem.gradient(end, False)
+    if problem.has_gram:
+        G, cross = problem.normal_equations
+        correlations = cross - G @ end.coef
+    else:
+        correlations = problem.gradient(end.coef, False)[0]
     correlations = np.maximum(correlations, 0) if positive else correlations
     explained = correlations**2 / (design.squared_norms[:, None] + 1e-300)
-    return bool((explained * design.count > WORTHWHILE * squares).any())
+    return bool((explained * design.count > WORTHWHILE * end.squares).any())
