@@ -75,10 +75,10 @@ def _sweep(design: Design, Y: Array, H: Array) -> tuple[Array, Array, Array]:
     weights = np.ones(n) if design.weights is None else np.array(design.weights)
     H, Y, residual = np.array(H.T, order="C"), np.array(Y.T, order="C"), np.empty((2, t, n))
     chunks = split(n, design.stored * t // CHUNK_VALUES)
+    whole = Rows.of(design.X.astype(np.float64, copy=False)) if len(chunks) == 1 else None
 
     def rows_of(chunk: slice) -> Rows:
-        X = design.X if len(chunks) == 1 else design.X[chunk]
-        return Rows.of(X.astype(np.float64, copy=False))
+        return whole or Rows.of(design.X[chunk].astype(np.float64, copy=False))
 
     def subtract(chunk: slice) -> None:
         _subtract_products(rows_of(chunk), chunk.start, Y, H, residual)

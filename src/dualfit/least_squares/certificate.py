@@ -68,7 +68,7 @@ def certify(
     # One line for each solution, since NumPy is slow along a short last axis.
     penalties, gradient = lam[:, None] * problem.penalty, evidence.negative_gradient.T
     mismatch = gradient if correction is None else gradient - correction.correlations.T
-    excess = abs(mismatch) - np.outer(_rounding_share(problem, norms) * sizes, norms)
+    excess = abs(mismatch) - sizes[:, None] * (_rounding_share(problem, norms) * norms)
     gap = np.zeros(len(lam)) if correction is None else correction.squares / 2
     if not excess.max() <= 0:
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):

@@ -153,10 +153,8 @@ def refine(problem: Regression, lam: Array, system: System, limits: Limits, keep
             break
         H, previous = H + step, size
 
-    if evidence.intercept is not None:  # the optimum's, unless the step is more than rounding
-        shift = design.mean @ step
-        is_rounding = abs(shift) <= 8 * EPS * (abs(design.mean) @ abs(H))
-        evidence = evidence._replace(intercept=evidence.intercept - shift * is_rounding)
+    if evidence.intercept is not None and size <= goal:  # the optimum's, of which H is the rounding
+        evidence = evidence._replace(intercept=evidence.intercept - design.mean @ step)
     judge = partial(certify, problem, lam, H, evidence, tol=limits.tol, iterations=steps)
     # Where the factor is that well conditioned, a gradient of mere rounding needs no correction.
     if system.condition > SINGLE_CONDITION or not (fit := judge(None)).converged.all():
@@ -167,4 +165,5 @@ def refine(problem: Regression, lam: Array, system: System, limits: Limits, keep
             fit = judge(Correction(product, abs(column_dots(step, product))))
         else:
             fit = judge(Correction.of_step(design, step))
-    return replace(fit, curvature=system.curvature)
+    fit.curvature = system.curvature
+    return fit

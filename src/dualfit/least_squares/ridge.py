@@ -92,7 +92,7 @@ def solve(
     """Solution j is for `lam[j]` and for target j modulo their number. `keep` the residual?"""
     limits = limits or Limits()
     fit = _by_each_method(problem, lam, limits, keep)
-    return _mended(fit, problem, lam, limits, keep) if (lam != lam[0]).any() else fit
+    return _mended(fit, problem, lam, limits, keep) if len(lam) > 1 and np.ptp(lam) else fit
 
 
 def _mended(fit: Fit, problem: Regression, lam: Array, limits: Limits, keep: bool) -> Fit:
@@ -100,7 +100,7 @@ def _mended(fit: Fit, problem: Regression, lam: Array, limits: Limits, keep: boo
 
     A λ some 1e30 times a column's squared norm magnifies the rounding of the spectrum's directions.
     """
-    if fit.note:  # it ran out of steps or of time
+    if fit.note or fit.converged.all():  # a note means that it ran out of steps or of time
         return fit
     targets = problem.n_targets
     for value in np.unique(lam[~fit.converged]):

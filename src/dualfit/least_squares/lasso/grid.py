@@ -16,9 +16,7 @@ from dualfit.runtime.arrays import EPS, Array
 
 EXTENSION = 10.0  # each reaches so many times lower
 MOST_EXTENSIONS = 40  # nanoseconds beside shares need about twenty
-LEAST_SLOPE = (
-    1e-4  # of the log error against the log penalty: no more than half this is left to gain
-)
+LEAST_SLOPE = 2e-3  # of log error against log penalty: about that share of it is left to gain
 WORTHWHILE = 4  # a squared t statistic: such a column is likely to lower the held-out error
 
 
