@@ -27,22 +27,87 @@ class Solution:
 
 
 def solve_least_squares(D: Any, x: Any, **options: Any) -> Solution:
-    """Minimise ½‖x − Dh‖², with the least ‖h‖ if that leaves a choice. See `solve_ridge`."""
+    """Minimise ½‖x − Dh‖², with the least ‖h‖ if that leaves a choice.
+
+    Parameters
+    ----------
+    D : array-like or sparse matrix of shape (m, k)
+        The dictionary, or design matrix.
+    x : array-like of shape (m,) or (m, n_signals)
+        One signal, or one in each column.
+    **options : dict
+        `sample_weight`, `penalty_factor`, `positive`, `tol`, `max_iter`, `time_limit`, `verbose`
+        and `n_jobs`, as in `Ridge` and `Lasso`.
+
+    Returns
+    -------
+    Solution
+        `coef` is h, with a column for each signal if x has, and `certificate` is its proof.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> dualfit.solve_least_squares([[1, 1]], [4]).coef.round(9)
+    array([2., 2.])
+    """
     return solve_ridge(D, x, 0.0, **options)
 
 
 def solve_ridge(D: Any, x: Any, lam: Any, **options: Any) -> Solution:
     """Minimise ½‖x − Dh‖² + ½λ‖h‖².
 
-    D is dense or sparse. x is one signal, or a matrix with one in each column. `lam` is one λ or
-    a sequence of them. The `options` are `sample_weight`, `penalty_factor`, `positive`, `tol`,
-    `max_iter`, `time_limit`, `verbose` and `n_jobs`, which mean what they do in `Ridge`.
+    Parameters
+    ----------
+    D : array-like or sparse matrix of shape (m, k)
+        The dictionary, or design matrix.
+    x : array-like of shape (m,) or (m, n_signals)
+        One signal, or one in each column.
+    lam : float or sequence of float
+        λ. A sequence gives the coefficients a first axis.
+    **options : dict
+        `sample_weight`, `penalty_factor`, `positive`, `tol`, `max_iter`, `time_limit`, `verbose`
+        and `n_jobs`, as in `Ridge` and `Lasso`.
+
+    Returns
+    -------
+    Solution
+        `coef` is h, with a column for each signal if x has, and `certificate` is its proof.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> dualfit.solve_ridge([[1, 0], [0, 1]], [6, 3], 2).coef.round(9)
+    array([2., 1.])
     """
     return _solve(D, x, lam, 0.0, **options)
 
 
 def solve_lasso(D: Any, x: Any, lam: Any, **options: Any) -> Solution:
-    """Minimise ½‖x − Dh‖² + λ‖h‖₁. The arguments are those of `solve_ridge`."""
+    """Minimise ½‖x − Dh‖² + λ‖h‖₁.
+
+    Parameters
+    ----------
+    D : array-like or sparse matrix of shape (m, k)
+        The dictionary, or design matrix.
+    x : array-like of shape (m,) or (m, n_signals)
+        One signal, or one in each column.
+    lam : float or sequence of float
+        λ. A sequence gives the coefficients a first axis.
+    **options : dict
+        `sample_weight`, `penalty_factor`, `positive`, `tol`, `max_iter`, `time_limit`, `verbose`
+        and `n_jobs`, as in `Ridge` and `Lasso`.
+
+    Returns
+    -------
+    Solution
+        `coef` is h, with a column for each signal if x has, and `certificate` is its proof.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> dualfit.solve_lasso([[1, 0], [0, 1]], [6, 1], 2).coef.round(9)
+    array([4., 0.])
+    """
     return _solve(D, x, lam, 1.0, **options)
 
 

@@ -101,11 +101,37 @@ def solve_svm(
     method: str = "dual",
     **options: Any,
 ) -> SVMSolution:
-    """Minimise ½‖w‖² + C Σ max(0, 1 − yᵢ(wᵀφ(xᵢ) + b)); with C = ∞, the hard margin.
+    """Minimise ½‖w‖² + C Σ max(0, 1 − yᵢ(wᵀφ(xᵢ) + b)).
 
-    y holds two labels, of which the larger is +1. `method` is "dual", SMO on the multipliers, or
-    "primal", Newton's method on w and b, which needs the linear kernel. `options` are those of
-    `SVC`, such as `gamma` and `tol`. Raises `NotSeparableError` if no hard margin exists.
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    y : array-like of shape (n_samples,)
+        Two labels, of which the larger is +1.
+    C : float, default=inf
+        The price of a unit of loss. `math.inf` asks for a hard margin, and raises
+        `NotSeparableError` if there is none.
+    kernel : str or callable, default='linear'
+        'rbf', 'linear', 'poly', 'sigmoid', 'laplacian' or 'precomputed'; or a function that takes
+        two collections of rows, and returns their matrix.
+    method : {'dual', 'primal'}, default='dual'
+        SMO on the multipliers, or Newton's method on w and b, which needs the linear kernel.
+    **options : dict
+        Those of `SVC`, such as `gamma` and `tol`.
+
+    Returns
+    -------
+    SVMSolution
+        It has `w`, `b`, `margin`, `support`, `multipliers`, `certificate` and `history`, and
+        `check()` recomputes the optimality conditions.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> fit = dualfit.solve_svm([[0, 0], [2, 0], [3, 1]], [-1, 1, 1])
+    >>> round(fit.margin, 6), fit.support
+    (2.0, array([0, 1], dtype=int32))
     """
     check_value("solve_svm", "method", method, one_of("dual", "primal"))
     if method == "primal" and kernel != "linear":

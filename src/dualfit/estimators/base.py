@@ -17,6 +17,10 @@ KERNELS_WITH_GAMMA = ("rbf", "laplacian", "poly", "polynomial", "sigmoid")
 
 
 class Estimator(BaseEstimator):
+    # scikit-learn's HTML view describes the parameters only of a class that has a link to its docs.
+    _doc_link_module = "dualfit"
+    _doc_link_template = "#{estimator_name}"
+
     def _set(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()` as attributes, unchanged, as scikit-learn requires."""
         for name, value in arguments.items():

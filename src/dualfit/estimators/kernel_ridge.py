@@ -203,20 +203,67 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
 
 
 class KernelRidge(KernelRidgeBase):
-    """Minimises ½ Σ weightᵢ (yᵢ − f(xᵢ) − b)² + ½ alpha ‖f‖², exactly, at any size.
+    """Kernel ridge regression, exact at any size.
 
-    Parameters and attributes are those of `sklearn.kernel_ridge.KernelRidge`, and these:
+    It minimises ½ Σ weightᵢ (yᵢ − f(xᵢ) − b)² + ½ alpha ‖f‖².
 
     Parameters
     ----------
-    fit_intercept : bool
-        Fit a bias b that is not penalised.
-    tol : float
+    alpha : float or array-like of shape (n_targets,), default=1
+        The penalty, or one for each target.
+    kernel : str or callable, default='linear'
+        One of the SVMs' kernels, 'cosine', 'chi2' or 'additive_chi2'; or a function of two rows.
+    gamma : float, 'scale' or 'auto', default=None
+        The kernel's γ. None is 1 / n_features, or 1 for 'chi2'.
+    degree : float, default=3
+        The degree of the polynomial kernel.
+    coef0 : float, default=1
+        The constant in the polynomial and sigmoid kernels.
+    kernel_params : dict, default=None
+        More arguments for a callable kernel.
+    fit_intercept : bool, default=False
+        Whether to fit an intercept, which is never penalised.
+    tol : float, default=1e-09
         Bounds the error of the linear system, relative to y.
-    cache_size : float
-        Megabytes for the preconditioner of a large problem.
-    max_iter, time_limit, verbose, n_jobs
-        As in `Ridge`.
+    cache_size : float, default=1400
+        The most megabytes for the preconditioner of a large problem.
+    max_iter : int, default=None
+        The most steps of conjugate gradients.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    device : {'cpu', 'cuda'}, default='cpu'
+        Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+
+    Attributes
+    ----------
+    dual_coef_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
+        The a in f = Σ aᵢ K(xᵢ, ·).
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    X_fit_ : ndarray or sparse matrix of shape (n_samples, n_features)
+        The training rows.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import KernelRidge
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = KernelRidge(0.1, kernel="rbf", gamma=1, fit_intercept=True).fit(X, y)
+    >>> round(model.score(X, y), 2), model.certificate_.converged
+    (0.53, True)
     """
 
     def __init__(

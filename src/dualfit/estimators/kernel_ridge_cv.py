@@ -57,11 +57,77 @@ class _Deadline(Watch):
 
 
 class KernelRidgeCV(KernelRidgeBase):
-    """`KernelRidge` with alpha and gamma chosen by cross-validation; the kernel defaults to RBF.
+    """`KernelRidge` with alpha and gamma chosen by cross-validation.
 
-    Without `cv`, it is exact leave-one-out up to 8,000 rows, and five folds beyond. The default
-    score is the negated mean squared error. `alphas`, `gammas`, `scoring`, `time_limit` and the
-    attributes `alpha_`, `gamma_`, `best_score_` and `cv_results_` are as in `SVCCV`.
+    Parameters
+    ----------
+    alphas : array-like, default=None
+        The penalties. None chooses a grid, and extends it while its edge scores best.
+    gammas : array-like, default=None
+        The values of γ. None chooses a grid from the data, and extends it likewise.
+    cv : int, splitter or iterable of splits, default=None
+        The folds. None is exact leave-one-out up to 8,000 rows, and five shuffled folds beyond.
+    scoring : str or callable, default=None
+        A scikit-learn scorer that only calls `predict`. None is the negated mean squared error.
+    kernel : str or callable, default='rbf'
+        One of the SVMs' kernels, 'cosine', 'chi2' or 'additive_chi2'; or a function of two rows.
+    degree : float, default=3
+        The degree of the polynomial kernel.
+    coef0 : float, default=1
+        The constant in the polynomial and sigmoid kernels.
+    kernel_params : dict, default=None
+        More arguments for a callable kernel.
+    fit_intercept : bool, default=False
+        Whether to fit an intercept, which is never penalised.
+    tol : float, default=1e-09
+        Bounds the error of the linear system, relative to y.
+    cache_size : float, default=1400
+        The most megabytes for the preconditioner of a large problem.
+    max_iter : int, default=None
+        The most steps of conjugate gradients.
+    random_state : int or RandomState, default=0
+        Shuffles the folds.
+    time_limit : float, default=None
+        Seconds in all. The search ends at three quarters of them, with the best point so far.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    device : {'cpu', 'cuda'}, default='cpu'
+        Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+
+    Attributes
+    ----------
+    alpha_ : float
+        The chosen penalty.
+    gamma_ : float or None
+        The chosen γ, if the kernel has one.
+    best_score_ : float
+        The cross-validated score of the chosen parameters.
+    cv_results_ : dict of arrays
+        As in `GridSearchCV`. A point that failed has a NaN score, and its reason under 'note'.
+    dual_coef_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
+        The a in f = Σ aᵢ K(xᵢ, ·).
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    X_fit_ : ndarray or sparse matrix of shape (n_samples, n_features)
+        The training rows.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import KernelRidgeCV
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> KernelRidgeCV(alphas=[0.1, 100], gammas=[1]).fit(X, y).alpha_
+    0.1
     """
 
     def __init__(

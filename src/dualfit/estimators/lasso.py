@@ -100,20 +100,72 @@ class SparseModel(LinearRegressor):
 
 
 class ElasticNet(SparseModel):
-    """Minimises ‖y − Xw − b‖²/(2n) + alpha Σ penalty_factorⱼ (ρ|wⱼ| + ½(1 − ρ)wⱼ²), ρ = l1_ratio.
+    """The elastic net: least squares with the penalties of both LASSO and ridge.
 
-    Parameters and attributes are those of `sklearn.linear_model.ElasticNet`, and these:
+    It minimises ‖y − Xw − b‖² / (2n) + alpha Σ penalty_factorⱼ (ρ|wⱼ| + ½(1 − ρ)wⱼ²).
 
     Parameters
     ----------
-    tol : float
-        Bounds the duality gap, relative to the objective.
-    penalty_factor : array of shape (n_features,), optional
-        Multiplies each feature's penalty; 0 leaves it unpenalised.
-    time_limit, verbose, n_jobs
-        Seconds after which to stop, a progress bar, and threads.
-    precompute, copy_X, selection, random_state
+    alpha : float, default=1.0
+        The penalty.
+    l1_ratio : float, default=0.5
+        The share ρ of the penalty that is on |w|. 1 is LASSO, and 0 is ridge.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    precompute : bool or str, default=False
+        No effect: a Gram matrix is used where it pays.
+    max_iter : int, default=None
+        The most steps of an iterative solver. With None, one that makes no progress stops by
+        itself.
+    copy_X : bool, default=True
+        No effect: X is never modified.
+    tol : float, default=1e-08
+        Bounds the duality gap, relative to the objective, and the KKT violation.
+    warm_start : bool, default=False
+        Whether an iterative solver starts from the last fit's coefficients.
+    positive : bool, default=False
+        Whether the coefficients must not be negative.
+    random_state : int or RandomState, default=None
+        No effect: the fit is deterministic.
+    selection : str, default='cyclic'
         No effect.
+    penalty_factor : array-like of shape (n_features,), default=None
+        Multiplies each feature's penalty. 0 leaves it unpenalised.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    sparse_coef_ : sparse matrix of shape (n_targets, n_features)
+        `coef_`, as a sparse matrix.
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        The duality gap of each target.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import ElasticNet
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = ElasticNet(alpha=0.001).fit(X, y)
+    >>> round(model.score(X, y), 2), model.certificate_.converged
+    (0.51, True)
     """
 
     def __init__(
@@ -149,7 +201,70 @@ class ElasticNet(SparseModel):
 
 
 class Lasso(ElasticNet):
-    """Minimises ‖y − Xw − b‖²/(2n) + alpha Σ penalty_factorⱼ |wⱼ|. See `ElasticNet`."""
+    """The LASSO: least squares with a penalty that sets coefficients to zero.
+
+    It minimises ‖y − Xw − b‖² / (2n) + alpha Σ penalty_factorⱼ |wⱼ|.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        The penalty.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    precompute : bool or str, default=False
+        No effect: a Gram matrix is used where it pays.
+    copy_X : bool, default=True
+        No effect: X is never modified.
+    max_iter : int, default=None
+        The most steps of an iterative solver. With None, one that makes no progress stops by
+        itself.
+    tol : float, default=1e-08
+        Bounds the duality gap, relative to the objective, and the KKT violation.
+    warm_start : bool, default=False
+        Whether an iterative solver starts from the last fit's coefficients.
+    positive : bool, default=False
+        Whether the coefficients must not be negative.
+    random_state : int or RandomState, default=None
+        No effect: the fit is deterministic.
+    selection : str, default='cyclic'
+        No effect.
+    penalty_factor : array-like of shape (n_features,), default=None
+        Multiplies each feature's penalty. 0 leaves it unpenalised.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    sparse_coef_ : sparse matrix of shape (n_targets, n_features)
+        `coef_`, as a sparse matrix.
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        The duality gap of each target.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import Lasso
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> Lasso(alpha=1.0).fit(X, y).coef_.nonzero()[0]
+    array([2, 3, 8])
+    """
 
     l1_ratio = 1.0
 

@@ -51,21 +51,91 @@ class _Paths(NamedTuple):
 
 
 class ElasticNetCV(SparseModel, PathModel):
-    """`ElasticNet` with alpha, and l1_ratio if it is a list, chosen by cross-validation.
-
-    Parameters and attributes are those of `sklearn.linear_model.ElasticNetCV` and of `ElasticNet`,
-    and these. Several targets share one penalty.
+    """`ElasticNet` with its penalties chosen by cross-validation. Several targets share them.
 
     Parameters
     ----------
-    rule : {"min", "1se"}
-        Take the least error, or the largest penalty within one standard error of it.
+    l1_ratio : float or list of float, default=0.5
+        The share ρ of the penalty that is on |w|, or several to choose from.
+    eps : float, default=0.001
+        The least penalty of the grid over its largest. At the default, the grid grows while smaller
+        penalties may do better.
+    alphas : int or array-like, default=100
+        The penalties, or how many to spread down from the one that keeps no feature.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    precompute : bool or str, default='auto'
+        No effect: a Gram matrix is used where it pays.
+    max_iter : int, default=None
+        The most steps of an iterative solver. With None, one that makes no progress stops by
+        itself.
+    tol : float, default=1e-08
+        Bounds the duality gap, relative to the objective, and the KKT violation.
+    cv : int, splitter or iterable of splits, default=None
+        The folds. None is five consecutive ones.
+    copy_X : bool, default=True
+        No effect: X is never modified.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    positive : bool, default=False
+        Whether the coefficients must not be negative.
+    random_state : int or RandomState, default=None
+        No effect: the fit is deterministic.
+    selection : str, default='cyclic'
+        No effect.
+    rule : {'min', '1se'}, default='min'
+        Take the best score, or the largest penalty within one standard error of it.
+    penalty_factor : array-like of shape (n_features,), default=None
+        Multiplies each feature's penalty. 0 leaves it unpenalised.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    store_training_state : bool, default=False
+        Whether a pickle or a model file keeps what predictions do not need: each row's multiplier,
+        a large factor of X, or a large path.
 
     Attributes
     ----------
-    cv_scores_, cv_errors_, coef_path_
-        At the chosen l1_ratio, for each alpha: the negated mean squared error, its standard error,
-        and the coefficients on all the rows.
+    alpha_ : float
+        The chosen penalty.
+    l1_ratio_ : float
+        The chosen `l1_ratio`.
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    sparse_coef_ : sparse matrix of shape (n_targets, n_features)
+        `coef_`, as a sparse matrix.
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        The duality gap of each target.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    mse_path_ : ndarray of shape (n_alphas, n_folds) or (n_l1_ratios, n_alphas, n_folds)
+        The mean squared error on each fold.
+    alphas_ : ndarray of shape (n_alphas,) or (n_l1_ratios, n_alphas)
+        The penalties that were tried, from the largest down.
+    cv_scores_ : ndarray of shape (n_alphas,)
+        The negated mean squared error of each penalty, at the chosen `l1_ratio`.
+    cv_errors_ : ndarray of shape (n_alphas,)
+        The standard error of each score.
+    coef_path_ : ndarray of shape (n_alphas, n_features)
+        `coef_` at each penalty, fitted on all the rows.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import ElasticNetCV
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ElasticNetCV(l1_ratio=[0.5, 1]).fit(X, y).l1_ratio_
+    1.0
     """
 
     def __init__(
@@ -175,7 +245,90 @@ class ElasticNetCV(SparseModel, PathModel):
 
 
 class LassoCV(ElasticNetCV):
-    """`Lasso` with alpha chosen by cross-validation. See `ElasticNetCV`."""
+    """`Lasso` with its penalty chosen by cross-validation. Several targets share one.
+
+    Parameters
+    ----------
+    eps : float, default=0.001
+        The least penalty of the grid over its largest. At the default, the grid grows while smaller
+        penalties may do better.
+    alphas : int or array-like, default=100
+        The penalties, or how many to spread down from the one that keeps no feature.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    precompute : bool or str, default='auto'
+        No effect: a Gram matrix is used where it pays.
+    max_iter : int, default=None
+        The most steps of an iterative solver. With None, one that makes no progress stops by
+        itself.
+    tol : float, default=1e-08
+        Bounds the duality gap, relative to the objective, and the KKT violation.
+    copy_X : bool, default=True
+        No effect: X is never modified.
+    cv : int, splitter or iterable of splits, default=None
+        The folds. None is five consecutive ones.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    positive : bool, default=False
+        Whether the coefficients must not be negative.
+    random_state : int or RandomState, default=None
+        No effect: the fit is deterministic.
+    selection : str, default='cyclic'
+        No effect.
+    rule : {'min', '1se'}, default='min'
+        Take the best score, or the largest penalty within one standard error of it.
+    penalty_factor : array-like of shape (n_features,), default=None
+        Multiplies each feature's penalty. 0 leaves it unpenalised.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    store_training_state : bool, default=False
+        Whether a pickle or a model file keeps what predictions do not need: each row's multiplier,
+        a large factor of X, or a large path.
+
+    Attributes
+    ----------
+    alpha_ : float
+        The chosen penalty.
+    l1_ratio_ : float
+        The chosen `l1_ratio`.
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    sparse_coef_ : sparse matrix of shape (n_targets, n_features)
+        `coef_`, as a sparse matrix.
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        The duality gap of each target.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    mse_path_ : ndarray of shape (n_alphas, n_folds) or (n_l1_ratios, n_alphas, n_folds)
+        The mean squared error on each fold.
+    alphas_ : ndarray of shape (n_alphas,) or (n_l1_ratios, n_alphas)
+        The penalties that were tried, from the largest down.
+    cv_scores_ : ndarray of shape (n_alphas,)
+        The negated mean squared error of each penalty, at the chosen `l1_ratio`.
+    cv_errors_ : ndarray of shape (n_alphas,)
+        The standard error of each score.
+    coef_path_ : ndarray of shape (n_alphas, n_features)
+        `coef_` at each penalty, fitted on all the rows.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import LassoCV
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> LassoCV(rule="1se").fit(X, y).coef_.nonzero()[0]
+    array([1, 2, 3, 6, 8, 9])
+    """
 
     l1_ratio = 1.0
 

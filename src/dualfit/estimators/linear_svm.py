@@ -194,19 +194,80 @@ class _LinearMachine(LinearModel):
 
 
 class LinearSVC(LinearClassifier, _LinearMachine):
-    """Minimises ½‖w‖² (or ‖w‖₁) + C Σ weightᵢ · loss(1 − yᵢ(wᵀxᵢ + b)), one class against the rest.
+    """A linear support vector classifier, for each class against the rest.
 
-    Parameters and attributes are those of `sklearn.svm.LinearSVC`. `C=math.inf`, `tol`,
-    `warm_start`, `time_limit`, `n_jobs` and `verbose` are as in `dualfit.SVC`. `dual`,
-    `intercept_scaling` and `random_state` have no effect.
+    It minimises ½‖w‖² (or ‖w‖₁) + C Σ weightᵢ · loss(1 − yᵢ(wᵀxᵢ + b)).
+
+    Parameters
+    ----------
+    penalty : {'l2', 'l1'}, default='l2'
+        ½‖w‖², or ‖w‖₁, which needs the squared hinge.
+    loss : {'hinge', 'squared_hinge'}, default='squared_hinge'
+        Whether the shortfall from the margin is squared.
+    dual : bool or 'auto', default='auto'
+        No effect: the shape of X decides.
+    tol : float, default=0.0001
+        Bounds both the relative duality gap and the KKT violation, which is in units of the margin
+        or of the spread of y.
+    C : float, default=1.0
+        The price of a unit of loss. `math.inf` asks for a hard margin, and raises
+        `NotSeparableError` if there is none.
+    multi_class : {'ovr'}, default='ovr'
+        Each class is fitted against the rest.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    intercept_scaling : float, default=1
+        No effect, since the intercept is not penalised.
+    class_weight : dict or 'balanced', default=None
+        Multiplies the weights of each class's rows. 'balanced' gives every class the same total.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    random_state : int or RandomState, default=None
+        No effect: the fit is deterministic.
+    max_iter : int, default=-1
+        The most steps. With -1, a fit that makes no progress stops by itself.
+    warm_start : bool, default=False
+        Whether to start from the last fit, whose rows must be the first rows of this one.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    store_training_state : bool, default=False
+        Whether a pickle or a model file keeps what predictions do not need: each row's multiplier,
+        a large factor of X, or a large path.
 
     Attributes
     ----------
-    support_, dual_coef_
-        The rows with a non-zero multiplier, and yᵢαᵢ for each, with a line for each of `coef_`'s.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in order, with any that had no weight.
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    support_ : ndarray of shape (n_support,)
+        The rows whose multipliers are not zero.
+    dual_coef_ : ndarray of shape (n_outputs, n_support), or None
+        The signed multipliers of `support_`. Both are None on Dask.
     margin_ : float
         2 / ‖w‖, for two classes.
+    n_iter_ : int or ndarray
+        The solver's steps.
     certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import LinearSVC
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LinearSVC().fit(X, y)
+    >>> round(model.score(X, y), 2), model.certificate_.converged
+    (0.97, True)
     """
 
     _weightless: Array | None = None  # the numbers of the classes that had no weight, if any
@@ -343,9 +404,71 @@ class LinearSVC(LinearClassifier, _LinearMachine):
 
 
 class LinearSVR(Regressor, _LinearMachine):
-    """Minimises ½‖w‖² + C Σ weightᵢ · loss(|yᵢ − wᵀxᵢ − b| − epsilon). See `LinearSVC`.
+    """Linear support vector regression.
 
-    The KKT violation, and so `tol`, is relative to the spread of y.
+    It minimises ½‖w‖² + C Σ weightᵢ · loss(|yᵢ − wᵀxᵢ − b| − epsilon).
+
+    Parameters
+    ----------
+    epsilon : float, default=0.0
+        Half the width of the tube within which an error costs nothing.
+    tol : float, default=0.0001
+        Bounds both the relative duality gap and the KKT violation, which is in units of the margin
+        or of the spread of y.
+    C : float, default=1.0
+        The price of a unit of loss. A larger C regularises less.
+    loss : {'epsilon_insensitive', 'squared_epsilon_insensitive'}, default='epsilon_insensitive'
+        Whether the error beyond the tube is squared.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    intercept_scaling : float, default=1.0
+        No effect, since the intercept is not penalised.
+    dual : bool or 'auto', default='auto'
+        No effect: the shape of X decides.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    random_state : int or RandomState, default=None
+        No effect: the fit is deterministic.
+    max_iter : int, default=-1
+        The most steps. With -1, a fit that makes no progress stops by itself.
+    warm_start : bool, default=False
+        Whether to start from the last fit, whose rows must be the first rows of this one.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    store_training_state : bool, default=False
+        Whether a pickle or a model file keeps what predictions do not need: each row's multiplier,
+        a large factor of X, or a large path.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    support_ : ndarray of shape (n_support,)
+        The rows whose multipliers are not zero.
+    dual_coef_ : ndarray of shape (n_outputs, n_support), or None
+        The signed multipliers of `support_`. Both are None on Dask.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import LinearSVR
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = LinearSVR(C=1000).fit(X, y)
+    >>> round(model.score(X, y), 2), model.certificate_.converged
+    (0.51, True)
     """
 
     def __init__(

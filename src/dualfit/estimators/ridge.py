@@ -181,10 +181,68 @@ class _RidgeRegressor(LinearRegressor, _Ridge):
 
 
 class LinearRegression(_RidgeRegressor):
-    """Least squares, exact to rounding, with the minimum-norm solution where it is not unique.
+    """Least squares, exact to rounding.
 
-    Parameters and attributes are those of `sklearn.linear_model.LinearRegression`. `tol`,
-    `max_iter`, `time_limit`, `warm_start` and `verbose` are as in `Ridge`.
+    It minimises ½ Σ weightᵢ (yᵢ − xᵢᵀw − b)², with the least ‖w‖ if that leaves a choice. `summary`
+    gives standard errors, and `partial_fit` takes in more rows.
+
+    Parameters
+    ----------
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    copy_X : bool, default=True
+        No effect: X is never modified.
+    tol : float, default=1e-08
+        Bounds the error of the fitted values, relative to y. Direct solves go on to rounding.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    positive : bool, default=False
+        Whether the coefficients must not be negative.
+    max_iter : int, default=None
+        The most steps of an iterative solver. With None, one that makes no progress stops by
+        itself.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    warm_start : bool, default=False
+        Whether an iterative solver starts from the last fit's coefficients.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    store_training_state : bool, default=False
+        Whether a pickle or a model file keeps what predictions do not need: each row's multiplier,
+        a large factor of X, or a large path.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    singular_ : ndarray
+        The singular values of X, after centring and weighting.
+    rank_ : int
+        The rank of X, after centring, whatever the columns' units.
+    dual_coef_ : ndarray of shape (n_samples,) or (n_samples, n_targets), or None
+        The weighted residuals over the penalty, so that `coef_` is `X.T @ dual_coef_`. None where
+        the fit has no such values.
+    solver_ : str
+        'sparse_cg' if conjugate gradients found the solution, and 'cholesky' if a factorisation
+        did.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import LinearRegression
+    >>> model = LinearRegression().fit([[0], [1], [2]], [1, 3, 5])
+    >>> model.predict([[10]]).round(9)
+    array([21.])
     """
 
     def __init__(
@@ -244,25 +302,75 @@ class LinearRegression(_RidgeRegressor):
 
 
 class Ridge(_RidgeRegressor):
-    """Minimises ½‖y − Xw − b‖² + ½ alpha Σ penalty_factorⱼ wⱼ², with a certificate.
+    """Ridge regression.
 
-    Parameters and attributes are those of `sklearn.linear_model.Ridge`, and these:
+    It minimises ½ Σ weightᵢ (yᵢ − xᵢᵀw − b)² + ½ alpha Σ penalty_factorⱼ wⱼ².
 
     Parameters
     ----------
-    penalty_factor : array of shape (n_features,), optional
-        Multiplies each feature's penalty; 0 leaves it unpenalised.
-    tol, max_iter, time_limit, warm_start, verbose
-        For conjugate gradients, which take over when X is large in both directions. `tol` bounds
-        the error of the fitted values, relative to y.
-    solver, copy_X, random_state
-        No effect.
+    alpha : float or array-like of shape (n_targets,), default=1.0
+        The penalty, or one for each target.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    copy_X : bool, default=True
+        No effect: X is never modified.
+    max_iter : int, default=None
+        The most steps of an iterative solver. With None, one that makes no progress stops by
+        itself.
+    tol : float, default=1e-08
+        Bounds the error of the fitted values, relative to y. Direct solves go on to rounding.
+    solver : str, default='auto'
+        No effect: the shape of X and its conditioning decide.
+    positive : bool, default=False
+        Whether the coefficients must not be negative.
+    random_state : int or RandomState, default=None
+        No effect: the fit is deterministic.
+    penalty_factor : array-like of shape (n_features,), default=None
+        Multiplies each feature's penalty. 0 leaves it unpenalised.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    warm_start : bool, default=False
+        Whether an iterative solver starts from the last fit's coefficients.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    device : {'cpu', 'cuda'}, default='cpu'
+        Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+    store_training_state : bool, default=False
+        Whether a pickle or a model file keeps what predictions do not need: each row's multiplier,
+        a large factor of X, or a large path.
 
     Attributes
     ----------
-    dual_coef_ : array of shape (n_samples,) or (n_samples, n_targets), or None
-        The weighted residuals over alpha, so that `coef_` is `X.T @ dual_coef_`.
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    dual_coef_ : ndarray of shape (n_samples,) or (n_samples, n_targets), or None
+        The weighted residuals over the penalty, so that `coef_` is `X.T @ dual_coef_`. None where
+        the fit has no such values.
+    solver_ : str
+        'sparse_cg' if conjugate gradients found the solution, and 'cholesky' if a factorisation
+        did.
+    n_iter_ : int or ndarray
+        The solver's steps.
     certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import Ridge
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = Ridge(alpha=0.1).fit(X, y)
+    >>> round(model.score(X, y), 2), model.certificate_.converged
+    (0.51, True)
     """
 
     def __init__(
@@ -294,7 +402,76 @@ class Ridge(_RidgeRegressor):
 
 
 class RidgeClassifier(LeastSquaresClassifier, _Ridge):
-    """`Ridge` on targets of ±1, as `sklearn.linear_model.RidgeClassifier`."""
+    """Classification by `Ridge` on targets of ±1, a column for each class.
+
+    Parameters
+    ----------
+    alpha : float or array-like of shape (n_targets,), default=1.0
+        The penalty, or one for each target.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    copy_X : bool, default=True
+        No effect: X is never modified.
+    max_iter : int, default=None
+        The most steps of an iterative solver. With None, one that makes no progress stops by
+        itself.
+    tol : float, default=1e-08
+        Bounds the error of the fitted values, relative to y. Direct solves go on to rounding.
+    class_weight : dict or 'balanced', default=None
+        Multiplies the weights of each class's rows. 'balanced' gives every class the same total.
+    solver : str, default='auto'
+        No effect: the shape of X and its conditioning decide.
+    positive : bool, default=False
+        Whether the coefficients must not be negative.
+    random_state : int or RandomState, default=None
+        No effect: the fit is deterministic.
+    penalty_factor : array-like of shape (n_features,), default=None
+        Multiplies each feature's penalty. 0 leaves it unpenalised.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    warm_start : bool, default=False
+        Whether an iterative solver starts from the last fit's coefficients.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    store_training_state : bool, default=False
+        Whether a pickle or a model file keeps what predictions do not need: each row's multiplier,
+        a large factor of X, or a large path.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in order, with any that had no weight.
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    dual_coef_ : ndarray of shape (n_samples,) or (n_samples, n_targets), or None
+        The weighted residuals over the penalty, so that `coef_` is `X.T @ dual_coef_`. None where
+        the fit has no such values.
+    solver_ : str
+        'sparse_cg' if conjugate gradients found the solution, and 'cholesky' if a factorisation
+        did.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import RidgeClassifier
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = RidgeClassifier().fit(X, y)
+    >>> round(model.score(X, y), 2), model.certificate_.converged
+    (0.85, True)
+    """
 
     def __init__(
         self,

@@ -248,23 +248,77 @@ def _iterative_grid(problem: Regression, count: int) -> Array:
 
 
 class RidgeCV(LinearRegressor, _RidgeCV):
-    """`Ridge` with alpha chosen by cross-validation: exact leave-one-out unless `cv` is given.
-
-    Parameters and attributes are those of `sklearn.linear_model.RidgeCV`, and these:
+    """`Ridge` with its penalty chosen by cross-validation.
 
     Parameters
     ----------
-    alphas : int or array
+    alphas : int or array-like, default=100
         The penalties, or how many to spread over the spectrum of X.
-    rule : {"min", "1se"}
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer. None is the negated mean squared error under leave-one-out, and
+        accuracy or R² with `cv`.
+    cv : int, splitter or iterable of splits, default=None
+        The folds. None is exact leave-one-out, from one decomposition.
+    gcv_mode : str, default=None
+        No effect.
+    store_cv_results : bool, default=False
+        Whether to keep each row's leave-one-out result in `cv_results_`.
+    alpha_per_target : bool, default=False
+        Whether each target chooses a penalty of its own.
+    rule : {'min', '1se'}, default='min'
         Take the best score, or the largest penalty within one standard error of it.
-    penalty_factor, positive
-        As in `Ridge`. `positive` needs `cv`.
+    penalty_factor : array-like of shape (n_features,), default=None
+        Multiplies each feature's penalty. 0 leaves it unpenalised.
+    positive : bool, default=False
+        Whether the coefficients must not be negative. It needs `cv`.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    device : {'cpu', 'cuda'}, default='cpu'
+        Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+    store_training_state : bool, default=False
+        Whether a pickle or a model file keeps what predictions do not need: each row's multiplier,
+        a large factor of X, or a large path.
 
     Attributes
     ----------
-    alphas_, cv_scores_, cv_errors_, coef_path_
-        The penalties, and for each the score, its standard error and the coefficients.
+    alpha_ : float or ndarray of shape (n_targets,)
+        The chosen penalty, or each target's.
+    best_score_ : float
+        The cross-validated score of the chosen parameters.
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    alphas_ : ndarray of shape (n_alphas,)
+        The penalties that were tried.
+    cv_scores_ : ndarray of shape (n_alphas,)
+        The cross-validated score of each penalty.
+    cv_errors_ : ndarray of shape (n_alphas,)
+        The standard error of each score.
+    coef_path_ : ndarray of shape (n_alphas, n_features)
+        `coef_` at each penalty, fitted on all the rows.
+    cv_results_ : ndarray of shape (n_samples, n_alphas)
+        With `store_cv_results`: each row's squared error when it is left out or, with `scoring`,
+        its prediction.
+    dual_coef_ : ndarray of shape (n_samples,) or (n_samples, n_targets), or None
+        The weighted residuals over the penalty, so that `coef_` is `X.T @ dual_coef_`. None where
+        the fit has no such values.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import RidgeCV
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> RidgeCV(alphas=[1e-4, 1e-2, 1]).fit(X, y).alpha_
+    0.01
     """
 
     def __init__(
@@ -288,7 +342,77 @@ class RidgeCV(LinearRegressor, _RidgeCV):
 
 
 class RidgeClassifierCV(LeastSquaresClassifier, _RidgeCV):
-    """`RidgeCV` on targets of ±1, as `sklearn.linear_model.RidgeClassifierCV`."""
+    """`RidgeClassifier` with its penalty chosen by cross-validation.
+
+    Parameters
+    ----------
+    alphas : int or array-like, default=100
+        The penalties, or how many to spread over the spectrum of X.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer. None is the negated mean squared error under leave-one-out, and
+        accuracy or R² with `cv`.
+    cv : int, splitter or iterable of splits, default=None
+        The folds. None is exact leave-one-out, from one decomposition.
+    class_weight : dict or 'balanced', default=None
+        Multiplies the weights of each class's rows. 'balanced' gives every class the same total.
+    store_cv_results : bool, default=False
+        Whether to keep each row's leave-one-out result in `cv_results_`.
+    rule : {'min', '1se'}, default='min'
+        Take the best score, or the largest penalty within one standard error of it.
+    penalty_factor : array-like of shape (n_features,), default=None
+        Multiplies each feature's penalty. 0 leaves it unpenalised.
+    positive : bool, default=False
+        Whether the coefficients must not be negative. It needs `cv`.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    store_training_state : bool, default=False
+        Whether a pickle or a model file keeps what predictions do not need: each row's multiplier,
+        a large factor of X, or a large path.
+
+    Attributes
+    ----------
+    alpha_ : float or ndarray of shape (n_targets,)
+        The chosen penalty, or each target's.
+    best_score_ : float
+        The cross-validated score of the chosen parameters.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in order, with any that had no weight.
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_outputs,)
+        The intercept b.
+    alphas_ : ndarray of shape (n_alphas,)
+        The penalties that were tried.
+    cv_scores_ : ndarray of shape (n_alphas,)
+        The cross-validated score of each penalty.
+    cv_errors_ : ndarray of shape (n_alphas,)
+        The standard error of each score.
+    coef_path_ : ndarray of shape (n_alphas, n_features)
+        `coef_` at each penalty, fitted on all the rows.
+    cv_results_ : ndarray of shape (n_samples, n_alphas)
+        With `store_cv_results`: each row's squared error when it is left out or, with `scoring`,
+        its prediction.
+    dual_coef_ : ndarray of shape (n_samples,) or (n_samples, n_targets), or None
+        The weighted residuals over the penalty, so that `coef_` is `X.T @ dual_coef_`. None where
+        the fit has no such values.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import RidgeClassifierCV
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = RidgeClassifierCV().fit(X, y)
+    >>> round(model.score(X, y), 2), model.certificate_.converged
+    (0.85, True)
+    """
 
     def __init__(
         self,

@@ -97,27 +97,101 @@ class _Classifier(Classifier, KernelMachine):
 
 
 class SVC(_Classifier):
-    """C-support vector classification, with a duality-gap certificate in `certificate_`.
+    """C-support vector classification.
 
-    Minimises ½‖w‖² + C Σ weightᵢ · max(0, 1 − yᵢ(wᵀφ(xᵢ) + b)) for each pair of classes.
-    Parameters and attributes are those of `sklearn.svm.SVC`, and these:
+    For each pair of classes, it minimises ½‖w‖² + C Σ weightᵢ · max(0, 1 − yᵢ(wᵀφ(xᵢ) + b)). The
+    pairs then vote.
 
     Parameters
     ----------
-    C : float
-        `math.inf` asks for a hard margin, and raises `NotSeparableError` if there is none.
-    kernel : str or callable
-        Also "laplacian", exp(−γ‖x − z‖₁).
-    tol : float
-        Bounds both the KKT violation and the relative duality gap.
-    warm_start : bool
-        Start from the last fit, whose rows must be the first rows of this one.
-    time_limit : float, optional
-        Seconds after which the fit returns what it has, with a `ConvergenceWarning`.
-    n_jobs : int, optional
-        Threads. By default, every core that the process may use.
-    verbose : bool
-        Show a progress bar.
+    C : float, default=1.0
+        The price of a unit of loss. `math.inf` asks for a hard margin, and raises
+        `NotSeparableError` if there is none.
+    kernel : str or callable, default='rbf'
+        'rbf', 'linear', 'poly', 'sigmoid', 'laplacian' or 'precomputed'; or a function that takes
+        two collections of rows, and returns their matrix.
+    degree : int, default=3
+        The degree of the polynomial kernel.
+    gamma : float, 'scale' or 'auto', default='scale'
+        The kernel's γ. 'scale' is 1 / (n_features · X.var()), and 'auto' is 1 / n_features.
+    coef0 : float, default=0.0
+        The constant in the polynomial and sigmoid kernels.
+    shrinking : bool, default=True
+        Whether to set aside the variables that have settled. The solution is the same.
+    probability : bool, default=False
+        Whether to calibrate `predict_proba`, by Platt's sigmoid on five held-out folds.
+    tol : float, default=0.001
+        Bounds both the relative duality gap and the KKT violation, which is in units of the margin
+        or of the spread of y.
+    cache_size : float, default=2000
+        The most megabytes for kernel values.
+    class_weight : dict or 'balanced', default=None
+        Multiplies the weights of each class's rows. 'balanced' gives every class the same total.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    max_iter : int, default=-1
+        The most steps. With -1, a fit that makes no progress stops by itself.
+    decision_function_shape : {'ovr', 'ovo'}, default='ovr'
+        Whether `decision_function` has a column for each class, or for each pair.
+    break_ties : bool, default=False
+        Whether the decision values settle a tied vote. Otherwise the first class wins.
+    random_state : int or RandomState, default=None
+        No effect: the fit is deterministic.
+    warm_start : bool, default=False
+        Whether to start from the last fit, whose rows must be the first rows of this one.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    device : {'cpu', 'cuda'}, default='cpu'
+        Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in order, with any that had no weight.
+    class_weight_ : ndarray of shape (n_classes,)
+        The factor of each class's weights.
+    support_ : ndarray of shape (n_support,)
+        The rows whose multipliers are not zero.
+    support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
+        The rows `support_`. It is empty if the kernel is precomputed or callable.
+    n_support_ : ndarray
+        The number of support vectors, for each class if there are classes.
+    dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
+        The signed multipliers, laid out as in LIBSVM.
+    intercept_ : ndarray of shape (n_outputs,)
+        The bias b. A classifier has one for each pair of classes.
+    coef_ : ndarray or sparse matrix of shape (n_outputs, n_features)
+        w, with the linear kernel.
+    probA_ : ndarray of shape (n_pairs,)
+        With `probability`: a pair's first class has the probability 1 / (1 + exp(A·f + B)).
+    probB_ : ndarray of shape (n_pairs,)
+        The B of that formula.
+    margin_ : float
+        2 / ‖w‖, for two classes.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    fit_status_ : int
+        0 if the fit converged, and otherwise 1.
+    shape_fit_ : tuple of int
+        The shape of X.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import SVC
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = SVC(C=10).fit(X, y)
+    >>> round(model.score(X, y), 2), model.certificate_.converged
+    (0.99, True)
     """
 
     def __init__(
@@ -161,8 +235,94 @@ class SVC(_Classifier):
 class NuSVC(_Classifier):
     """ν-support vector classification: `SVC` with C chosen through `nu`.
 
-    At most the share `nu` of the weight violates the margin, and at least that share is in support
-    vectors. Parameters and attributes are those of `sklearn.svm.NuSVC` and of `SVC`.
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the weight violates the margin or the tube, and at least this share is
+        in support vectors.
+    kernel : str or callable, default='rbf'
+        'rbf', 'linear', 'poly', 'sigmoid', 'laplacian' or 'precomputed'; or a function that takes
+        two collections of rows, and returns their matrix.
+    degree : int, default=3
+        The degree of the polynomial kernel.
+    gamma : float, 'scale' or 'auto', default='scale'
+        The kernel's γ. 'scale' is 1 / (n_features · X.var()), and 'auto' is 1 / n_features.
+    coef0 : float, default=0.0
+        The constant in the polynomial and sigmoid kernels.
+    shrinking : bool, default=True
+        Whether to set aside the variables that have settled. The solution is the same.
+    probability : bool, default=False
+        Whether to calibrate `predict_proba`, by Platt's sigmoid on five held-out folds.
+    tol : float, default=0.001
+        Bounds both the relative duality gap and the KKT violation, which is in units of the margin
+        or of the spread of y.
+    cache_size : float, default=2000
+        The most megabytes for kernel values.
+    class_weight : dict or 'balanced', default=None
+        Multiplies the weights of each class's rows. 'balanced' gives every class the same total.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    max_iter : int, default=-1
+        The most steps. With -1, a fit that makes no progress stops by itself.
+    decision_function_shape : {'ovr', 'ovo'}, default='ovr'
+        Whether `decision_function` has a column for each class, or for each pair.
+    break_ties : bool, default=False
+        Whether the decision values settle a tied vote. Otherwise the first class wins.
+    random_state : int or RandomState, default=None
+        No effect: the fit is deterministic.
+    warm_start : bool, default=False
+        Whether to start from the last fit, whose rows must be the first rows of this one.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    device : {'cpu', 'cuda'}, default='cpu'
+        Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in order, with any that had no weight.
+    class_weight_ : ndarray of shape (n_classes,)
+        The factor of each class's weights.
+    support_ : ndarray of shape (n_support,)
+        The rows whose multipliers are not zero.
+    support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
+        The rows `support_`. It is empty if the kernel is precomputed or callable.
+    n_support_ : ndarray
+        The number of support vectors, for each class if there are classes.
+    dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
+        The signed multipliers, laid out as in LIBSVM.
+    intercept_ : ndarray of shape (n_outputs,)
+        The bias b. A classifier has one for each pair of classes.
+    coef_ : ndarray or sparse matrix of shape (n_outputs, n_features)
+        w, with the linear kernel.
+    probA_ : ndarray of shape (n_pairs,)
+        With `probability`: a pair's first class has the probability 1 / (1 + exp(A·f + B)).
+    probB_ : ndarray of shape (n_pairs,)
+        The B of that formula.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    fit_status_ : int
+        0 if the fit converged, and otherwise 1.
+    shape_fit_ : tuple of int
+        The shape of X.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import NuSVC
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = NuSVC(nu=0.1).fit(X, y)
+    >>> round(model.score(X, y), 2), model.certificate_.converged
+    (0.99, True)
     """
 
     def __init__(

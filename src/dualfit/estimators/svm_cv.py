@@ -128,24 +128,101 @@ class _Search(Estimator):
 class SVCCV(Classifier, _Search):
     """`SVC` with C and gamma chosen by cross-validation, then fitted on all the rows.
 
-    The other parameters, and the attributes of the final model, are those of `SVC`.
-
     Parameters
     ----------
-    Cs, gammas : arrays, optional
-        If left out, a grid is chosen from the data, and extended while its edge scores best.
-    cv : int, splitter or iterable of splits
-        An integer gives stratified folds, shuffled by `random_state`.
-    scoring : str or callable, optional
-        Any scikit-learn scorer. By default, accuracy.
-    time_limit : float, optional
-        Seconds for the whole fit. The search ends after three quarters of them, with the best
-        point so far, and the final fit has the rest.
+    Cs : array-like, default=None
+        The values of C. None chooses a grid, and extends it while its edge scores best.
+    gammas : array-like, default=None
+        The values of γ. None chooses a grid from the data, and extends it likewise.
+    cv : int, splitter or iterable of splits, default=5
+        The folds. An integer gives shuffled ones, which are stratified for classes.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer. None is accuracy for a classifier, and R² otherwise.
+    kernel : str or callable, default='rbf'
+        'rbf', 'linear', 'poly', 'sigmoid', 'laplacian' or 'precomputed'; or a function that takes
+        two collections of rows, and returns their matrix.
+    degree : int, default=3
+        The degree of the polynomial kernel.
+    coef0 : float, default=0.0
+        The constant in the polynomial and sigmoid kernels.
+    shrinking : bool, default=True
+        Whether to set aside the variables that have settled. The solution is the same.
+    probability : bool, default=False
+        Whether to calibrate `predict_proba`, by Platt's sigmoid on five held-out folds.
+    tol : float, default=0.001
+        Bounds both the relative duality gap and the KKT violation, which is in units of the margin
+        or of the spread of y.
+    cache_size : float, default=2000
+        The most megabytes for kernel values.
+    class_weight : dict or 'balanced', default=None
+        Multiplies the weights of each class's rows. 'balanced' gives every class the same total.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    max_iter : int, default=-1
+        The most steps. With -1, a fit that makes no progress stops by itself.
+    decision_function_shape : {'ovr', 'ovo'}, default='ovr'
+        Whether `decision_function` has a column for each class, or for each pair.
+    break_ties : bool, default=False
+        Whether the decision values settle a tied vote. Otherwise the first class wins.
+    random_state : int or RandomState, default=0
+        Shuffles the folds.
+    time_limit : float, default=None
+        Seconds in all. The search ends at three quarters of them, with the best point so far.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    device : {'cpu', 'cuda'}, default='cpu'
+        Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
 
     Attributes
     ----------
-    C_, gamma_, best_score_, best_params_, best_estimator_, cv_results_
-        As in `GridSearchCV`. A point that failed has a NaN score, and a reason under "note".
+    C_ : float
+        The chosen C.
+    gamma_ : float or None
+        The chosen γ, if the kernel has one.
+    best_params_ : dict
+        The chosen parameters.
+    best_score_ : float
+        The cross-validated score of the chosen parameters.
+    best_index_ : int
+        Their place in `cv_results_`.
+    best_estimator_ : estimator
+        The model with those parameters, fitted on all the rows.
+    cv_results_ : dict of arrays
+        As in `GridSearchCV`. A point that failed has a NaN score, and its reason under 'note'.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in order, with any that had no weight.
+    class_weight_ : ndarray of shape (n_classes,)
+        The factor of each class's weights.
+    support_ : ndarray of shape (n_support,)
+        The rows whose multipliers are not zero.
+    support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
+        The rows `support_`. It is empty if the kernel is precomputed or callable.
+    n_support_ : ndarray
+        The number of support vectors, for each class if there are classes.
+    dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
+        The signed multipliers, laid out as in LIBSVM.
+    intercept_ : ndarray of shape (n_outputs,)
+        The bias b. A classifier has one for each pair of classes.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    fit_status_ : int
+        0 if the fit converged, and otherwise 1.
+    shape_fit_ : tuple of int
+        The shape of X.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import SVCCV
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> SVCCV(Cs=[0.01, 10], gammas=[0.1]).fit(X, y).best_params_
+    {'C': 10.0, 'gamma': 0.1}
     """
 
     _machine, _trials = SVC, ClassifierTrials
@@ -192,9 +269,95 @@ class SVCCV(Classifier, _Search):
 
 
 class SVRCV(Regressor, _Search):
-    """`SVR` with C, gamma and epsilon chosen by cross-validation. See `SVCCV`.
+    """`SVR` with C, gamma and epsilon chosen by cross-validation, then fitted on all the rows.
 
-    Without `epsilons`, epsilon is a tenth of the spread of y. The default score is R².
+    Parameters
+    ----------
+    Cs : array-like, default=None
+        The values of C. None chooses a grid, and extends it while its edge scores best.
+    gammas : array-like, default=None
+        The values of γ. None chooses a grid from the data, and extends it likewise.
+    cv : int, splitter or iterable of splits, default=5
+        The folds. An integer gives shuffled ones, which are stratified for classes.
+    epsilons : array-like, default=None
+        The values of epsilon. None takes a tenth of the spread of y.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer. None is accuracy for a classifier, and R² otherwise.
+    kernel : str or callable, default='rbf'
+        'rbf', 'linear', 'poly', 'sigmoid', 'laplacian' or 'precomputed'; or a function that takes
+        two collections of rows, and returns their matrix.
+    degree : int, default=3
+        The degree of the polynomial kernel.
+    coef0 : float, default=0.0
+        The constant in the polynomial and sigmoid kernels.
+    shrinking : bool, default=True
+        Whether to set aside the variables that have settled. The solution is the same.
+    tol : float, default=0.001
+        Bounds both the relative duality gap and the KKT violation, which is in units of the margin
+        or of the spread of y.
+    cache_size : float, default=2000
+        The most megabytes for kernel values.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    max_iter : int, default=-1
+        The most steps. With -1, a fit that makes no progress stops by itself.
+    random_state : int or RandomState, default=0
+        Shuffles the folds.
+    time_limit : float, default=None
+        Seconds in all. The search ends at three quarters of them, with the best point so far.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    device : {'cpu', 'cuda'}, default='cpu'
+        Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+
+    Attributes
+    ----------
+    C_ : float
+        The chosen C.
+    gamma_ : float or None
+        The chosen γ, if the kernel has one.
+    epsilon_ : float
+        The chosen epsilon.
+    best_params_ : dict
+        The chosen parameters.
+    best_score_ : float
+        The cross-validated score of the chosen parameters.
+    best_index_ : int
+        Their place in `cv_results_`.
+    best_estimator_ : estimator
+        The model with those parameters, fitted on all the rows.
+    cv_results_ : dict of arrays
+        As in `GridSearchCV`. A point that failed has a NaN score, and its reason under 'note'.
+    support_ : ndarray of shape (n_support,)
+        The rows whose multipliers are not zero.
+    support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
+        The rows `support_`. It is empty if the kernel is precomputed or callable.
+    n_support_ : ndarray
+        The number of support vectors, for each class if there are classes.
+    dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
+        The signed multipliers, laid out as in LIBSVM.
+    intercept_ : ndarray of shape (n_outputs,)
+        The bias b. A classifier has one for each pair of classes.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    fit_status_ : int
+        0 if the fit converged, and otherwise 1.
+    shape_fit_ : tuple of int
+        The shape of X.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import SVRCV
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> SVRCV(Cs=[1, 100], gammas=[10]).fit(X, y).C_
+    100.0
     """
 
     _machine, _trials = SVR, RegressorTrials

@@ -34,10 +34,81 @@ class _Regressor(Regressor, KernelMachine):
 
 
 class SVR(_Regressor):
-    """Minimises ½‖w‖² + C Σ weightᵢ · max(0, |yᵢ − wᵀφ(xᵢ) − b| − epsilon).
+    """ε-support vector regression.
 
-    Parameters and attributes are those of `sklearn.svm.SVR` and of `dualfit.SVC`. The KKT
-    violation, and so `tol`, is relative to the spread of y.
+    It minimises ½‖w‖² + C Σ weightᵢ · max(0, |yᵢ − wᵀφ(xᵢ) − b| − epsilon).
+
+    Parameters
+    ----------
+    kernel : str or callable, default='rbf'
+        'rbf', 'linear', 'poly', 'sigmoid', 'laplacian' or 'precomputed'; or a function that takes
+        two collections of rows, and returns their matrix.
+    degree : int, default=3
+        The degree of the polynomial kernel.
+    gamma : float, 'scale' or 'auto', default='scale'
+        The kernel's γ. 'scale' is 1 / (n_features · X.var()), and 'auto' is 1 / n_features.
+    coef0 : float, default=0.0
+        The constant in the polynomial and sigmoid kernels.
+    tol : float, default=0.001
+        Bounds both the relative duality gap and the KKT violation, which is in units of the margin
+        or of the spread of y.
+    C : float, default=1.0
+        The price of a unit of loss. A larger C regularises less.
+    epsilon : float, default=0.1
+        Half the width of the tube within which an error costs nothing.
+    shrinking : bool, default=True
+        Whether to set aside the variables that have settled. The solution is the same.
+    cache_size : float, default=2000
+        The most megabytes for kernel values.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    max_iter : int, default=-1
+        The most steps. With -1, a fit that makes no progress stops by itself.
+    warm_start : bool, default=False
+        Whether to start from the last fit, whose rows must be the first rows of this one.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    device : {'cpu', 'cuda'}, default='cpu'
+        Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (n_support,)
+        The rows whose multipliers are not zero.
+    support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
+        The rows `support_`. It is empty if the kernel is precomputed or callable.
+    n_support_ : ndarray
+        The number of support vectors, for each class if there are classes.
+    dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
+        The signed multipliers, laid out as in LIBSVM.
+    intercept_ : ndarray of shape (n_outputs,)
+        The bias b. A classifier has one for each pair of classes.
+    coef_ : ndarray or sparse matrix of shape (n_outputs, n_features)
+        w, with the linear kernel.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    fit_status_ : int
+        0 if the fit converged, and otherwise 1.
+    shape_fit_ : tuple of int
+        The shape of X.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import SVR
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = SVR(C=100).fit(X, y)
+    >>> round(model.score(X, y), 2), model.certificate_.converged
+    (0.67, True)
     """
 
     def __init__(
@@ -63,7 +134,81 @@ class SVR(_Regressor):
 
 
 class NuSVR(_Regressor):
-    """`SVR` with epsilon chosen so that at most the share `nu` of the weight lies outside it."""
+    """ν-support vector regression: `SVR` with epsilon chosen through `nu`.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the weight violates the margin or the tube, and at least this share is
+        in support vectors.
+    C : float, default=1.0
+        The price of a unit of loss. A larger C regularises less.
+    kernel : str or callable, default='rbf'
+        'rbf', 'linear', 'poly', 'sigmoid', 'laplacian' or 'precomputed'; or a function that takes
+        two collections of rows, and returns their matrix.
+    degree : int, default=3
+        The degree of the polynomial kernel.
+    gamma : float, 'scale' or 'auto', default='scale'
+        The kernel's γ. 'scale' is 1 / (n_features · X.var()), and 'auto' is 1 / n_features.
+    coef0 : float, default=0.0
+        The constant in the polynomial and sigmoid kernels.
+    shrinking : bool, default=True
+        Whether to set aside the variables that have settled. The solution is the same.
+    tol : float, default=0.001
+        Bounds both the relative duality gap and the KKT violation, which is in units of the margin
+        or of the spread of y.
+    cache_size : float, default=2000
+        The most megabytes for kernel values.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    max_iter : int, default=-1
+        The most steps. With -1, a fit that makes no progress stops by itself.
+    warm_start : bool, default=False
+        Whether to start from the last fit, whose rows must be the first rows of this one.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    device : {'cpu', 'cuda'}, default='cpu'
+        Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (n_support,)
+        The rows whose multipliers are not zero.
+    support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
+        The rows `support_`. It is empty if the kernel is precomputed or callable.
+    n_support_ : ndarray
+        The number of support vectors, for each class if there are classes.
+    dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
+        The signed multipliers, laid out as in LIBSVM.
+    intercept_ : ndarray of shape (n_outputs,)
+        The bias b. A classifier has one for each pair of classes.
+    coef_ : ndarray or sparse matrix of shape (n_outputs, n_features)
+        w, with the linear kernel.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    fit_status_ : int
+        0 if the fit converged, and otherwise 1.
+    shape_fit_ : tuple of int
+        The shape of X.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import NuSVR
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = NuSVR(C=100).fit(X, y)
+    >>> round(model.score(X, y), 2), model.certificate_.converged
+    (0.66, True)
+    """
 
     def __init__(
         self,
@@ -88,9 +233,79 @@ class NuSVR(_Regressor):
 
 
 class OneClassSVM(OutlierMixin, KernelMachine):
-    """Finds a region that leaves out at most the share `nu` of the training rows' weight.
+    """Novelty detection: a region that leaves out at most the share `nu` of the weight.
 
-    Parameters and attributes are those of `sklearn.svm.OneClassSVM` and of `dualfit.SVC`.
+    Parameters
+    ----------
+    kernel : str or callable, default='rbf'
+        'rbf', 'linear', 'poly', 'sigmoid', 'laplacian' or 'precomputed'; or a function that takes
+        two collections of rows, and returns their matrix.
+    degree : int, default=3
+        The degree of the polynomial kernel.
+    gamma : float, 'scale' or 'auto', default='scale'
+        The kernel's γ. 'scale' is 1 / (n_features · X.var()), and 'auto' is 1 / n_features.
+    coef0 : float, default=0.0
+        The constant in the polynomial and sigmoid kernels.
+    tol : float, default=0.001
+        Bounds both the relative duality gap and the KKT violation, which is in units of the margin
+        or of the spread of y.
+    nu : float, default=0.5
+        At most this share of the weight violates the margin or the tube, and at least this share is
+        in support vectors.
+    shrinking : bool, default=True
+        Whether to set aside the variables that have settled. The solution is the same.
+    cache_size : float, default=2000
+        The most megabytes for kernel values.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    max_iter : int, default=-1
+        The most steps. With -1, a fit that makes no progress stops by itself.
+    warm_start : bool, default=False
+        Whether to start from the last fit, whose rows must be the first rows of this one.
+    time_limit : float, default=None
+        Seconds after which the fit returns what it has, with a true certificate and a
+        `ConvergenceWarning`.
+    n_jobs : int, default=None
+        Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
+    device : {'cpu', 'cuda'}, default='cpu'
+        Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (n_support,)
+        The rows whose multipliers are not zero.
+    support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
+        The rows `support_`. It is empty if the kernel is precomputed or callable.
+    n_support_ : ndarray
+        The number of support vectors, for each class if there are classes.
+    dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
+        The signed multipliers, laid out as in LIBSVM.
+    intercept_ : ndarray of shape (n_outputs,)
+        The bias b. A classifier has one for each pair of classes.
+    offset_ : ndarray of shape (1,)
+        `score_samples` less this is `decision_function`.
+    coef_ : ndarray or sparse matrix of shape (n_outputs, n_features)
+        w, with the linear kernel.
+    n_iter_ : int or ndarray
+        The solver's steps.
+    fit_status_ : int
+        0 if the fit converged, and otherwise 1.
+    shape_fit_ : tuple of int
+        The shape of X.
+    certificate_ : Certificate
+        This model's objective, a lower bound on any model's, and whether the fit converged.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X was a data frame.
+
+    Examples
+    --------
+    >>> from dualfit import OneClassSVM
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> OneClassSVM(nu=0.1).fit(X).predict([X.mean(axis=0), [9, 9, 9, 9]])
+    array([ 1, -1])
     """
 
     def __init__(

@@ -27,7 +27,21 @@ NO_PROOF = "This model was read from a LIBSVM file, which holds no certificate."
 def save_libsvm(model: Any, path: PathLike, *, zero_based: bool = False) -> None:
     """Write a fitted kernel SVM as a file that LIBSVM's `svm-predict` reads.
 
-    With `zero_based`, the data files number their features from 0.
+    Parameters
+    ----------
+    model : estimator
+        A fitted estimator of dualfit's.
+    path : str or path-like
+        The file.
+    zero_based : bool, default=False
+        Whether LIBSVM's data files number their features from 0. Otherwise column j is index j + 1.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> dualfit.save_libsvm(dualfit.SVC().fit(X, y), "iris.model")
     """
     model = getattr(model, "best_estimator_", model)
     kind = next((kind for kind, cls in ESTIMATORS.items() if isinstance(model, cls)), None)
@@ -63,10 +77,30 @@ def save_libsvm(model: Any, path: PathLike, *, zero_based: bool = False) -> None
 
 
 def load_libsvm(path: PathLike, *, zero_based: bool = False) -> Any:
-    """Read a LIBSVM model as a fitted `SVC`, `NuSVC`, `OneClassSVM`, `SVR` or `NuSVR`.
+    """Read a LIBSVM model.
 
     The file does not say how many features there are, so X may have any number of columns.
-    With `zero_based`, the model was trained on a file that numbers its features from 0.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    zero_based : bool, default=False
+        Whether LIBSVM's data files number their features from 0. Otherwise column j is index j + 1.
+
+    Returns
+    -------
+    SVC, NuSVC, OneClassSVM, SVR or NuSVR
+        The model, with no certificate.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> dualfit.save_libsvm(dualfit.SVC().fit(X, y), "iris.model")
+    >>> dualfit.load_libsvm("iris.model").predict(X[:2])
+    array([0, 0])
     """
     read = libsvm_model.read(path)
     kernel, support, vectors = read.kernel, np.arange(len(read.coefficients)), np.empty((0, 0))

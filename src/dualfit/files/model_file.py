@@ -30,7 +30,22 @@ class _RefusedError(ValueError):
 
 
 def save(model: Any, path: PathLike) -> None:
-    """Write a fitted dualfit estimator as plain data. A failure leaves the old file as it was."""
+    """Write a fitted estimator as plain data. A failure leaves the old file as it was.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted estimator of dualfit's.
+    path : str or path-like
+        The file.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> dualfit.save(dualfit.SVC().fit(X, y), "iris.dualfit")
+    """
     if not isinstance(model, TableModel):
         if type(model) is not estimator_class(type(model).__name__):
             raise TypeError(
@@ -61,7 +76,27 @@ def _limits() -> str:
 
 
 def load(path: PathLike) -> Any:
-    """Read what `save` or `dualfit fit` wrote. Nothing in the file is run."""
+    """Read what `save` or `dualfit fit` wrote, in any release. Nothing in the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+
+    Returns
+    -------
+    estimator or TableModel
+        The model.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> dualfit.save(dualfit.SVC().fit(X, y), "iris.dualfit")
+    >>> dualfit.load("iris.dualfit").predict(X[:2])
+    array([0, 0])
+    """
     with open(path, "rb") as file:
         size, start = os.fstat(file.fileno()).st_size, file.read(8)
         if start.startswith(b"svm_type"):

@@ -6,7 +6,6 @@ the data, or from the data in double-double, as the condition number asks.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 

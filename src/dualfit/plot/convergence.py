@@ -10,7 +10,27 @@ HEADROOM = 3  # early primal values may be huge: show up to this many times the 
 
 
 def gap(fit: Any, *, ax: Any = None) -> Any:
-    """Both objectives of a result of `solve_svm`, round by round, and their relative gap."""
+    """Draw both objectives of `solve_svm`, round by round, and their relative gap.
+
+    Parameters
+    ----------
+    fit : SVMSolution
+        A result of `solve_svm`.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The picture.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = dualfit.plot.gap(dualfit.solve_svm(X, y == 0))
+    """
     if not hasattr(fit, "history"):
         raise ValueError("gap needs a result of solve_svm, which keeps its history.")
     ax, (primal, dual) = canvas.axes(ax), np.array(fit.history, float).T

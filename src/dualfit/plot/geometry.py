@@ -32,10 +32,34 @@ def _labelled(model: Any, y: Any, rows: Array, draw: Any) -> tuple[list[Any], li
 def boundary(
     model: Any, X: Any, y: Any = None, *, names: Sequence[str] | None = None, ax: Any = None
 ) -> Any:
-    """A classifier's regions on its two features, with the margins and the support vectors ringed.
+    """Draw a classifier's regions on its two features, with the margins and the support vectors.
 
-    `model` is a fitted classifier, a `OneClassSVM` or a result of `solve_svm`. X and y are what it
-    was fitted on.
+    The model must have been fitted on X, for the right rows to be ringed.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted estimator.
+    X : array-like of shape (n_samples, n_features)
+        The rows.
+    y : array-like of shape (n_samples,), default=None
+        The target or class of each row.
+    names : sequence of str, default=None
+        The features' names.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The picture.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = dualfit.plot.boundary(dualfit.SVC().fit(X[:, 2:], y), X[:, 2:], y)
     """
     model, frame = _estimator(model), X
     names = list(getattr(X, "columns", ["feature 1", "feature 2"]) if names is None else names)
@@ -99,9 +123,32 @@ def boundary(
 
 
 def decisions(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
-    """For any number of features: how far the rows of each class lie from the boundary.
+    """Draw how far the rows of each class lie from the boundary.
 
-    With more than two classes, the table of true against predicted classes.
+    With more than two classes, it counts how each class is predicted.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted estimator.
+    X : array-like of shape (n_samples, n_features)
+        The rows.
+    y : array-like of shape (n_samples,), default=None
+        The target or class of each row.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The picture.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = dualfit.plot.decisions(dualfit.SVC().fit(X, y == 1), X, y == 1)
     """
     model, ax = _estimator(model), canvas.axes(ax)
     rows = canvas.sample(row_count(X))
@@ -148,7 +195,33 @@ def _confusion(classes: Array, y: Array, predicted: Array, ax: Any) -> Any:
 
 
 def predictions(model: Any, X: Any, y: Any, *, name: str = "y", ax: Any = None) -> Any:
-    """A regression's predictions against the true values."""
+    """Draw a regression's predictions against the true values.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted estimator.
+    X : array-like of shape (n_samples, n_features)
+        The rows.
+    y : array-like of shape (n_samples,)
+        The target or class of each row.
+    name : str, default='y'
+        The target's name.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The picture.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ax = dualfit.plot.predictions(dualfit.RidgeCV().fit(X, y), X, y)
+    """
     ax, rows = canvas.axes(ax), canvas.sample(len(y))
     y = np.asarray(y)[rows]
     ax.scatter(

@@ -31,7 +31,29 @@ def _strongest(coef: Array) -> Array:
 
 
 def path(model: Any, *, names: Sequence[str] | None = None, ax: Any = None) -> Any:
-    """The coefficients of a fitted `RidgeCV`, `LassoCV` or `ElasticNetCV`, and its alpha."""
+    """Draw the coefficients of a fitted `RidgeCV`, `LassoCV` or `ElasticNetCV`, and its alpha.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted estimator.
+    names : sequence of str, default=None
+        The features' names.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The picture.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ax = dualfit.plot.path(dualfit.LassoCV().fit(X, y))
+    """
     if getattr(model, "coef_path_", np.empty(0)).ndim != 2:
         raise ValueError("path needs a fitted RidgeCV, LassoCV or ElasticNetCV with one target.")
     ax, coef = canvas.axes(ax), model.coef_path_
@@ -43,7 +65,31 @@ def path(model: Any, *, names: Sequence[str] | None = None, ax: Any = None) -> A
 
 
 def paths(X: Any, y: Any, *, names: Sequence[str] | None = None, ax: Any = None) -> Any:
-    """Ridge beside LASSO on the same data, with an intercept. `ax` is a pair of axes."""
+    """Draw the paths of ridge and LASSO side by side, on the same data, with an intercept.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        The rows.
+    y : array-like of shape (n_samples,)
+        The target or class of each row.
+    names : sequence of str, default=None
+        The features' names.
+    ax : pair of matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    pair of matplotlib Axes
+        The pictures.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ridge, lasso = dualfit.plot.paths(X, y)
+    """
     from dualfit.estimators import inputs
     from dualfit.least_squares import elastic_net
     from dualfit.least_squares.problem import Limits, Regression, design_of

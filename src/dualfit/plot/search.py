@@ -49,7 +49,29 @@ def _score_name(model: Any) -> str:
 
 
 def cv_curve(model: Any, *, ax: Any = None) -> Any:
-    """The score, within one standard error, against alpha or C. The rest are at their best."""
+    """Draw a search's score, within one standard error, against alpha or C.
+
+    The other parameters are at their best.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted estimator.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The picture.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ax = dualfit.plot.cv_curve(dualfit.RidgeCV().fit(X, y))
+    """
     (grid, scores, errors, best), ax = _results(model), canvas.axes(ax)
     name = next(iter(grid))
     points = _through_best(grid, best, [name])
@@ -71,7 +93,27 @@ def cv_curve(model: Any, *, ax: Any = None) -> Any:
 
 
 def cv_map(model: Any, *, ax: Any = None) -> Any:
-    """The score over two parameters, such as C and gamma, with the chosen point ringed."""
+    """Draw a search's score over two parameters, with the chosen point ringed.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted estimator.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The picture.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = dualfit.plot.cv_map(dualfit.SVCCV([1, 10], [0.1, 1]).fit(X, y))
+    """
     grid, scores, _, best = _results(model)
     if len(grid) < 2:
         raise ValueError("cv_map needs a search over two parameters. See plot.cv_curve.")

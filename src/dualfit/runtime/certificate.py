@@ -31,7 +31,7 @@ class Certificate:
     primal : float
         The objective of the fitted model.
     dual : float
-        A lower bound on the objective of any model.
+        A lower bound on the objective of any model. NaN if there is none.
     gap : float
         `primal - dual`, computed without cancellation. NaN if the problem is not convex.
     violation : float
@@ -44,6 +44,15 @@ class Certificate:
         Why the fit did not converge, or why it has no gap; otherwise empty.
     floor : float
         An objective below this counts as a perfect fit, and `relative_gap` is a share of this.
+    relative_gap : float
+        `gap` as a share of the objective.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> proof = dualfit.solve_lasso([[1, 0], [0, 1]], [6, 1], 2).certificate
+    >>> round(proof.primal, 9), round(proof.dual, 9), proof.converged
+    (10.5, 10.5, True)
     """
 
     primal: float

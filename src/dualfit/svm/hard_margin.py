@@ -41,6 +41,15 @@ class NotSeparableError(ValueError):
         Their weights: positive for one class and negative for the other, each summing to ±1.
     distance : float
         Between the two points, as a share of the data's spread.
+
+    Examples
+    --------
+    >>> import dualfit
+    >>> try:
+    ...     dualfit.solve_svm([[0], [1], [2]], [1, -1, 1])
+    ... except dualfit.NotSeparableError as error:
+    ...     print(error.rows, error.weights.round(3))
+    [0 1 2] [ 0.5 -1.   0.5]
     """
 
     def __init__(self, rows: Array, weights: Array, distance: float) -> None:

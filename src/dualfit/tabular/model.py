@@ -24,10 +24,31 @@ class TableModel:
 
     Attributes
     ----------
-    estimator
+    estimator : estimator
         Fitted on the encoded columns, `feature_names`, and on classes numbered as in `classes_`.
+    schema : Schema
+        The columns that it uses, and how it reads each.
+    encoder : Encoder
+        Their means and scales, and the categories that training saw.
+    target : Target or None
+        The column that it predicts.
+    feature_names : list of str
+        The names of the encoded columns.
+    classes_ : ndarray
+        A classifier's labels.
+    certificate_ : Certificate
+        The estimator's.
     report : dict
         How the table was read, and how the model scored.
+
+    Examples
+    --------
+    >>> import pathlib, subprocess, sys, dualfit
+    >>> _ = pathlib.Path("flats.csv").write_text("area,rent\\n31,320\\n45,460\\n80,810\\n")
+    >>> command = "dualfit fit flats.csv --target rent --model linear-regression -o flats.dualfit"
+    >>> _ = subprocess.check_output([sys.executable, "-m", *command.split()])
+    >>> dualfit.load("flats.dualfit").predict({"area": [60]}).round(6)
+    array([610.])
     """
 
     schema: Schema
