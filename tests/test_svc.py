@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -68,9 +68,9 @@ def test_the_certificate_brackets_an_independent_optimum(seed, kernel, C, n, on_
     bounds = np.sort([0 * sign, C * weights * sign], axis=0)
     best = quadratic_programme(model_kernel(model, X, X), sign, *bounds, [(np.ones(n), 0)])
     assert model.certificate_.converged
-    if best is not None:
-        assert model.certificate_.dual == pytest.approx(best, rel=1e-6)
-        assert model.certificate_.primal == pytest.approx(best, rel=1e-6)
+    assume(best is not None)  # Hypothesis then draws another, and fails if it must too often
+    assert model.certificate_.dual == pytest.approx(best, rel=1e-6)
+    assert model.certificate_.primal == pytest.approx(best, rel=1e-6)
 
 
 @pytest.mark.parametrize("options", [{}, {"cache_size": 1}, {"shrinking": False}, {"n_jobs": 1}])
@@ -202,7 +202,7 @@ def test_gamma_scale_ignores_a_row_without_weight():
 def test_warm_start_saves_steps_and_keeps_the_answer(n, classes):
     X, y = blobs(n, 5, gap=0.6, classes=classes)
     model = SVC(warm_start=True).fit(X[:-8], y[:-8])
-    for C, share in [(1.0, 0.9), (1.0, 0.1), (1.1, 1.0), (0.01, np.inf)]:
+    for C, share in [(1.0, 0.9), (1.0, 0.1), (1.1, 1.0), (0.01, 1.5)]:
         cold = SVC(C=C).fit(X, y).certificate_
         warm = model.set_params(C=C).fit(X, y).certificate_
         assert warm.dual == pytest.approx(cold.dual, rel=1e-4)

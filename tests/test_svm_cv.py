@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +11,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSpli
 from truth import blobs, kernel_matrix
 
 from dualfit import SVC, SVCCV, SVR, SVRCV
+from dualfit.kernels import stored
 from dualfit.runtime.watch import Watch
 
 CS, GAMMAS = [10, 0.1, 1], [0.02, 0.3]
@@ -38,7 +41,9 @@ def test_scores_are_those_of_scikit_learns_search(n, d, classes):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly"])
 @pytest.mark.parametrize("cache_size", [2000, 1.5])  # the smaller has no room for distances
-def test_stored_distances_serve_every_gamma(classes, kernel, cache_size):
+def test_stored_distances_serve_every_gamma(classes, kernel, cache_size, monkeypatch):
+    fills = Mock(wraps=stored.fill_symmetric)
+    monkeypatch.setattr(stored, "fill_symmetric", fills)
     X, y = make_classification(300, 220, n_informative=9, n_classes=classes, random_state=0)
     gammas = [1e-3, 4e-3, 0.02, 30]  # at the last, the RBF kernel takes differences
     gammas = gammas[:3] if kernel == "poly" else gammas
@@ -49,6 +54,9 @@ def test_stored_distances_serve_every_gamma(classes, kernel, cache_size):
 
     options["decision_function_shape"] = "ovo"
     ours = SVCCV(CS, gammas, FOLDS, scoring=scoring, cache_size=cache_size, **options).fit(X, y)
+    is_shared = kernel != "poly" and cache_size == 2000
+    # From the middle of the grid outwards, the RBF kernel changes its form twice.
+    assert fills.call_count == ({"rbf": 3, "laplacian": 1}[kernel] if is_shared else len(gammas))
     theirs = GridSearchCV(SVC(**options), {"C": CS, "gamma": gammas}, cv=FOLDS, scoring=scoring)
     assert_same_search(ours, theirs.fit(X, y), 1e-6)
 

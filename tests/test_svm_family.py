@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -78,10 +78,11 @@ def test_objectives_agree_with_clarabel(seed, machine, kernel, nu, C, scale, on_
     options = {name: value for name, value in {"nu": nu, "C": C}.items() if name in vars(model)}
     proof = model.set_params(**options).fit(X, y, weights).certificate_
     K = model_kernel(model, X, X)
-    if (best := quadratic_programme(*stated(model, K, y, weights))) is not None:
-        slack = 1e-6 * abs(best) + 1e-7 * max(abs(K).max(), 1)
-        assert proof.dual - slack <= best <= proof.primal + slack
-        assert proof.gap <= 1e-3 * abs(best) + slack
+    best = quadratic_programme(*stated(model, K, y, weights))
+    assume(best is not None)  # Hypothesis then draws another, and fails if it must too often
+    slack = 1e-6 * abs(best) + 1e-7 * max(abs(K).max(), 1)
+    assert proof.dual - slack <= best <= proof.primal + slack
+    assert proof.gap <= 1e-3 * abs(best) + slack
 
 
 @pytest.mark.parametrize("machine", [NuSVC, SVR, NuSVR, OneClassSVM])
