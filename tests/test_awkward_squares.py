@@ -22,6 +22,7 @@ from dualfit import ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, Ridge
 from dualfit.estimators import lazy
 from dualfit.least_squares import leave_one_out, primal, rotation
 from dualfit.least_squares.certificate import Correction, Evidence, certify
+from dualfit.least_squares.folds import Folds
 from dualfit.least_squares.problem import Regression, design_of
 from dualfit.runtime import memory, watch
 
@@ -177,6 +178,7 @@ def test_rows_that_changed_after_such_a_fit_are_not_taken_for_it(rng, single_pre
         X[:] = X[::-1]
     with pytest.raises(ValueError, match="X has been changed"):
         model.summary()
+    assert "rank_" not in dir(model)
     assert_allclose(kept.singular_, values)
 
 
@@ -392,3 +394,60 @@ def test_bagging_survives_draws_that_miss_a_class(rng, kind):
     y = np.repeat([0, 1, 2], [40, 40, 2])
     X = 6 * np.eye(3)[y] + rng.standard_normal((82, 3)) / 3
     assert BaggingClassifier(kind(), 40, random_state=0).fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("alpha", [0, 1])
+@pytest.mark.parametrize("raw", ["start and end", "a sum", "powers"])
+def test_conjugate_gradients_beside_nearly_dependent_raw_columns(rng, monkeypatch, raw, alpha):
+    shop, start = np.arange(3000) % 200, 1.7e9 + rng.integers(YEAR, size=3000)
+    a, b = np.exp(10 + rng.standard_normal(3000)).round(), rng.integers(90, size=3000)
+    N = {
+        "start and end": np.c_[start, start + b / 32],
+        "a sum": np.c_[a, b, a + b],
+        "powers": (1930.0 + b[:, None]) ** [1, 2, 3, 4],
+    }[raw]
+    X = sparse.hstack([one_hot(shop), N], "csr")
+    y = rng.standard_normal(200)[shop] + np.sin(b / 15) + rng.standard_normal(3000)
+    direct = Ridge(alpha).fit(X.toarray(), y)
+    monkeypatch.setattr(memory, "fits", lambda _: False)
+    model = Ridge(alpha).fit(X, y)
+    assert (model.solver_, direct.solver_) == ("sparse_cg", "cholesky")
+    assert_allclose(model.predict(X), direct.predict(X), atol=1e-5)
+    assert_allclose(model.coef_[:200], direct.coef_[:200], atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [LassoCV, ElasticNetCV])
+@pytest.mark.parametrize("noise", [0, 1e-3, 0.1])
+def test_the_grid_stops_growing_on_wide_data(rng, kind, noise):
+    X = rng.standard_normal((40, 200))
+    assert len(kind().fit(X, X[:, :3].sum(axis=1) + noise * rng.standard_normal(40)).alphas_) < 200
+
+
+def test_lasso_cv_keeps_time_for_its_final_fit(rng, monkeypatch):
+    (X, y), solved = regression(rng), []
+    monkeypatch.setattr(Folds, "squared_errors", counted(Folds.squared_errors, solved))
+    searches = []
+
+    def expired(self, reserve=0):
+        """The search's clock runs out after its first fold."""
+        searches[:] = searches or [self._deadline]
+        return self._deadline == searches[0] and bool(solved)
+
+    monkeypatch.setattr(watch.Watch, "expired", expired)
+    with pytest.warns(ConvergenceWarning, match="cross-validation fits fell short"):
+        model = LassoCV(alphas=[0, 0.01, 1, 9], time_limit=100, n_jobs=1).fit(X, y)
+    assert_allclose(model.coef_, Lasso(model.alpha_).fit(X, y).coef_)
+    assert model.coef_.all()
+
+
+def counted(function, calls):
+    return lambda *arguments: calls.append(1) or function(*arguments)
+
+
+@pytest.mark.parametrize("kind", [dualfit.RidgeClassifier, dualfit.RidgeClassifierCV])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_class_of_no_weight_is_never_predicted(rng, held, kind, classes):
+    X, y = rng.standard_normal((60, 3)), np.arange(60) % classes
+    model = kind(fit_intercept=False).fit(held(X), y, 1.0 * (y != 1))
+    assert model.classes_.tolist() == list(range(classes))
+    assert 1 not in model.predict(rng.standard_normal((500, 3)))

@@ -152,3 +152,11 @@ def test_a_search_refits_on_matched_rows(frame):
     model = dualfit.SVRCV(Cs=[1], epsilons=[0.01], kernel="linear", cv=2)
     model.fit(shuffled[COLUMNS], shuffled.y, weights)
     assert_allclose(model.predict(TABLE[COLUMNS]), TABLE.y, atol=0.05)
+
+
+def test_rows_that_a_users_function_reorders_are_matched_by_their_labels(rng):
+    table = pd.DataFrame(rng.standard_normal((200, 2)), columns=list("ab"))
+    frame = dd.from_pandas(table.assign(y=table.a + 2 * table.b), 4)
+    for change in (lambda part: part.sort_values("a"), lambda part: part.reset_index(drop=True)):
+        model = dualfit.LinearRegression().fit(frame.map_partitions(change)[["a", "b"]], frame.y)
+        assert model.coef_ == pytest.approx([1, 2])

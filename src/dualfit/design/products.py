@@ -33,6 +33,12 @@ def add_squares(rows: Rows, squares: Array) -> None:
 
 
 @jit
+def count_features(rows: Rows, counts: Array) -> None:
+    for feature in rows.features:
+        counts[feature] += 1
+
+
+@jit
 def _add_outer_products(rows: Rows, index: Array, weights: Array, G: Array) -> None:
     """To the lower triangle."""
     for k in range(len(index)):

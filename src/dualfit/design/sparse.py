@@ -40,6 +40,13 @@ class SparseDesign(Design):
             Z = sparse.csr_array((values, Z.indices, Z.indptr), Z.shape)
         return Z
 
+    @property
+    def column_counts(self) -> Array:
+        """The values that each column stores."""
+        counts = np.zeros(self.n_columns, np.int64)
+        products.count_features(Rows.of(self.X), counts)
+        return counts
+
     def _move_origin(self, origin: Array) -> None:
         self.origin = origin
         vars(self).pop("Z", None)

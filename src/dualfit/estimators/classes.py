@@ -81,13 +81,8 @@ def _label_totals(chunk: Chunk) -> tuple[list[Array], list[Array]]:
     return [names], [np.bincount(labels, chunk.weights) * 1.0]
 
 
-def with_classes(estimator: Any, data: Shards, y: Any) -> tuple[Shards, Array]:
-    """With y as the classes' numbers and the classes' weights applied, and the classes."""
-    return with_class_totals(estimator, data, y)[:2]
-
-
 def with_class_totals(estimator: Any, data: Shards, y: Any) -> tuple[Shards, Array, Array]:
-    """Return what `with_classes` does, and each class's total weight."""
+    """Return the shards with numbered, weighted classes; the classes; and their total weights."""
     inputs.require_target(estimator, y)
     found, totals = map(np.concatenate, data.total(_label_totals))
     every, which = np.unique(found, return_inverse=True)

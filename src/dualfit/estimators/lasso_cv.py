@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dualfit.estimators import lasso
+from dualfit.estimators.grid_search import TimeLimit
 from dualfit.estimators.lasso import SHARE, SparseModel
 from dualfit.estimators.parameters import NON_NEGATIVES, Rule, fitting
 from dualfit.estimators.path_model import PathModel
@@ -90,8 +91,8 @@ class ElasticNetCV(SparseModel, PathModel):
     penalty_factor : array-like of shape (n_features,), default=None
         Multiplies each feature's penalty. 0 leaves it unpenalised.
     time_limit : float, default=None
-        Seconds after which the fit returns what it has, with a true certificate and a
-        `ConvergenceWarning`.
+        Seconds in all. The search ends at three quarters of them, and the chosen penalty's fit has
+        the rest.
     store_training_state : bool, default=False
         Whether a pickle or a model file keeps what predictions do not need: each row's multiplier,
         a large factor of X, or a large path.
@@ -198,7 +199,7 @@ class ElasticNetCV(SparseModel, PathModel):
             return paths, True
         for _ in range(grid.MOST_EXTENSIONS):
             line, errors, standard_errors = paths.best_line()
-            end = paths.fits[line].take(slice(-problem.n_targets, None))
+            end = paths.fits[line].coef[:, -problem.n_targets :]
             curve = grid.Curve(paths.grids[line], errors, standard_errors)
             if not grid.ends_too_soon(problem, curve, end, self.positive):
                 return paths, False
@@ -216,7 +217,8 @@ class ElasticNetCV(SparseModel, PathModel):
         ratios = np.array(self.l1_ratio, float, ndmin=1)
         is_automatic = isinstance(self.alphas, Integral)
         length = int(self.alphas) if is_automatic else len(self.alphas)
-        with Watch(self.time_limit, self.verbose) as watch, serial_blas():
+        limit = TimeLimit(self.time_limit)
+        with Watch(limit.for_search, self.verbose) as watch, serial_blas():
             folds = self._folds(
                 (X, y, weights), X, groups, lambda p, count: gram_pays(p, length * count, watch)
             )
@@ -233,6 +235,10 @@ class ElasticNetCV(SparseModel, PathModel):
         self.cv_errors_ = standard_errors
         self._path = fit.coef.reshape(len(fit.coef), -1, targets).transpose(1, 0, 2)
         chosen = fit.take(slice(step * targets, (step + 1) * targets))
+        if not chosen.converged.all() and watch.expired():
+            limits = Limits(self.tol, self.max_iter, chosen.coef, Watch(limit.for_final_fit))
+            chosen = self._solve(folds.problem, alphas[step : step + 1], ratios[line], limits)
+            self._path[step] = chosen.coef
         self._remember(chosen, y, folds.problem.design.total_weight)
         if not (every := paths.certificate).converged and self.certificate_.converged:
             note = f"Some cross-validation fits fell short, so alpha_ may be off. {every.note}"
@@ -282,8 +288,8 @@ class LassoCV(ElasticNetCV):
     penalty_factor : array-like of shape (n_features,), default=None
         Multiplies each feature's penalty. 0 leaves it unpenalised.
     time_limit : float, default=None
-        Seconds after which the fit returns what it has, with a true certificate and a
-        `ConvergenceWarning`.
+        Seconds in all. The search ends at three quarters of them, and the chosen penalty's fit has
+        the rest.
     store_training_state : bool, default=False
         Whether a pickle or a model file keeps what predictions do not need: each row's multiplier,
         a large factor of X, or a large path.

@@ -96,6 +96,7 @@ class LinearClassifier(Classifier, LinearModel):
     """One decision value for two classes, and otherwise one for each class."""
 
     classes_: Array
+    _weightless: Array | None = None  # the numbers of the classes that had no weight, if any
 
     @lazily
     def decision_function(self, X: Any) -> Array:
@@ -106,5 +107,17 @@ class LinearClassifier(Classifier, LinearModel):
     def predict(self, X: Any) -> Array:
         return self._decide(self.decision_function(X))
 
+    def _rule_out_weightless(self, totals: Array) -> None:
+        """Every other class too may reject a row, so one without weight is ruled out by name."""
+        self.__dict__.pop("_weightless", None)
+        if not totals.all():
+            self._weightless = np.flatnonzero(totals == 0)
+
     def _decide(self, values: Array) -> Array:
+        if self._weightless is not None:
+            values = np.column_stack([-values, values]) if values.ndim == 1 else values.copy()
+            values[:, self._weightless] = -np.inf
+        return self._label(values)
+
+    def _label(self, values: Array) -> Array:
         return self.classes_[(values > 0).astype(np.intp) if values.ndim == 1 else values.argmax(1)]

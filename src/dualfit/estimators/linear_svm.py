@@ -270,8 +270,6 @@ class LinearSVC(LinearClassifier, _LinearMachine):
     (0.97, True)
     """
 
-    _weightless: Array | None = None  # the numbers of the classes that had no weight, if any
-
     def __init__(
         self,
         penalty: str = "l2",
@@ -309,9 +307,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
             classes = Classes(self, y, sample_weight, X.shape[0])
             self.classes_, totals = classes.names, classes.totals
             solve = self._in_memory(X, classes, watch)
-        self.__dict__.pop("_weightless", None)
-        if not totals.all():
-            self._weightless = np.flatnonzero(totals == 0)
+        self._rule_out_weightless(totals)
 
         def fit(line: int, threads: int) -> _Plane:
             positive = line + (self._n_lines == 1)
@@ -363,13 +359,6 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         proof = idle_certificate(self.C * losing if losing else 0.0, self._settings(1))
         beta = None if isinstance(X, Shards) else np.zeros(X.shape[0])
         return _Plane(np.zeros(X.shape[1]), intercept, beta, proof)
-
-    def _decide(self, values: Array) -> Array:
-        """Every other class too may reject a row, so one without weight is ruled out by name."""
-        if self._weightless is not None:
-            values = np.column_stack([-values, values]) if values.ndim == 1 else values.copy()
-            values[:, self._weightless] = -np.inf
-        return super()._decide(values)
 
     def _sparse_plane(
         self, X: Matrix, sign: Array, C: Array, line: int, threads: int, watch: Watch

@@ -79,7 +79,9 @@ def _in_order_of(X: _Rows, other: _Rows, name: str) -> Any:
         return other.values
     are_lazy = X.is_lazy and other.is_lazy
     if are_lazy and row_order.origins(X.values) == row_order.origins(other.values):
-        return other.settled
+        if row_order.user_code(X.values) == row_order.user_code(other.values):
+            return other.settled
+        return _after_user_code(X, other, name)
     are_fixed = X.is_fixed and other.is_fixed
     if X.keeps_labels and other.keeps_labels:
         if len(X.labels) != len(other.labels):
@@ -99,6 +101,18 @@ def _in_order_of(X: _Rows, other: _Rows, name: str) -> Any:
     if not are_fixed:
         culprit, partner = (name, "X") if X.is_fixed else ("X", name)
         raise ValueError(f"{culprit}: " + partitions.NO_FIXED_ORDER.format(f"those of {partner}"))
+    return other.settled
+
+
+def _after_user_code(X: _Rows, other: _Rows, name: str) -> Any:
+    """A function of the user's has seen only one side. The labels show if it moved the rows."""
+    labels, others = X.labels, other.labels
+    if len(labels) != len(others) or labels.equals(others):
+        return other.settled
+    if (positions := _positions(labels, others)) is not None:
+        return partitions.collected(other.settled).iloc[positions]
+    if set(labels.unique()) == set(others.unique()):
+        raise ValueError(f"{name}: " + partitions.NO_FIXED_ORDER.format("those of X"))
     return other.settled
 
 

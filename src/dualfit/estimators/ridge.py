@@ -1,5 +1,6 @@
 """Least squares and ridge at a given penalty."""
 
+import contextlib
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from dualfit.estimators.squares_model import (
 )
 from dualfit.least_squares import inference, ridge
 from dualfit.least_squares.constrained import solve_positive
+from dualfit.least_squares.curvature import ChangedRowsError
 from dualfit.least_squares.digest import Digest
 from dualfit.least_squares.problem import Fit, Limits, Regression
 from dualfit.least_squares.sharded import ShardedRegression
@@ -160,16 +162,18 @@ class _RidgeRegressor(LinearRegressor, _Ridge):
             return
         k, targets = len(self._columns), len(self._lam)
         is_small = 8 * (k + 6) * (k + 2 * targets) <= SPARE_BYTES and digest.count > k
-        is_quick = min(k, digest.count) <= QUICK_STATISTICS and digest.curvature.rows is None
         if keeps_state or is_small:
             self._digest = digest = digest.completed()
             if digest.curvature.has_root:
                 return
         # scikit-learn's LinearRegression stores its singular values, so ours does where it can.
-        if not keeps_state and not (is_quick and isinstance(self, LinearRegression)):
+        if not (keeps_state or isinstance(self, LinearRegression)):
             self._statistics = None
-        elif digest.curvature.is_known:
-            self._fitted_statistics()
+        elif digest.curvature.is_known and (
+            keeps_state or min(k, digest.count) <= QUICK_STATISTICS
+        ):
+            with contextlib.suppress(ChangedRowsError):
+                self._fitted_statistics()
         self._digest = None
 
     def _check_summary(self, target: int) -> None:

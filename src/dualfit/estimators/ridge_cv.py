@@ -238,6 +238,7 @@ class _RidgeCV(PathModel):
         model.intercept_, model.n_features_in_ = intercept, self.n_features_in_
         if is_classifier(self):
             model.classes_, model._is_multilabel = self.classes_, self._is_multilabel
+            model._weightless = self._weightless
         return model
 
 

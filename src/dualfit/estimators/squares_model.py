@@ -11,7 +11,7 @@ from dualfit.design.shards import Shards
 from dualfit.design.used_columns import UsedColumns
 from dualfit.estimators import inputs, lazy
 from dualfit.estimators.base import Regressor
-from dualfit.estimators.classes import Classes, label_indicators, with_classes
+from dualfit.estimators.classes import Classes, label_indicators, with_class_totals
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.linear_model import LinearClassifier, LinearModel
 from dualfit.estimators.parameters import (
@@ -175,23 +175,26 @@ class LeastSquaresClassifier(LinearClassifier, LeastSquaresModel):
         self._is_multilabel = indicators is not None
         if indicators is not None:
             self.classes_ = np.arange(indicators[0].shape[1])
+            self._rule_out_weightless(np.ones(len(self.classes_)))
             return np.where(indicators[0], 1.0, -1.0), indicators[1]
         classes = Classes(self, y, sample_weight, n_rows)
         self.classes_ = classes.names
+        self._rule_out_weightless(classes.totals)
         return _signs(classes.labels, len(classes.names)), classes.weights
 
     def _sharded_targets(self, shards: Shards, y: Any) -> tuple[Shards, Array]:
-        shards, self.classes_ = with_classes(self, shards, y)
+        shards, self.classes_, totals = with_class_totals(self, shards, y)
+        self._rule_out_weightless(totals)
         self._is_multilabel, k = False, len(self.classes_)
         return shards.changed(lambda chunk: chunk._replace(y=_signs(chunk.y, k))), _signs(
             np.empty(0), k
         )
 
     def _truth(self, y: Array) -> Array:
-        return self._decide(y[:, 0] if y.shape[1] == 1 else y)
+        return self._label(y[:, 0] if y.shape[1] == 1 else y)
 
-    def _decide(self, values: Array) -> Array:
-        return (values > 0).astype(int) if self._is_multilabel else super()._decide(values)
+    def _label(self, values: Array) -> Array:
+        return (values > 0).astype(int) if self._is_multilabel else super()._label(values)
 
 
 def _signs(labels: Array, n_classes: int) -> Array:

@@ -14,6 +14,10 @@ CHANGED = (
 )
 
 
+class ChangedRowsError(ValueError, AttributeError):
+    """Both kinds, so that `dir` and `hasattr` pass over the properties that raise it."""
+
+
 class HeldRows:
     """The rows of a large fit whose factor was float32. It served only to steer the refinement."""
 
@@ -42,7 +46,7 @@ class HeldRows:
             and (abs(sums[0] - sums[1]) <= 1e-13 * (spreads + abs(sums[0]))).all()
             and np.allclose(new.squared_norms, old.squared_norms, rtol=1e-3, atol=0)
         ):
-            raise ValueError(CHANGED)
+            raise ChangedRowsError(CHANGED)
         if self._is_wide:
             return Curvature(row_gram=new.row_gram(self._scales))
         return Curvature(gram=new.gram(np.zeros((new.n_rows, 1)))[0])

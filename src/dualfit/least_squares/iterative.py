@@ -14,6 +14,7 @@ import numpy as np
 
 from dualfit.design.heavy import heavy_columns
 from dualfit.design.matrix import BATCH, Design
+from dualfit.least_squares import principal_axes
 from dualfit.least_squares.certificate import FEASIBLE, Correction, Evidence, certify
 from dualfit.least_squares.problem import Fit, Limits, Regression
 from dualfit.runtime.arrays import Array, column_dots
@@ -28,7 +29,8 @@ ROWS_PER_SCALED_COLUMN = 10, 200
 FAINT = 1e-6  # of the typical squared norm: such a column of a tall design is scaled up
 ALIKE = 16  # squared norms within this ratio gain less from scaling than the least norm then costs
 RESTARTS = 3  # from the true gradient, which the recurrence's drifts away from
-DIVERGED = 1e10  # times the least squared gradient so far: rounding has excited a null vector
+# A squared gradient that came so near its goal, and has grown so much, has met a null vector.
+NEARLY_THERE, DIVERGED = 1e4, 1e10
 LEAST_NORM_STEPS, LEAST_NORM_TOL = 25, 1e-9
 
 Iteration = Generator[Array, Array, None]
@@ -81,8 +83,9 @@ class _NormalEquations:
             p = scales[1] * r
             rho = float((r * p).sum())
             size = least = float((r * r * scales[2]).sum())
-            while goals[j] < size < DIVERGED * least and taken[j] < most_steps:
-                if self.watch.expired():
+            while size > goals[j] and taken[j] < most_steps:
+                has_diverged = least < NEARLY_THERE * goals[j] and size > DIVERGED * least
+                if has_diverged or self.watch.expired():
                     break
                 product = yield p
                 alpha, _, rho, size = conjugate_step(x, r, p, product, scales, rho)
@@ -143,44 +146,65 @@ def _least_norm(equations: _NormalEquations, H: Array, metric: Array, most_steps
     return H
 
 
+class _Stepper:
+    """Finds the step that takes a gradient to within the goal, on principal axes if they help."""
+
+    def __init__(self, problem: Regression, lam: Array, limits: Limits) -> None:
+        self._turned = principal_axes.turned(problem)
+        design, penalty = problem.design, problem.penalty
+        if self._turned is not None:
+            design, penalty = self._turned.design, self._turned.penalty
+        penalties = np.outer(lam, penalty).T
+        diagonal = _jacobi_diagonal(design, bool(lam.all()))[:, None]
+        self._equations = _NormalEquations(design, penalties, diagonal + penalties, limits.watch)
+        # A column's gradient meets the goal either by its penalty, or by being rounding.
+        tol = max(limits.tol, FEASIBLE)
+        rounding = (FEASIBLE / tol) ** 2 * design.squared_norms[:, None]
+        self._weights = 1 / (np.maximum(penalties, rounding) + 1e-300)
+        self._goals = tol**2 * problem.total_squares[problem.cycle(len(lam))] / 2
+        self._metric = penalty[:, None] if penalty.all() else np.ones((len(penalty), 1))
+        self._is_scaled = bool(np.ptp(diagonal / self._metric) > 0)
+
+    def step(self, G: Array, most_steps: int, least_norm: bool = False) -> tuple[Array, int]:
+        """Return it with its count of steps. If unpenalised, it may have the `least_norm`."""
+        equations, turned = self._equations, self._turned
+        G = G if turned is None else turned.forward(G)
+        step, steps = equations.solve(G, self._weights, self._goals, most_steps)
+        is_free = ~equations.penalties.any(axis=0)
+        if least_norm and is_free.any() and self._is_scaled and steps < most_steps:
+            free = replace(
+                equations,
+                penalties=equations.penalties[:, is_free],
+                diagonals=equations.diagonals[:, is_free],
+            )
+            step[:, is_free] = _least_norm(free, step[:, is_free], self._metric, most_steps)
+        return step if turned is None else turned.back(step), steps
+
+
 def solve(problem: Regression, lam: Array, limits: Limits, most_steps: int) -> Fit:
     """Stop when the fitted values are within `tol` of the optimum's, relative to the target."""
-    design, penalties = problem.design, np.outer(lam, problem.penalty).T
-    diagonal = _jacobi_diagonal(design, bool(lam.all()))[:, None]
-    equations = _NormalEquations(design, penalties, diagonal + penalties, limits.watch)
-    # A column's gradient meets the goal either by its penalty, or by being rounding.
-    tol = max(limits.tol, FEASIBLE)
-    rounding = (FEASIBLE / tol) ** 2 * design.squared_norms[:, None]
-    weights = 1 / (np.maximum(penalties, rounding) + 1e-300)
-    goals = tol**2 * problem.total_squares[problem.cycle(len(lam))] / 2
-
-    H = np.zeros(penalties.shape, order="F")
-    if limits.start is not None and limits.start.shape == H.shape and penalties.all():
+    design, stepper = problem.design, _Stepper(problem, lam, limits)
+    H = np.zeros((design.n_columns, len(lam)), order="F")
+    is_penalised = lam.all() and problem.penalty.all()
+    if limits.start is not None and limits.start.shape == H.shape and is_penalised:
         H[:] = limits.start
     start = Evidence.from_data(problem, H, lam, keep=False)
-    step, steps = equations.solve(start.negative_gradient, weights, goals, most_steps)
-    H += step
-
-    metric = problem.penalty[:, None] if problem.penalty.all() else np.ones((len(H), 1))
-    is_free = ~penalties.any(axis=0)
-    if is_free.any() and np.ptp(diagonal / metric) > 0 and steps < most_steps:
-        free = replace(equations, penalties=penalties[:, is_free])
-        free.diagonals = equations.diagonals[:, is_free]
-        H[:, is_free] = _least_norm(free, H[:, is_free], metric, most_steps)
-
+    step, steps = stepper.step(start.negative_gradient, most_steps, least_norm=True)
+    fits = []
     for restart in range(RESTARTS + 1):
+        H = H + step
         evidence = Evidence.from_data(problem, H, lam, keep=True)
         judge = partial(certify, problem, lam, H, evidence, tol=limits.tol)
-        fit = judge(None, iterations=steps)
-        is_spent = restart == RESTARTS or steps >= most_steps or limits.watch.expired()
-        if fit.converged.all() or is_spent:
+        if (fit := judge(None, iterations=steps)).converged.all():
+            return fit
+        if restart == RESTARTS or steps >= most_steps or limits.watch.expired():
+            fits.append(fit)
             break
-        step, more = equations.solve(evidence.negative_gradient, weights, goals, most_steps - steps)
+        step, more = stepper.step(evidence.negative_gradient, most_steps - steps)
         steps += more
-        fit = judge(Correction.of_step(design, step), iterations=steps)
-        if fit.converged.all():
-            break
-        H = H + step
-    if not fit.converged.all():
-        fit.note = TIME if limits.watch.expired() else STEPS if steps >= most_steps else ""
-    return fit
+        if (fit := judge(Correction.of_step(design, step), iterations=steps)).converged.all():
+            return fit
+        fits.append(fit)
+    best = min(fits, key=lambda fit: fit.primal.sum())
+    best.note = TIME if limits.watch.expired() else STEPS if steps >= most_steps else ""
+    return best

@@ -150,6 +150,7 @@ class LinearFit(Fitted):
     coef: Matrix = attribute("coef_")
     intercept: Any = attribute("intercept_")
     iterations: Any = attribute("n_iter_", may_be_absent=True)
+    weightless_classes: Array | None = attribute("_weightless", may_be_absent=True)
 
     @property
     def outputs(self) -> int:
@@ -165,6 +166,8 @@ class LinearFit(Fitted):
         require(is_shared or has_shape(self.intercept, self.outputs), "intercept")
         require(np.isfinite(self.intercept).all(), "intercept")
         require(self.classes is None or len(self.classes) == max(self.outputs, 2), "classes")
+        if self.weightless_classes is not None:
+            require(are_indices(self.weightless_classes, max(self.outputs, 2)), "classes")
 
     def restore(self, estimator: BaseEstimator) -> None:
         super().restore(estimator)
@@ -175,12 +178,9 @@ class LinearFit(Fitted):
 class LinearSVMFit(LinearFit):
     support: Array | None = attribute("support_")
     dual_coef: Array | None = attribute("dual_coef_")
-    weightless_classes: Array | None = attribute("_weightless", may_be_absent=True)
 
     def check(self) -> None:
         super().check()
-        if self.weightless_classes is not None:
-            require(are_indices(self.weightless_classes, max(self.outputs, 2)), "classes")
         require((self.support is None) == (self.dual_coef is None), "support")
         if (support := self.support) is not None:
             require(are_indices(support, np.inf) and support.ndim == 1, "support")

@@ -111,7 +111,7 @@ def collected(values: Any) -> Any:
     """In this process, whether or not `values` is a Dask collection."""
     if not is_lazy(values):
         return values
-    is_opaque = is_frame(values) and row_order.runs_user_code(values)
+    is_opaque = is_frame(values) and bool(row_order.user_code(values))
     tasks, _ = measured([values])[0] if is_opaque else blocks(values)
     if is_frame(values):
         return extra("pandas", "dask").concat(cluster.compute(tasks))

@@ -34,9 +34,9 @@ def is_blockwise(frame: Frame) -> bool:
     return all(_is(step, "Blockwise") for step in frame.expr.walk())
 
 
-def runs_user_code(frame: Frame) -> bool:
-    """Then the plan does not tell all."""
-    return any(_is(step, "MapPartitions") for step in frame.expr.walk())
+def user_code(frame: Frame) -> set[str]:
+    """Name the steps that run a function of the user's, of which the plan does not tell all."""
+    return {step._name for step in frame.expr.walk() if _is(step, "MapPartitions")}
 
 
 def sources(frame: Frame) -> set[str]:

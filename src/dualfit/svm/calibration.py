@@ -8,15 +8,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualfit.design.duplicates import Distinct
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import TIME
 from dualfit.runtime.jit import jit, leaf
 from dualfit.runtime.watch import Watch
+from dualfit.svm.calibration_folds import FOLDS
 from dualfit.svm.problem import Problem, Solutions
 from dualfit.svm.reductions import warm_started
 
-FOLDS = 5
 LEAST_SLOPE = 1e-6
 LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM, so that coupling stays well posed
 MOST_STEPS = 100
@@ -25,17 +24,6 @@ CERTAIN_SLOPE = 40.0
 MOST_MAKE_UP = 2.0  # a fold that has lost most of a class's weight raises its bounds no further
 MOST_DRIFT = 0.05  # of the margin: a larger change in the bias goes with a change in w
 NO_SCALE = 1e-3  # a ν machine whose values are this share of its folds' has no margin
-
-
-def held_out_weights(distinct: Distinct, weights: Array) -> Array:
-    """Return, for each fold, how much of each distinct row's weight it holds out.
-
-    The user's rows are dealt to the folds in turn, so that equal rows part as any others would.
-    They lie by class and then in the order of a hash, so the folds are stratified and random.
-    """
-    folds = np.zeros(len(weights), np.intp)
-    folds[distinct.members] = np.arange(len(distinct.members)) % FOLDS
-    return distinct.total((folds == np.arange(FOLDS)[:, None]) * weights)
 
 
 def calibrate(
@@ -48,8 +36,8 @@ def calibrate(
 ) -> tuple[Array, str]:
     """Return each C-SVM's (slope, offset), and why its folds fell short, if they did.
 
-    Each class of each problem starts at one of the `edges`, and `held` is as above. A held-out row
-    keeps its place with both bounds at zero, so the residual gives its decision value.
+    Each class of each problem starts at one of the `edges`, and `held` has the folds' test weights.
+    A held-out row keeps its place with both bounds at zero, so the residual gives its value.
     """
     weights, held = held.sum(axis=0), held.copy()
     kept, sizes = (1 - np.eye(FOLDS)) @ held, np.diff(problems.groups)

@@ -9,11 +9,12 @@ import numpy as np
 from dualfit.design.rows import row_count
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.polynomial import Need, PolynomialExpansion
+from dualfit.kernels.sharded import ShardedRows
 from dualfit.kernels.stored import held_if_costly
 from dualfit.kernels.training import Function, KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.watch import Watch
-from dualfit.svm.calibration import held_out_weights
+from dualfit.svm.calibration_folds import held_out_weights
 from dualfit.svm.hard_margin import NotSeparableError
 from dualfit.svm.machines import Machine, centre_and_spread, fit_one_class, fit_regression
 from dualfit.svm.one_vs_one import by_pair, fit_pairs, largest_nu
@@ -62,7 +63,8 @@ class Trainer:
         capacities, guess = np.where(weights > 0, self.C, 0) * weights, self._guess(data)
         held = None
         if calibrate:  # to the classes' frequencies, whatever their factors
-            held = held_out_weights(data.distinct, weights) / factors[data.labels]
+            rows = None if data.is_given or isinstance(X, ShardedRows) else X
+            held = held_out_weights(rows, data.distinct, weights) / factors[data.labels]
         try:
             machine = fit_pairs(
                 data,

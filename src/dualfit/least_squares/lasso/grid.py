@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dualfit.least_squares import elastic_net
-from dualfit.least_squares.problem import Fit, Regression
-from dualfit.runtime.arrays import EPS, Array
+from dualfit.least_squares.problem import Regression
+from dualfit.runtime.arrays import Array
 
 EXTENSION = 10.0  # each reaches so many times lower
 MOST_EXTENSIONS = 40  # nanoseconds beside shares need about twenty
 LEAST_SLOPE = 2e-3  # of log error against log penalty: about that share of it is left to gain
+NEGLIGIBLE = 1e-8  # of the variance: an error so small is not worth lowering
 WORTHWHILE = 4  # a squared t statistic: such a column is likely to lower the held-out error
 
 
@@ -47,11 +48,11 @@ def extension(grids: Array) -> Array:
     return np.outer(grids[:, -1], step ** np.arange(1, count + 1))
 
 
-def ends_too_soon(problem: Regression, curve: Curve, end: Fit, positive: bool) -> bool:
-    """Tell whether a smaller penalty may do better. `end` is the fit at the last one."""
+def ends_too_soon(problem: Regression, curve: Curve, end: Array, positive: bool) -> bool:
+    """Tell whether a smaller penalty may do better. `end` holds the last one's coefficients."""
     design, (penalties, errors, standard_errors) = problem.design, curve
     best = errors.argmin()
-    is_perfect = errors[best] <= EPS * problem.total_squares.mean() / design.total_weight
+    is_perfect = errors[best] <= NEGLIGIBLE * problem.total_squares.mean() / design.total_weight
     if is_perfect or errors[-1] > errors[best] + standard_errors[best]:
         return False
     slope = (errors[-2] / errors[-1] - 1) / np.log(penalties[-2] / penalties[-1])
@@ -60,9 +61,10 @@ def ends_too_soon(problem: Regression, curve: Curve, end: Fit, positive: bool) -
     # The curve is flat. But a column may be waiting, whose units have kept it out so far.
     if problem.has_gram:
         G, cross = problem.normal_equations
-        correlations = cross - G @ end.coef
+        correlations = cross - G @ end
     else:
-        correlations = problem.gradient(end.coef, False)[0]
+        correlations = problem.gradient(end, False)[0]
     correlations = np.maximum(correlations, 0) if positive else correlations
     explained = correlations**2 / (design.squared_norms[:, None] + 1e-300)
-    return bool((explained * design.count > WORTHWHILE * end.squares).any())
+    noise = errors[-1] * design.total_weight / design.count  # the residual's vanishes on wide data
+    return bool((explained > WORTHWHILE * noise).any())
