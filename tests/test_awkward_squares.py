@@ -197,6 +197,15 @@ def test_a_wide_sparse_problem_is_rotated_without_filling_it_in(rng, monkeypatch
     assert_allclose(model.coef_, numpy_ridge(X, y, alpha, weights, factors)[0], atol=1e-8)
 
 
+def test_a_nearly_square_sparse_problem_needs_no_rotation(rng, monkeypatch):
+    monkeypatch.delattr(rotation, "Rotation")
+    X, y = rng.random((200, 230)) * (rng.random((200, 230)) < 0.1), rng.standard_normal(200)
+    X[190:] = X[:10]
+    model = LinearRegression().fit(sparse.csr_array(X), y)
+    assert model.solver_ == "cholesky"
+    assert_allclose(model.coef_, numpy_ridge(X, y, 0)[0], atol=1e-9)
+
+
 def test_a_basis_that_misses_faint_differences_between_rows_is_not_used(rng):
     X = rng.standard_normal((40, 3000))
     X[30:] = X[:10] + 1e-6 * rng.standard_normal((10, 3000))

@@ -24,6 +24,8 @@ FEWEST_STEPS = 150  # CG rarely needs fewer, so it is not tried on a smaller all
 FACTORS_PER_PATH = 10  # an eigendecomposition's time
 PATH_OVERHEAD = 2e7  # a millisecond in Python, in multiply-adds
 FACTORS_PER_ROTATION = 12  # its own factor, the rotated problem's Gram matrix, and its whitening
+NEARLY_SQUARE = 1.5  # columns for each row, up to which a rotation saves less than it costs
+FACTORS_PER_WHITENING = 4
 QR_WORK = 20  # for each row squared and each column: pivoting keeps half of it from matrix products
 STEPS_PER_COLUMN = 20
 GRID_BELOW, GRID_ABOVE = 1e-5, 1e3  # times the least and the largest eigenvalue
@@ -73,9 +75,12 @@ def _direct_methods(problem: Regression, lam: Array, limits: Limits, keep: bool)
     """List them in the order in which to try them."""
     design = problem.design
     work, size = _factor_work(design), direct_bytes(design)
+    in_primal = partial(primal.solve, problem, lam, limits, keep)
     if not is_wide(design.n_rows, design.n_columns):
-        return [_Direct(partial(primal.solve, problem, lam, limits, keep), work, size)]
+        return [_Direct(in_primal, work, size)]
     methods = [_Direct(partial(dual.solve, problem, lam, limits), work, size)]
+    if design.is_sparse and (ratio := design.n_columns / design.n_rows) <= NEARLY_SQUARE:
+        return [*methods, _Direct(in_primal, FACTORS_PER_WHITENING * work, size * ratio**2)]
     for basis in rotation.bases_for(design):
         rotated = partial(rotation.solve, basis, problem, lam, limits, keep)
         method = _Direct(rotated, FACTORS_PER_ROTATION * work, size)
