@@ -128,8 +128,12 @@ def test_a_row_of_totals_is_refused_wherever_it_is(command, label, terms, place)
     fit(command, "clean")
     total = pd.DataFrame([{**FRAME[terms].sum(numeric_only=True), "town": label}])
     write("data", pd.concat([FRAME[:place], total, FRAME[place:]]))
-    for line in ("fit data --target y", "predict model data"):
-        assert re.search(f"line {place + 2}.*row of totals", command(line).error)
+    refusal = f"line {place + 2}.*row of totals.*if it is an observation"
+    assert re.search(refusal, command("fit data --target y").error)
+    if label in ("", "All"):  # predict needs a word
+        assert len(predicted(command, "data")) == len(FRAME) + 1
+    else:
+        assert re.search(refusal, command("predict model data").error)
 
 
 @pytest.mark.parametrize("rows", [[9], [3, 9, 10, 20]])

@@ -69,4 +69,7 @@ def predict(
     if json:
         say_json(summary, error=output is None)
     else:
-        say(*report.prediction_lines(summary), error=output is None)
+        lines = list(report.prediction_lines(summary))
+        if total.has_row_names:
+            lines.insert(1, "  Left out the first cell of each row: its name, which has no header")
+        say(*lines, error=output is None)

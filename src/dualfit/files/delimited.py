@@ -14,8 +14,17 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from dualfit.files.delimited_layout import Layout, Row, are_data, find_layout, is_full
-from dualfit.tabular.numbers import marks_shown
-from dualfit.tabular.table import MISSING, Cells, Header, Spelling, Table, as_numpy, quoted
+from dualfit.tabular.numbers import is_plain, marks_shown
+from dualfit.tabular.table import (
+    MISSING,
+    ROW_NAMES_FIX,
+    Cells,
+    Header,
+    Spelling,
+    Table,
+    as_numpy,
+    quoted,
+)
 
 HEAD_LINES, HEAD_CHARACTERS = 1000, 2**20
 LONGEST_LINE = 2**25
@@ -53,9 +62,17 @@ def _spelling(layout: Layout, dialect: Dialect) -> Spelling:
         decimal: str | None = "."
     elif "," in marks:  # between commas, a point that is not quoted is likely to be a decimal one
         decimal = None if separator == "," and "?" in marks else ","
+    elif not separator and dialect.usual_decimal == "." and _commas_may_be_thousands(layout):
+        decimal = "."
     else:
         decimal = "," if separator == ";" and dialect.usual_decimal == "," else None
     return Spelling(dialect.decimal or decimal, dialect.missing, dialect.day_first, doubts_points)
+
+
+def _commas_may_be_thousands(layout: Layout) -> bool:
+    """In a lone column, "1,200" and $1,200 are as in training. A bare 1,200 may be a fraction."""
+    cells = (cell.strip() for row in layout.rows for cell in row if "," in cell)
+    return layout.splitting.separator == "," or not any(map(is_plain, cells))
 
 
 class DelimitedFile:
@@ -71,6 +88,7 @@ class DelimitedFile:
         self._splitting = layout.splitting
         self._longest_first_line = max(map(len, lines))
         self.header = Header(name, layout.names, _spelling(layout, dialect), self._locate)
+        self.header.row_names = layout.row_names
         self.blank_rows = 0  # with repeats of the header, and titles that stand in its place
         if dialect.has_header:
             self._check_header()
@@ -148,9 +166,10 @@ class DelimitedFile:
                 if any("\n" in cell for cell in cells):
                     raise self._unclosed(f"line {line}")
                 start = quoted(self._splitting.separator.join(cells))
+                is_header_short = set(map(len, self._layout.rows)) == {width + 1}
                 raise ValueError(
                     f"{self._name}, line {line}: the header has {width} cells, but this row has "
-                    f"{len(cells)}: {start}."
+                    f"{len(cells)}: {start}." + f" {ROW_NAMES_FIX}" * is_header_short
                 )
 
     def _locate(self, row: int) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dualfit.tabular import date_forms
 from dualfit.tabular.numbers import ABSENT, is_amount, is_plain
-from dualfit.tabular.table import ROW_NAMES, name_key
+from dualfit.tabular.table import ROW_NAMES, RowNames, name_key
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 30
 SAMPLE_CELLS = 200
+FEW_ROWS = 5  # so few may all end alike by chance
 
 Row = list[str]
 
@@ -63,6 +64,7 @@ class Layout(NamedTuple):
     lines: int  # that come before the data
     titles: list[Row]  # the rows above the header, or above the data if there is no header
     rows: list[Row]  # the first ones of the data
+    row_names: RowNames
 
 
 def find_layout(
@@ -131,10 +133,14 @@ def _layout(lines: list[str], splitting: Splitting, wanted: set[str], has_header
         top = start = _first_data_row(rows[:TITLE_ROWS], width, splitting)
     below = [row for row in rows[start:] if not splitting.is_filler(row)]
     if has_header:
-        starts_quoted = "".join(lines[ends[top] :][:2]).lstrip().startswith('"')
-        names = _names(rows[top], below, splitting.separator, starts_quoted)
+        names = _names(rows[top], below)
+        first_line = next(filter(None, map(str.strip, lines[ends[top] :])), "")
+        row_names = _row_names(below, len(names), splitting.separator, first_line)
+        if row_names is not RowNames.NONE:
+            names = [ROW_NAMES, *names]
         known = names
     else:
+        row_names = RowNames.NONE
         names = [""] * width
         known = [f"column{k + 1}" for k in range(width)]
     sample = [cell.strip() for row in below[:5] for cell in row[:SAMPLE_CELLS] if cell.strip()]
@@ -146,7 +152,7 @@ def _layout(lines: list[str], splitting: Splitting, wanted: set[str], has_header
         len(names),
     )
     titles = [row for row in rows[:top] if not splitting.is_filler(row)]
-    return Layout(rank, splitting, names, ends[start - 1] if start else 0, titles, below)
+    return Layout(rank, splitting, names, ends[start - 1] if start else 0, titles, below, row_names)
 
 
 def _matches(cells: Row, wanted: set[str]) -> int:
@@ -183,35 +189,56 @@ def _first_data_row(rows: tuple[Row, ...], width: int, splitting: Splitting) -> 
     return start
 
 
-def _names(header: Row, below: list[Row], separator: str, starts_quoted: bool) -> list[str]:
+def _names(header: Row, below: list[Row]) -> list[str]:
     """Give the header as many cells as the rows have, if the reason why it differs is plain."""
     names = [name.strip().strip('"') for name in header]
     widths = set(map(len, below))
     if names[:1] == ["#"] and widths == {len(names) - 1}:  # as NumPy's savetxt writes it
         return names[1:]
-    if widths == {len(names) + 1}:
-        if not any(row[-1].strip() for row in below):
-            return [*names, ""]  # every row but the header ends with a separator
-        if _have_row_names(below, separator, starts_quoted):
-            return [ROW_NAMES, *names]
+    if widths == {len(names) + 1} and not any(row[-1].strip() for row in below):
+        return [*names, ""]  # every row but the header ends with a separator
     return names
 
 
-def _have_row_names(rows: list[Row], separator: str, starts_quoted: bool) -> bool:
-    """R's row names all differ. But a comma or a space within each row adds a cell too."""
+def _row_names(rows: list[Row], width: int, separator: str, first_line: str) -> RowNames:
+    """R's row names all differ. But a stray cell, or a comma or a space in each row, adds one too.
+
+    `width` is that of the header, and `first_line` is the first of the `rows` as it was written.
+    """
+    if set(map(len, rows)) != {width + 1}:
+        return RowNames.NONE
     names = [row[0].strip() for row in rows]
     if len(set(names)) < len(names):
-        return False
-    if starts_quoted:
-        return True
-    pairs = map(separator.join, itertools.pairwise(rows[0]))
-    if separator == " " and any("hour" in date_forms.fields(pair) for pair in pairs):
-        return False
-    if not all(map(is_plain, names)):
-        return True
-    if not all(map(str.isdigit, names)):
-        return False
-    return separator not in ", " or names == sorted(names, key=int)
+        return RowNames.NONE
+    is_quoted = first_line.startswith('"')
+    has_bare_number = any(is_plain(cell.strip()) for cell in first_line.split(separator))
+    if is_quoted and has_bare_number and all(map(_counts_rows, names)):
+        return RowNames.SURE
+    has_stray_end = len(rows) > FEW_ROWS and len({row[-1] for row in rows}) == 1
+    if has_stray_end or _split_a_cell(rows, separator):
+        return RowNames.NONE
+    is_count = names == [str(k + (names[0] != "0")) for k in range(len(names))]
+    are_words = not any(map(is_amount, names))
+    return RowNames.LIKELY if is_quoted or is_count or are_words else RowNames.NONE
+
+
+def _counts_rows(name: str) -> bool:
+    """Unlike a code, such as 007."""
+    return name.isdigit() and not name.startswith("0")
+
+
+def _split_a_cell(rows: list[Row], separator: str) -> bool:
+    """Whether every row has neighbours that may be one cell, such as 1,5 or 2024-01-31 10:00."""
+
+    def is_one_cell(text: str) -> bool:
+        if separator == " ":
+            return "hour" in date_forms.fields(text)
+        return separator == "," and is_amount(text.strip())
+
+    return all(
+        any(map(is_one_cell, map(separator.join, itertools.pairwise(row[:SAMPLE_CELLS]))))
+        for row in rows
+    )
 
 
 def are_data(names: Row) -> bool:

@@ -74,6 +74,11 @@ def microseconds(found: Fields, day_first: bool | None) -> int:
     return (moment - _EPOCH + seconds - offset) // timedelta(microseconds=1)
 
 
+def month_number(name: str) -> int:
+    """Turn a `name` field, such as "Feb", into a number from 1 to 12."""
+    return _MONTHS.index(name.lower()) + 1
+
+
 def _day(found: Fields, day_first: bool | None) -> datetime:
     year = int(found["year"])
     if len(found["year"]) == 2:
@@ -87,7 +92,7 @@ def _day(found: Fields, day_first: bool | None) -> datetime:
     elif "quarter" in found:
         month = 3 * int(found["quarter"]) - 2
     elif "name" in found:
-        month = _MONTHS.index(found["name"].lower()) + 1
+        month = month_number(found["name"])
     else:
         month = int(found["month"])
     return datetime(year, month, day, tzinfo=UTC)

@@ -10,13 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualfit.runtime.arrays import Array
-from dualfit.tabular.date_forms import Fields, fields, microseconds
+from dualfit.tabular.date_forms import Fields, fields, microseconds, month_number
 from dualfit.tabular.table import Cells, Column, as_numpy
 
 MICROSECONDS_PER_DAY = 86_400e6
 NEARLY_ALL = 0.9
 SAMPLE = 300  # distinct values, that stand for a column
 FEWEST_MONTHS = 4  # fewer numbers, such as 200001 and 200010, may look like months by chance
+LONGEST_STEP = 3  # months, on average, in a series of months or quarters
 _MONTH_COLUMN = re.compile("month|date|period|yyyy|(?<![a-z])ym|月", re.IGNORECASE)
 _FIX = "Pass --day-first or --month-first, or write it as 2024-01-31."
 
@@ -35,7 +36,7 @@ def is_dated(cells: Cells) -> bool:
 def are_dates(texts: Sequence[str]) -> bool:
     """Whether most of these distinct words are dates."""
     found = list(filter(None, map(fields, texts)))
-    return len(found) > len(texts) / 2 and not (_are_seasons(texts) or _lack_years(found))
+    return len(found) > len(texts) / 2 and not (_are_seasons(texts) or _lack_years(texts, found))
 
 
 def are_compact_dates(name: str, values: Array) -> bool:
@@ -56,14 +57,21 @@ def _are_seasons(texts: Sequence[str]) -> bool:
     return all(pair and (int(pair[1]) + 1) % 100 == int(pair[2]) for pair in pairs)
 
 
-def _lack_years(found: list[Fields]) -> bool:
-    """Whether cells such as Jan-21 run through the days of a month rather than through years."""
+def _lack_years(texts: Sequence[str], found: list[Fields]) -> bool:
+    """Whether cells such as Jan-21 name days. They name years only if they make a series."""
     if any(date.keys() != {"name", "year"} for date in found):
         return False
     months = {date["name"].lower() for date in found}
     ends = {int(date["year"]) for date in found}
-    may_be_days = min(ends) >= 1 and max(ends) <= 31
-    return may_be_days and len(ends) > len(months) and (len(months) < 12 or max(ends) >= 28)
+    if min(ends) < 1 or max(ends) > 31 or any(re.search("['’][0-9]", text) for text in texts):
+        return False
+    if len(ends) > len(months) and (len(months) < 12 or max(ends) >= 28):
+        return True
+    periods = np.unique([12 * int(date["year"]) + month_number(date["name"]) for date in found])
+    # A spreadsheet writes a month as Jan-21, but people write a day as Jan 21.
+    if len(periods) < 12 and any(" " in text for text in texts):
+        return True
+    return len(periods) > 1 and bool(np.diff(periods).mean() > LONGEST_STEP)
 
 
 class _Written:

@@ -18,6 +18,7 @@ _DURATION = re.compile(
     r"((?P<sign>[-+])?(?P<hours>[0-9]+):(?P<minutes>[0-5][0-9])"
     r"(:(?P<seconds>[0-5][0-9])([.,](?P<fraction>[0-9]+))?)?\s*(?P<half>[AaPp][Mm])?)?"
 )
+_LAP = re.compile(r"[-+]?(?P<minutes>[0-9]+):[0-5][0-9][.,][0-9]+")
 
 
 def is_timed(kind: pa.DataType) -> bool:
@@ -49,8 +50,13 @@ def as_text(cells: pa.Array) -> pa.Array:
 
 
 def amount(text: str) -> Amount | None:
-    """Read a cell such as "1:30:00" or "2 days 01:30:00". The result is None for other text."""
-    match = _DURATION.fullmatch(text) if 0 < len(text) <= LONGEST else None
+    """Read "1:30:00", "1:23.456" or "2 days 01:30:00". The result is None for other text."""
+    if not 0 < len(text) <= LONGEST:
+        return None
+    if lap := _LAP.fullmatch(text):  # only seconds have a fraction, so the hours are left off
+        hours, minutes = divmod(int(lap["minutes"]), 60)
+        text = f"{text[: lap.start('minutes')]}{hours}:{minutes:02}{text[lap.end('minutes') :]}"
+    match = _DURATION.fullmatch(text)
     if match is None:
         return None
     hours = hour_of_day(int(match["hours"] or 0), match["half"])

@@ -6,18 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dualfit.runtime.arrays import Array
-from dualfit.tabular import dates, durations, numbers, units
+from dualfit.tabular import dates, durations, numbers
+from dualfit.tabular.codes import FEW_VALUES, are_few, code_sign
 from dualfit.tabular.dates import NEARLY_ALL, SAMPLE
 from dualfit.tabular.table import ROW_NAMES, Column, is_text, quoted
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
-FEW_VALUES = 20  # so many distinct values make plain categories
 STRAY_SHARE = 0.1  # more words than this among a few numbers are no slips, as in 1, 2, 3, "4+"
-EXACT_WHOLE = 2**53  # floats skip some of the whole numbers beyond this
-HARMLESS_ROUNDING = 1e-6  # of a column's range
+SLOT_MINUTES = 15  # the times of a timetable are multiples of this
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\s_.-])?(id|uid|uuid|idx|index|key|no\.?|nr\.?)|row(id|names?|.?num(ber)?)?|unnamed.*|#)"
     r"|.*[a-z](Id|ID)|.*(编号|序号|番号)|__index_level_\d+__"
@@ -25,6 +23,10 @@ _IDENTIFIER = re.compile(
 _NUMBER_WITH_WORDS = re.compile(
     r"(\D{0,8}?)(\d(?:[\d.,\s]*\d)?)(?:[eEdD][-+]?\d+)?(\s*±.*|\D{0,16})"
 )
+# As programs print numbers: np.float64(1.5), Decimal('1.5') and 1_234_567.
+_PRINTED = re.compile(r"[A-Za-z][\w.]*\('?[-+]?\d*\.?\d+.*\)|[-+]?[1-9]\d{0,2}(_\d{3})+(\.\d*)?")
+# Several numbers that make one measurement: 3/7, 5'11", or 1.5 (1.2, 1.8).
+_COMPOUND = re.compile(r"""[-+]?((\d+ )?\d+/\d+|\d+' ?[\d.]+"?|\d+\.\d+[^.\w]\W*\d[\d\W]*j?)""")
 _CODE = re.compile(r"(?=.*[A-Z])(?=.*\d)[A-Z\d ./-]+")
 _BY_NAME = "an identifier, by its name and its values"
 
@@ -47,14 +49,14 @@ def read_as(column: Column, is_alone: bool) -> Reading:
     if found.is_word is not None:
         return _with_words(column, found, found.is_word)
     values = found.values[~np.isnan(found.values)]
-    if found.unit == durations.MINUTES and _are_few(len(np.unique(values)), len(values)):
-        return Reading(CATEGORY)  # such as the starts of shifts
-    if found.unit:
-        return as_number(found)
-    if not is_alone and (why := _numbering(column, values)):
+    if is_text(column.cells) and _are_time_slots(values, found.unit):
+        return Reading(CATEGORY, "times that repeat; see --numeric")
+    if not (is_alone or found.unit) and (why := _numbering(column, values)):
         return Reading(None, why)
     if sign := code_sign(column, found):
         return _as_codes(column, sign)
+    if found.unit:
+        return as_number(found)
     if dates.are_compact_dates(column.name, values):
         return Reading(DATE, "written as a number; see --numeric")
     return Reading(NUMBER)
@@ -64,8 +66,17 @@ def as_number(found: numbers.Numbers) -> Reading:
     return Reading(NUMBER, f"in {found.unit}" if found.unit else "", found.unit)
 
 
-def _are_few(distinct: int, rows: int) -> bool:
-    return distinct <= FEW_VALUES and rows >= 2 * distinct
+def _are_time_slots(values: Array, unit: str) -> bool:
+    """Whether these are such as the starts of shifts, or the hours of the day."""
+    if unit not in (durations.MINUTES, durations.SECONDS):
+        return False
+    minutes = np.unique(values) / (60 if unit == durations.SECONDS else 1)
+    if unit == durations.MINUTES and are_few(len(minutes), len(values)):
+        return True
+    hours = minutes / 60
+    are_repeated = 0 < 2 * len(minutes) <= len(values)
+    cover_a_day = are_repeated and hours[0] >= 0 and 12 <= hours[-1] <= 24
+    return bool(cover_a_day and not (minutes % SLOT_MINUTES).any())
 
 
 def _nearly_all_differ(distinct: int, rows: int) -> bool:
@@ -78,6 +89,8 @@ def _is_named_as_identifier(column: Column) -> bool:
 
 def _affix(text: str) -> str | None:
     """What surrounds the number in a quantity such as "12 kg" or "<0.5". None for other text."""
+    if _PRINTED.fullmatch(text):
+        return ""
     match = _NUMBER_WITH_WORDS.fullmatch(unicodedata.normalize("NFKC", text))
     if match is None or not numbers.is_plain(match[2]):
         return None
@@ -122,34 +135,19 @@ def _with_words(column: Column, found: numbers.Numbers, is_word: Array) -> Readi
     if is_mostly_numeric or (has_unit and len(words) + distinct_numbers > FEW_VALUES / 4):
         if quantities < len(sample) / 2:
             return as_number(found)
-        fix = f"Remove its unit or sign, or pass --categorical or --ignore {quoted(column.name)}."
-        raise column.cell_error(is_word, "is not a plain number", fix)
+        raise _not_plain(column, is_word)
     if not is_varied:
         return Reading(CATEGORY, remark)
     if word_share <= 0.5:
         return as_number(found)
+    if sum(bool(_COMPOUND.fullmatch(text)) for text in sample) > len(sample) / 2:
+        raise _not_plain(column, is_word)
     return Reading(None, "an identifier or free text: nearly every value differs")
 
 
-def code_sign(column: Column, found: numbers.Numbers) -> str:
-    """What shows that these whole numbers are codes. It is empty if they may be quantities."""
-    is_number = np.isfinite(found.values)
-    values = found.values[is_number]
-    if found.unit or not len(values) or (values % 1).any():
-        return ""
-    if values.max() > EXACT_WHOLE and np.spacing(values.max()) > HARMLESS_ROUNDING * np.ptp(values):
-        is_rounded = len(column.text().drop_null().unique()) > len(np.unique(values))
-        return "more digits than a number holds" if is_rounded else ""
-    if not (
-        is_text(column.cells) and pc.match_substring_regex(column.cells, r"^\W*0\d").true_count
-    ):
-        return ""
-    cells = column.text().filter(pa.array(is_number))
-    texts = list(map(units.unguarded, cells.unique().to_pylist()))
-    padded = sum(len(text) > 1 and text[0] == "0" for text in texts)
-    # A few zeros among numbers of all lengths are slips.
-    is_regular = len(set(map(len, texts))) == 1 or padded >= len(texts) / 2
-    return "leading zeros" if is_regular and all(map(str.isdigit, texts)) else ""
+def _not_plain(column: Column, is_word: Array) -> ValueError:
+    fix = f"Remove its unit or sign, or pass --categorical or --ignore {quoted(column.name)}."
+    return column.cell_error(is_word, "is not a plain number", fix)
 
 
 def _as_codes(column: Column, sign: str) -> Reading:

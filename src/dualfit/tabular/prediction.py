@@ -18,7 +18,7 @@ from dualfit.tabular import numbers, totals
 from dualfit.tabular.kinds import NUMBER
 from dualfit.tabular.model import TableModel
 from dualfit.tabular.schema import Feature, Schema
-from dualfit.tabular.table import Cells, Column, Table
+from dualfit.tabular.table import ROW_NAMES, ROW_NAMES_FIX, Cells, Column, RowNames, Table
 from dualfit.tabular.target import is_present
 
 EXAMPLES = 5  # unseen values that are named, for each column
@@ -29,6 +29,7 @@ BATCH_VALUES = 2**22
 class Tally:
     rows: int = 0
     score: Any = None
+    has_row_names: bool = False  # that were left out, though the header does not name them
     filled: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -42,6 +43,7 @@ class Tally:
 
     def include(self, other: "Tally") -> None:
         self.rows += other.rows
+        self.has_row_names |= other.has_row_names
         self.filled += other.filled
         self.score = other.score if self.score is None else self.score + other.score
         for name, count in other.unseen.items():
@@ -51,6 +53,7 @@ class Tally:
         return {
             "rows": self.rows,
             "score": self.score.summary() if self.score and self.score.count else None,
+            "left_out": [ROW_NAMES] if self.has_row_names else [],
             "filled": dict(self.filled),
             "unseen": {
                 name: {"count": count, "examples": self.examples[name]}
@@ -73,6 +76,7 @@ class Predictor:
         self._model, self._kept, self._target = model, kept, None
         self._estimator = estimator = model.estimator if isinstance(model, TableModel) else model
         self._labels = list(map(str, getattr(estimator, "classes_", ())))
+        self._check_row_names(head)
         if isinstance(model, TableModel):
             self._schema, self._target = model.schema.for_source(head), model.target
             if model.target is not None and model.target.classes is not None:
@@ -95,6 +99,24 @@ class Predictor:
         )
         self.names += [f"probability_{label}" for label in self._labels] * (len(outputs) - 1)
 
+    def _check_row_names(self, table: Table) -> None:
+        """A stray cell at the end of each row must not shift the columns."""
+        header = table.header
+        if header.row_names is not RowNames.LIKELY:
+            return
+        report = self._model.report if isinstance(self._model, TableModel) else {}
+        had_row_names = any(column["name"] == ROW_NAMES for column in report.get("left_out", ()))
+        features = expected(self._model).features
+        starts_with_number = any(
+            feature.kind == NUMBER and header.positions(feature.name) == [1] for feature in features
+        )
+        are_words = np.isnan(numbers.parse(table.column(ROW_NAMES)).values).all()
+        if not (had_row_names or (starts_with_number and are_words)):
+            raise ValueError(
+                f"{header.place(table.rows[0])}: the header has {len(header.names) - 1} cells, but "
+                f"every row has one more. {ROW_NAMES_FIX} Otherwise remove the extra cell."
+            )
+
     def _bare_columns(self, head: Table) -> list[str]:
         names, count = (
             [f.name for f in expected(self._model).features],
@@ -111,7 +133,9 @@ class Predictor:
         if not isinstance(self._model, TableModel):
             return self._bare_input(table)
         parsed = self._schema.parse(table)
-        totals.refuse_by_sums(table, self._schema, parsed, self._numeric_truth(table))
+        # Rows to predict for are often made up, and so add up by chance.
+        truth = self._numeric_truth(table)
+        totals.refuse_by_sums(table, self._schema, parsed, truth, needs_word=True)
         records = self._schema.records(parsed)
         for name, count, values in self._schema.unseen(table, parsed, records):
             tally.note_unseen(name, count, values)
@@ -162,7 +186,9 @@ class Predictor:
 
     def __call__(self, table: Table) -> tuple[list[Cells], Tally]:
         """The columns `names`."""
-        tally, n = Tally(len(table.rows)), len(table.rows)
+        self._check_row_names(table)
+        n = len(table.rows)
+        tally = Tally(n, has_row_names=table.header.row_names is not RowNames.NONE)
         width = getattr(self._estimator, "n_features_in_", 0) if table.matrix is not None else 0
         is_dense = isinstance(self._model, TableModel) and not self._schema.is_sparse
         parts = [

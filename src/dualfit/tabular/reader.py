@@ -146,7 +146,7 @@ class Reader:
         parsed = self.schema.parse(table, ADVICE)
         target = None if self.target is None else table.column(self.target)
         y = numbers.parse(target).values if target and self.has_numeric_target else None
-        totals.refuse_by_sums(table, self.schema, parsed, y)
+        totals.refuse_by_sums(table, self.schema, parsed, y, needs_word=False)
         survey = Survey.of(parsed, markers, totals.Footer() if y is None else totals.Footer.of(y))
         if table.header.names != self._header.names:
             late = (name for name in table.header.names if not self._header.positions(name))
@@ -170,7 +170,7 @@ class Reader:
         if (total := survey.footer.sum_of_earlier_rows()) is not None:
             raise ValueError(
                 f"{source}: near its end, {quoted(self.target or '')} is {total:.12g}, the sum of "
-                "the rows above. This looks like a row of totals. Remove it."
+                f"the rows above. This looks like a row of totals. {totals.FIX_BY_PLACE}"
             )
         numeric = zip(
             survey.missing.tolist(), survey.least.tolist(), survey.most.tolist(), strict=True

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from enum import Enum, auto
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +24,15 @@ Cells: TypeAlias = Any  # a pyarrow array
 MISSING = ("", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 ROW_NAMES = "row.names"  # as R calls the column that has no cell in the header
 SHOWN_NAMES = 12
+ROW_NAMES_FIX = f"If each row starts with its name, start the header with a cell {ROW_NAMES}."
+
+
+class RowNames(Enum):
+    """The evidence that rows which are one cell longer than their header start with a name."""
+
+    NONE = auto()
+    LIKELY = auto()  # words that all differ, or a count: but the extra cell might be the last
+    SURE = auto()  # numbers in quotes beside bare ones, as only R writes them
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,7 @@ class Header:
         self.names = [name.strip() or f"column{k}" for k, name in enumerate(names, 1)]
         self.unnamed = {self.names[k] for k, name in enumerate(names) if not name.strip()}
         self.unread: dict[str, str] = {}  # what the source has besides its columns, and why
+        self.row_names = RowNames.NONE  # unless the first name was not written, but inferred
         self._index_names()
 
     def _index_names(self) -> None:

@@ -11,6 +11,7 @@ from dualfit.runtime.arrays import Array
 from dualfit.svm.one_vs_one import MOST_CLASSES
 from dualfit.tabular import kinds, numbers
 from dualfit.tabular.categories import UNSEEN, Categories, Coded
+from dualfit.tabular.codes import code_sign
 from dualfit.tabular.scores import Errors, Hits
 from dualfit.tabular.table import Column, as_numpy, listed
 
@@ -49,7 +50,7 @@ def holds_labels(column: Column) -> tuple[bool, str]:
         if found.is_word is not None and kinds.read_as(column, True).kind == kinds.NUMBER:
             as_numbers(column, found.unit)
         return True, "the target is text"
-    if sign := kinds.code_sign(column, found):
+    if sign := code_sign(column, found):
         return True, f"the target has {sign}"
     distinct, counts = np.unique(values[:: len(values) // 2**20 + 1], return_counts=True)
     if len(distinct) <= 2:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from dualfit.runtime.arrays import Array
+from dualfit.tabular.categories import UNSEEN, Categories, Coded
 from dualfit.tabular.numbers import LARGEST
 from dualfit.tabular.schema import Parsed, Schema
 from dualfit.tabular.table import Column, Table, as_numpy, is_text, name_key
@@ -17,6 +18,7 @@ _WORD = (
     "(grand ?|sub[- ]?|sous[- ]?)?tota(ls?|le|al|ux)|sum|suma|(zwischen|gesamt)?summe"
     "|(ins)?gesamt|итого|合计|总计|小计|合計|総計|小計"
 )
+_ANNOUNCEMENT = rf"(?i)^\W*({_WORD})(\W|$)|\W({_WORD})\W*$"
 ROUNDING = 1e-4  # of a sum whose terms were rounded for display
 TERMS = 5  # a total is at least so many times the mean size of what is not zero
 FEWEST_TERMS = 4  # of a sum that no word announces
@@ -25,6 +27,9 @@ LONGEST_GROUP = 1000  # of rows, above a lone subtotal
 DWARFING = 1000  # times the mean size: the terms of such a total may lie in earlier batches
 WORD_COLUMNS = 5  # the first ones that do not hold numbers are searched for a word
 SUMMED_COLUMNS = 20
+SMALL_SUM = 50  # a few small whole numbers often add up to the next by chance
+_FIX_BY_WORD = "Remove it, or if it is an observation, give it another name."
+FIX_BY_PLACE = "Remove it, or if it is an observation, move it elsewhere, away from the ends."
 
 
 def refuse_by_name(table: Table) -> None:
@@ -34,11 +39,16 @@ def refuse_by_name(table: Table) -> None:
             text = cells[row].as_py() or ""
             if re.fullmatch(f"({_WORD}):*", name_key(text)) and cells.to_pylist().count(text) == 1:
                 column = Column(table.header, name, cells, table.rows)
-                raise column.error("this looks like a row of totals. Remove it.", row)
+                raise column.error(f"this looks like a row of totals. {_FIX_BY_WORD}", row)
 
 
-def refuse_by_sums(table: Table, schema: Schema, parsed: Parsed, y: Array | None) -> None:
-    """Elsewhere the numbers must bear it out, since "Total" may be a name like any other."""
+def refuse_by_sums(
+    table: Table, schema: Schema, parsed: Parsed, y: Array | None, *, needs_word: bool
+) -> None:
+    """Elsewhere the numbers must bear it out, since "Total" may be a name like any other.
+
+    With `needs_word`, the numbers alone are not enough.
+    """
     if table.matrix is not None or len(table.rows) < 3:
         return
     values = schema.quantities(parsed, SUMMED_COLUMNS)
@@ -49,23 +59,32 @@ def refuse_by_sums(table: Table, schema: Schema, parsed: Parsed, y: Array | None
     is_announced = _announced(table, schema)
     for side, order in [("above", slice(None)), ("below", slice(None, None, -1))]:
         found = _announced_sum(values[order], is_announced[order])
-        found = _unannounced_sum(values[order]) if found is None else found
+        fix = FIX_BY_PLACE if found is None else _FIX_BY_WORD
+        if found is None and not needs_word:
+            found = _unannounced_sum(values[order])
         if found is not None:
             place = table.header.place(table.rows[order][found])
             raise ValueError(
-                f"{place}: it holds the sum of the rows {side}, as a row of totals does. Remove it."
+                f"{place}: it holds the sum of the rows {side}, as a row of totals does. {fix}"
             )
 
 
 def _announced(table: Table, schema: Schema) -> Array:
-    """Which rows have a cell such as "Subtotal" or "Total, north"."""
+    """Which rows have a cell such as "Subtotal" or "Total, north", that training did not have."""
     numeric = {table.header.position(feature.name) for feature in schema.numeric}
     others = (cells for j, cells in enumerate(table.columns) if j not in numeric)
     is_announced = np.zeros(len(table.rows), bool)
     for cells in itertools.islice(filter(is_text, others), WORD_COLUMNS):
-        has_word = pc.match_substring_regex(cells, rf"(?i)^\W*({_WORD})(\W|$)|\W({_WORD})\W*$")
+        has_word = pc.match_substring_regex(cells, _ANNOUNCEMENT)
         is_announced |= as_numpy(has_word.fill_null(False))
+    for name, categories in schema.categorical if is_announced.any() else ():
+        is_announced &= ~_is_known_word(Coded.of(table.column(name)), categories)
     return is_announced
+
+
+def _is_known_word(coded: Coded, categories: Categories) -> Array:
+    is_word = np.array([bool(re.search(_ANNOUNCEMENT, text)) for text in coded.texts])
+    return np.asarray(is_word[coded.which] & (categories.codes(coded) != UNSEEN))
 
 
 def _agree(values: Array, sums: Array) -> Array:
@@ -112,6 +131,9 @@ def _unannounced_sum(values: Array) -> int | None:
         terms = np.count_nonzero(above, axis=0)
         is_sum &= terms >= FEWEST_TERMS
         if not is_sum.any() or 2 * is_sum.sum() < np.count_nonzero(values[row]):
+            continue
+        is_small = (abs(values[row]) < SMALL_SUM) & (values[row] % 1 == 0) & (terms < SURE_TERMS)
+        if (is_small | (np.ptp(above, axis=0) == 0))[is_sum].all():
             continue
         # Columns that are multiples of each other agree by one and the same chance.
         shares = above[:, is_sum] / values[row, is_sum]

@@ -50,7 +50,7 @@ def amount(text: str) -> Amount | None:
     if zero := _ACCOUNTING_ZERO.fullmatch(text):
         return Amount("0", _usual_name(zero["before"] or zero["after"]))
     match = _AMOUNT.fullmatch(text)
-    if match is None:
+    if match is None or "+" in match["after"]:  # 3+ means three or more
         return None
     around = f"{match['before']} {match['after']}"
     sign = _SIGNS.get("".join(_WHOLE_UNIT.sub("", around).split()))
