@@ -32,6 +32,7 @@ OTHER_LEVELS = [
     [f"{k // 2}:{k % 2 * 30:02}" for k in range(48)],
     [f"{2101 + k:05}" for k in K],
     [f"{150 + k:04}" for k in K],
+    [f"Group({k})" for k in K],
 ]
 
 

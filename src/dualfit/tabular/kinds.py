@@ -24,7 +24,10 @@ _NUMBER_WITH_WORDS = re.compile(
     r"(\D{0,8}?)(\d(?:[\d.,\s]*\d)?)(?:[eEdD][-+]?\d+)?(\s*±.*|\D{0,16})"
 )
 # As programs print numbers: np.float64(1.5), Decimal('1.5') and 1_234_567.
-_PRINTED = re.compile(r"[A-Za-z][\w.]*\('?[-+]?\d*\.?\d+.*\)|[-+]?[1-9]\d{0,2}(_\d{3})+(\.\d*)?")
+_PRINTED = re.compile(
+    r"(\w+\.)?(float\d*|u?int\d*|tensor|array|Decimal)\(['\[]?[-+]?\.?\d.*\)"
+    r"|[-+]?[1-9]\d{0,2}(_\d{3})+(\.\d*)?"
+)
 # Several numbers that make one measurement: 3/7, 5'11", or 1.5 (1.2, 1.8).
 _COMPOUND = re.compile(r"""[-+]?((\d+ )?\d+/\d+|\d+' ?[\d.]+"?|\d+\.\d+[^.\w]\W*\d[\d\W]*j?)""")
 _CODE = re.compile(r"(?=.*[A-Z])(?=.*\d)[A-Z\d ./-]+")
