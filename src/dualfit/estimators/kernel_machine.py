@@ -25,8 +25,7 @@ from dualfit.kernels.any_width import AnyWidth
 from dualfit.kernels.expansion import Finish
 from dualfit.kernels.functions import KERNEL_NAMES
 from dualfit.kernels.linear import LinearExpansion
-from dualfit.kernels.polynomial import Need
-from dualfit.kernels.training import KernelChoice, TrainingSet, placed
+from dualfit.kernels.training import KernelChoice, placed
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.cluster import is_lazy
@@ -76,10 +75,6 @@ class KernelMachine(KernelEstimator):
 
     def _choice(self) -> KernelChoice:
         return KernelChoice(self.kernel, self.gamma, self.degree, self.coef0, self.device)
-
-    def _training_set(self, X: Any, labels: Array, weights: Array) -> TrainingSet:
-        need = Need.of_svm(self.C, int(labels.max()) + 1 if is_classifier(self) else 2)
-        return TrainingSet(X, labels, weights, self._choice(), self.cache_size * 2**20, need=need)
 
     def _trainer(self, watch: Watch, n_rows: int, n_columns: int = 1) -> Trainer:
         C, nu = getattr(self, "C", 1.0), getattr(self, "nu", None)

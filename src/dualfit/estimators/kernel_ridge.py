@@ -1,6 +1,7 @@
 """Kernel ridge regression."""
 
 import time
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -26,13 +27,14 @@ from dualfit.estimators.ridge import Ridge, penalties
 from dualfit.estimators.scoring import SCORING
 from dualfit.kernels.functions import KERNEL_NAMES, resolve_gamma
 from dualfit.kernels.given import PairwiseKernel
-from dualfit.kernels.polynomial import Need, explicit_terms
+from dualfit.kernels.polynomial import Polynomial, is_kernel_better
 from dualfit.kernels.sharded import ShardedRows
 from dualfit.kernels.training import KernelChoice, TrainingSet, placed
 from dualfit.least_squares import kernel_ridge
+from dualfit.least_squares.kernel_certificate import NEAR, PRECISION
 from dualfit.least_squares.kernel_operator import Operator, has_limit
 from dualfit.least_squares.problem import Limits
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.arrays import EPS, Array, Matrix
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import thread_count
@@ -51,7 +53,8 @@ RULES = squares_model.RULES | {
     "scoring": SCORING,
 }
 THREADED_BLAS_ROWS = 600  # on fewer, BLAS's threads cost more than they save
-MOST_ROUNDING = 1e-7  # eps times the condition number, beyond which monomials replace the kernel
+HARMLESS_ROUNDING = 1e-7  # eps times the condition number
+CROWDED_ROWS_PER_TERM = 2  # with so many, the polynomial cannot interpolate, and residuals remain
 ROWS_PER_TERM = 4  # with so many, ridge on the monomials is the quicker
 FEWEST_QUICK_ROWS, MOST_QUICK_TERMS = 200, 1000
 
@@ -103,26 +106,44 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
         own, threads = data.distinct.first[rows], thread_count(self.n_jobs)
         return Operator(data.matrix, rows, Y[own], weights[own], self.fit_intercept, threads)
 
-    def _explicit(
-        self, X: Matrix, weights: Array, choice: KernelChoice, least_alpha: float
-    ) -> Features | None:
-        """Return the kernel's own features, if ridge on them is the better way to the model."""
-        if choice.kernel == "linear":
-            return Features.linear(X)
+    def _polynomial(self, X: Matrix, weights: Array, choice: KernelChoice) -> Polynomial | None:
         if choice.kernel != "poly":
             return None
-        is_sharded, kept = isinstance(X, ShardedRows), weights.nonzero()[0]
-        moments = X.moments if is_sharded else Rows.of(X).moments
+        kept = weights.nonzero()[0]
+        moments = X.moments if isinstance(X, ShardedRows) else Rows.of(X).moments
         kernel = choice.resolved(lambda at: moments(at)[:, kept], weights[kept], X.shape[1])
-        need = Need(
-            1 / (MOST_ROUNDING * float(least_alpha)) if least_alpha else np.inf,
-            min(len(kept) // ROWS_PER_TERM, MOST_QUICK_TERMS) if self.device == "cpu" else 0,
-            FEWEST_QUICK_ROWS,
-        )
-        terms = explicit_terms(kernel, X, moments(0.0)[1, kept], weights[kept], need)
-        if terms is None:
-            return None
-        return Features.polynomial(X[np.arange(len(weights))] if is_sharded else X, terms, weights)
+        return Polynomial.of(kernel, X, moments(0.0)[1, kept], weights[kept])
+
+    def _prefers_monomials(self, polynomial: Polynomial, least_alpha: float) -> bool:
+        """Whether the monomials are clearly the quicker, or the kernel is hopeless."""
+        n, terms = len(polynomial.weights), polynomial.n_terms
+        is_at_risk = polynomial.worst_rounding > HARMLESS_ROUNDING * least_alpha
+        is_few = n >= FEWEST_QUICK_ROWS and terms <= min(n // ROWS_PER_TERM, MOST_QUICK_TERMS)
+        if polynomial.may_overflow or (is_few and (self.device == "cpu" or is_at_risk)):
+            return True
+        if not is_at_risk or n < CROWDED_ROWS_PER_TERM * terms:
+            return False
+        # Each a is a residual over alpha, so rounding K hides eps · K / alpha of the objective.
+        typical = float(np.median(polynomial.weights * polynomial.diagonal))
+        return EPS * typical > NEAR * least_alpha
+
+    def _routes(
+        self, X: Matrix, weights: Array, choice: KernelChoice, least_alpha: float
+    ) -> tuple[bool, Callable[[], Features] | None]:
+        """Return whether to try the kernel first, and what makes its own features, if it has any.
+
+        The features also serve wherever the kernel ends at the limit of its precision.
+        """
+        if choice.kernel == "linear":
+            return False, lambda: Features.linear(X)
+        if (polynomial := self._polynomial(X, weights, choice)) is None:
+            return True, None
+
+        def features() -> Features:
+            rows = X[np.arange(len(weights))] if isinstance(X, ShardedRows) else X
+            return Features.polynomial(rows, polynomial.terms(), weights)
+
+        return not self._prefers_monomials(polynomial, float(least_alpha)), features
 
     def _fit_kernel(
         self, data: TrainingSet, Y: Array, weights: Array, lam: Array, watch: Watch
@@ -170,7 +191,13 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
         lam, choice = penalties(alpha, Y.shape[1]), self._choice(X, weights, gamma)
         self.X_fit_ = X[np.arange(len(y))] if isinstance(X, ShardedRows) else X
         watch = Watch(time_limit, verbose)
-        if (features := self._explicit(self.X_fit_, weights, choice, lam.min())) is not None:
+        tries_kernel, features = self._routes(self.X_fit_, weights, choice, lam.min())
+        fit = None
+        if tries_kernel:
+            with watch, serial_blas(len(y) < THREADED_BLAS_ROWS):
+                data = self._training_set(X, Y, weights, choice, watch, may_merge=bool(lam.all()))
+                fit = self._fit_kernel(data, Y, weights, lam, watch)
+        if features is not None and (fit is None or PRECISION in fit.certificate.note):
             if time_limit is not None:
                 time_limit = max(time_limit - (time.monotonic() - start), time_limit / 100)
             ridge = Ridge(
@@ -182,11 +209,10 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
                 n_jobs=self.n_jobs,
                 device=self.device,
             )
-            fit = FeatureProblem(ridge, features, self.X_fit_, Y, weights, watch).fit()
-        else:
-            with watch, serial_blas(len(y) < THREADED_BLAS_ROWS):
-                data = self._training_set(X, Y, weights, choice, watch, may_merge=bool(lam.all()))
-                fit = self._fit_kernel(data, Y, weights, lam, watch)
+            second = FeatureProblem(ridge, features(), self.X_fit_, Y, weights, watch).fit()
+            if fit is None or not is_kernel_better(fit.certificate, second.certificate):
+                fit = second
+        assert fit is not None
         self._function, dual_coef, intercept, self.certificate_ = fit
         warn_unless_converged(self.certificate_)
         self.dual_coef_ = None if dual_coef is None else dual_coef.reshape(y.shape)

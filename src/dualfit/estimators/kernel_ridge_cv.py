@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dualfit.design.rows import take_rows
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
 from dualfit.estimators.grid_search import (
     FIRST_GAMMAS,
@@ -17,6 +18,7 @@ from dualfit.estimators.grid_search import (
 from dualfit.estimators.kernel_features import Features
 from dualfit.estimators.kernel_ridge import RULES, THREADED_BLAS_ROWS, KernelRidge, KernelRidgeBase
 from dualfit.estimators.parameters import fitting
+from dualfit.estimators.scorer_rows import shown_to_scorer
 from dualfit.estimators.scoring import (
     Precomputed,
     scorer_of,
@@ -174,7 +176,7 @@ class KernelRidgeCV(KernelRidgeBase):
             _Deadline(limit.for_search, self.verbose) as watch,
             serial_blas(n < THREADED_BLAS_ROWS),
         ):
-            trials = _Trials(self, X, y, weights, sample_weight is not None, splits, watch)
+            trials = _Trials(self, X, given, y, weights, sample_weight is not None, splits, watch)
             search = GridSearch(trials.axes(), trials.evaluate, len(splits or [0]), watch)
             search.run()
         trials.release()
@@ -193,6 +195,7 @@ class _Trials:
         self,
         model: KernelRidgeCV,
         X: Matrix,
+        given: Any,
         y: Array,
         weights: Array,
         is_weighted: bool,
@@ -204,6 +207,7 @@ class _Trials:
         self._weights, self._is_weighted = weights, is_weighted
         self._kept = weights.nonzero()[0]
         self._scorer = None if model.scoring is None else scorer_of(model, model.scoring)
+        self._shown = shown_to_scorer(given, X, model.scoring)
         self._latest: tuple[KernelChoice, TrainingSet] | None = None
 
     def _data(self, choice: KernelChoice) -> TrainingSet:
@@ -245,13 +249,24 @@ class _Trials:
 
     def evaluate(self, lam: Array, others: dict[str, float]) -> tuple[Array, Array]:
         choice = self._model._choice(self._X, self._weights, others.get("gamma"))
-        features = self._model._explicit(self._X, self._weights, choice, lam.min())
-        if features is None:
-            folds = self._on_kernel(choice, lam)
-        elif self._is_badly_scaled(features, lam) and (F := features.for_qr()) is not None:
-            folds = self._by_qr(F, features.penalty, lam)
+        tries_kernel, features = self._model._routes(self._X, self._weights, choice, lam.min())
+        if features is not None and not tries_kernel:
+            scores, notes = self._scored(self._without_kernel(features(), lam), lam)
         else:
-            folds = self._on_features(features, lam)
+            scores, notes = self._scored(self._on_kernel(choice, lam), lam)
+            again = (notes == PRECISION).any(axis=1)
+            if features is not None and again.any():
+                folds = self._without_kernel(features(), lam[again])
+                scores[again], notes[again] = self._scored(folds, lam[again])
+        self._watch.is_out_of_reach |= None in notes
+        return scores, notes
+
+    def _without_kernel(self, features: Features, lam: Array) -> Iterator[Fold]:
+        if self._is_badly_scaled(features, lam) and (F := features.for_qr()) is not None:
+            return self._by_qr(F, features.penalty, lam)
+        return self._on_features(features, lam)
+
+    def _scored(self, folds: Iterator[Fold], lam: Array) -> tuple[Array, Array]:
         scores = np.full((len(lam), len(self._splits or [0])), np.nan)
         notes = np.full(scores.shape, None, object)  # which stands for no time
         for fold, (rows, errors, reasons) in enumerate(folds):
@@ -260,7 +275,6 @@ class _Trials:
                 scores[k, fold] = np.nan if reason else self._score(rows, errors[:, k])
             if TIME in reasons:
                 break
-        self._watch.is_out_of_reach |= None in notes
         return scores, notes
 
     def _has_time_for_path(self, problem: Regression) -> bool:
@@ -319,6 +333,7 @@ class _Trials:
         weights, truth = self._weights[rows], self._y[rows]
         if self._scorer is None:
             return -float(np.average(errors**2, 0, weights).mean())
-        held_out, predicted = self._X[rows], truth - errors.reshape(truth.shape)
+        held_out = self._X[rows] if self._shown is self._X else take_rows(self._shown, rows)
+        predicted = truth - errors.reshape(truth.shape)
         model = Precomputed(KernelRidge(), held_out, {"predict": lambda: predicted})
         return self._scorer(model, held_out, truth, weights if self._is_weighted else None)

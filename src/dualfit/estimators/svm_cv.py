@@ -90,7 +90,9 @@ class _Search(Estimator):
         """Each worker gets all the rows, once. A task is one gamma, for some of the folds."""
         kind, splits, scoring = self._trials, trials.splits, self.scoring
         unfitted = partial(clone(self)._unfitted, n_jobs=1)
-        (shared,) = cluster.hold([cluster.constant((trials.X, trials.y, sample_weight, splits))])
+        (shared,) = cluster.hold(
+            [cluster.constant((trials.shown, trials.y, sample_weight, splits))]
+        )
 
         def evaluate(folds: slice, request: Any, clock: Watch, data: Any) -> tuple[Array, Array]:
             X, y, weights, every_split = data

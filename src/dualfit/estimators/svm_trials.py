@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import _safe_indexing
 
 from dualfit.design.rows import row_count, take_rows
 from dualfit.estimators import inputs
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
 from dualfit.estimators.classes import Classes, require_several
 from dualfit.estimators.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis
+from dualfit.estimators.scorer_rows import shown_to_scorer
 from dualfit.estimators.scoring import HELD_OUT_VALUES, Precomputed, scorer_of
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.polynomial import PolynomialExpansion
@@ -22,12 +24,15 @@ from dualfit.runtime.threads import split
 from dualfit.runtime.watch import Watch
 from dualfit.svm import reductions
 from dualfit.svm.block import LARGEST_BLOCK
+from dualfit.svm.fallback import Fallback
 from dualfit.svm.grid import Grid, follow
 from dualfit.svm.machines import centre_and_spread
 from dualfit.svm.one_vs_one import PairLayout, by_pair, pair_count, stacked_planes
 from dualfit.svm.path import Path
+from dualfit.svm.problem import Settings
 from dualfit.svm.products import has_time
 from dualfit.svm.solver import Batch
+from dualfit.svm.training import Trainer
 
 FIRST_CS = PENALTY_STEP ** np.arange(-1, 5)
 EPSILON_SHARE = 0.1  # of the spread of y
@@ -42,7 +47,8 @@ class Trials:
     _labels: Array
     _weights: Array
     _unit = 1.0  # of C
-    _given: TrainingSet | None = None  # the user's kernel, which is computed and tested once
+    # The user's kernel, which is computed and tested once.
+    _given: tuple[TrainingSet, Fallback] | None = None
 
     def __init__(
         self,
@@ -55,6 +61,7 @@ class Trials:
     ) -> None:
         self._unfitted, self._model, self._watch = unfitted, unfitted(), watch
         self.X = self._model._checked(X, fitting=True, may_stay=False)
+        self.shown = shown_to_scorer(X, self.X, scoring)
         self.row_weights = inputs.row_weights(sample_weight, row_count(self.X))
         self._is_weighted = sample_weight is not None
         self._scorer = None if scoring is None else scorer_of(self._model, scoring)
@@ -73,12 +80,17 @@ class Trials:
         return weights
 
     def _solve(
-        self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]
+        self,
+        data: TrainingSet,
+        bounds: list[Array],
+        Cs: Array,
+        others: dict[str, float],
+        settings: Settings,
     ) -> Grid:
         raise NotImplementedError
 
     def _batch(
-        self, data: TrainingSet, sizes: Array, bounds: list[Array], Cs: Array, most_aim: float
+        self, data: TrainingSet, sizes: Array, bounds: list[Array], Cs: Array, settings: Settings
     ) -> Batch:
         kernel = data.matrix
         least = WORTH_STORING if sizes.max() > LARGEST_BLOCK else WORTH_STORING_FOR_BLOCKS
@@ -86,7 +98,6 @@ class Trials:
         if kernel.entry_work >= least and not kernel.is_linear and has_time(work, self._watch):
             kernel = self._store.hold(kernel)
         largest = Cs[-1] * np.max(bounds)
-        settings = replace(self._settings, most_aim=most_aim)
         return Batch(kernel, sizes, largest, settings, self._watch, len(bounds))
 
     def _methods(self, values: Array) -> dict[str, Any]:
@@ -113,20 +124,41 @@ class Trials:
         if hasattr(self._model, "epsilon"):
             axes["epsilon"] = Axis([EPSILON_SHARE * self._unit])
         if self._model.kernel in KERNELS_WITH_GAMMA:
-            scale = self._model._training_set(self.X, self._labels, self._weights).typical_gamma
+            scale = self._training_set(self._model)[0].typical_gamma
             axes["gamma"] = Axis((scale * FIRST_GAMMAS).tolist(), GAMMA_STEP)
         for name, values in given.items():
             if values is not None:
                 axes[name] = Axis(np.array(values, float).tolist())
         return axes
 
+    def _training_set(self, model: Any) -> tuple[TrainingSet, Fallback]:
+        n_classes = len(getattr(self._model, "classes_", ()))
+        trainer = Trainer(model._choice(), self._settings, self._watch, model.C)
+        return trainer.training_set(self.X, self._labels, self._weights, n_classes=n_classes)
+
     def evaluate(self, Cs: Array, others: dict[str, float]) -> tuple[Array, Array]:
-        model = self._unfitted(**others, C=Cs[-1])
-        data = self._given or model._training_set(self.X, self._labels, self._weights)
-        self._given = data if data.is_given else None
-        grid = self._solve(
-            data, [data.distinct.total(weights) for weights in self._folds], Cs, others
-        )
+        """A C at which a polynomial kernel falls short is tried again on the monomials."""
+        data, fallback = self._given or self._training_set(self._unfitted(**others, C=Cs[-1]))
+        self._given = (data, fallback) if data.is_given else None
+        settings = fallback.first_settings(data, self._settings)
+        scores, notes = self._scored(data, Cs, others, settings)
+        again = [
+            step
+            for step, line in enumerate(notes)
+            if any(note and fallback.is_due(data, self._settings, note) for note in line)
+        ]
+        if again:
+            second = self._scored(data.on_monomials(), Cs[again], others, self._settings)
+            is_sound = notes[again] == ""
+            scores[again] = np.where(is_sound, scores[again], second[0])
+            notes[again] = np.where(is_sound, notes[again], second[1])
+        return scores, notes
+
+    def _scored(
+        self, data: TrainingSet, Cs: Array, others: dict[str, float], settings: Settings
+    ) -> tuple[Array, Array]:
+        bounds = [data.distinct.total(weights) for weights in self._folds]
+        grid = self._solve(data, bounds, Cs, others, settings)
         scores = np.full(grid.notes.shape, np.nan)
         for fold, (train, test) in enumerate(self.splits):
             if fold in self._failures:
@@ -134,13 +166,14 @@ class Trials:
             if not self._reads_residual and not self._has_time_to_score(data, len(test)):
                 grid.notes[:, fold] = None
             sound, X = np.flatnonzero(grid.notes[:, fold] == ""), take_rows(self.X, test)
+            shown = None if self._scorer is None else self._shown_rows(test, train)
             size = len(sound) * grid.intercepts.shape[2] * len(test)
             for part in split(len(sound), size // HELD_OUT_VALUES):
                 for step, values in zip(
                     sound[part], self._held_out(data, grid, sound[part], fold, X), strict=True
                 ):
                     scores[step, fold] = self._score(
-                        values, X, train, test, others | {"C": Cs[step]}
+                        values, shown, train, test, others | {"C": Cs[step]}
                     )
         return scores, grid.notes
 
@@ -174,6 +207,11 @@ class Trials:
             values.reshape(len(steps), -1, values.shape[1]) + grid.intercepts[steps, fold, :, None]
         )
 
+    def _shown_rows(self, rows: Array, train: Array) -> Any:
+        """Return what a model of the `train` rows takes for these, in the user's own form."""
+        X = take_rows(self.shown, rows)
+        return _safe_indexing(X, train, axis=1) if self._model.kernel == "precomputed" else X
+
     def _score(
         self, values: Array, X: Any, train: Array, test: Array, parameters: dict[str, float]
     ) -> float:
@@ -182,11 +220,9 @@ class Trials:
             return self._default_score(methods["predict"](), truth, weights)
 
         def fit() -> Any:
-            rows = take_rows(self.X, train)
-            rows = rows[:, train] if self._model.kernel == "precomputed" else rows
+            rows = self._shown_rows(train, train)
             return self._unfitted(**parameters).fit(rows, self.y[train], self.row_weights[train])
 
-        X = X[:, train] if self._model.kernel == "precomputed" else X
         model = Precomputed(self._model, X, methods, fit)
         return self._scorer(model, X, truth, weights if self._is_weighted else None)
 
@@ -205,7 +241,12 @@ class ClassifierTrials(Trials):
         return classes.weights
 
     def _solve(
-        self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]
+        self,
+        data: TrainingSet,
+        bounds: list[Array],
+        Cs: Array,
+        others: dict[str, float],
+        settings: Settings,
     ) -> Grid:
         n_classes = len(self._model.classes_)
         layout = PairLayout(data.labels, n_classes)
@@ -215,7 +256,7 @@ class ClassifierTrials(Trials):
         grid.intercepts[:] = layout.idle_intercepts(data.labels, data.weights)
         if not len(layout.numbers):
             return grid
-        batch = self._batch(data, layout.sizes, bounds, Cs, np.inf)
+        batch = self._batch(data, layout.sizes, bounds, Cs, settings)
 
         def solve(pair: range) -> None:
             if self._watch.expired():
@@ -254,11 +295,17 @@ class RegressorTrials(Trials):
         self._centre, self._unit = centre_and_spread(self.y, self._weights)
 
     def _solve(
-        self, data: TrainingSet, bounds: list[Array], Cs: Array, others: dict[str, float]
+        self,
+        data: TrainingSet,
+        bounds: list[Array],
+        Cs: Array,
+        others: dict[str, float],
+        settings: Settings,
     ) -> Grid:
         y, rows = self.y[data.distinct.first] - self._centre, np.arange(len(data.labels))
         grid = Grid.empty((len(Cs), len(bounds)), (len(y), 1), 1)
-        batch = self._batch(data, np.array([2 * len(y)]), bounds, Cs, others["epsilon"])
+        settings = replace(settings, most_aim=others["epsilon"])
+        batch = self._batch(data, np.array([2 * len(y)]), bounds, Cs, settings)
         shared = reductions.regression(rows, y, bounds[0], others["epsilon"])
         units = [
             reductions.regression(rows, y, C, 0)._replace(rows=shared.rows, target=shared.target)

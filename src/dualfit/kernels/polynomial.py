@@ -3,7 +3,8 @@
     (γ xᵀz + c)ᵈ = Σₚ coefficient(p) xᵖ zᵖ,  over the powers p that sum to at most d.
 
 A kernel value adds all the terms up, so a column of large units rounds the others away. Solvers
-that are given the monomials keep each one's digits, and are quicker too when they are few.
+that are given the monomials keep each one's digits. But they are slower unless the monomials are
+few, and their multipliers may not give the same function back. So the kernel is the first choice.
 """
 
 import itertools
@@ -22,6 +23,7 @@ from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.kernels.functions import Kernel
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, Matrix
+from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.threads import checkpoint, split
 
 MOST_TERMS = 20_000
@@ -30,29 +32,8 @@ MOST_WORK = 2e11  # multiply-adds in the monomials' Gram matrix, which then take
 COPIES = 4  # of the monomials, that a solver may hold
 LOG10_RANGE = 200  # of the coefficients and the squared monomials, which solvers must still sum
 CHUNK_VALUES = 2**17
-SVM_ROUNDING = 1e-5
-SVM_LARGEST_C = 1e4  # a larger one is meant as a hard margin, and few multipliers reach it
-SVM_QUICK_TERMS = 100  # with 120 terms on 3,000 rows, the kernel was as quick
-SVM_FEWEST_ROWS = 2049  # on fewer, SMO solves a linear kernel too
+LARGEST_KERNEL_VALUE = 1e100  # beyond it, a solver's products of kernel values may overflow
 ONE = -1  # the factor that fills up a term of lower degree
-
-
-class Need(NamedTuple):
-    """When a machine wants the monomials in place of the kernel.
-
-    It does if `amplification` · eps · Σ weightᵢ · max K exceeds 1, which means that rounding would
-    spoil its solution, or if the terms number at most `quick_terms`.
-    """
-
-    amplification: float
-    quick_terms: int
-    fewest_rows: int  # on fewer, the kernel is as quick
-
-    @classmethod
-    def of_svm(cls, C: float, n_classes: int = 2) -> "Need":
-        """Rounding is about eps · max K · ‖β‖₁, and should be far below the usual tolerance."""
-        fewest_rows = SVM_FEWEST_ROWS * n_classes // 2  # each pair of classes is solved alone
-        return cls(min(C, SVM_LARGEST_C) / SVM_ROUNDING, SVM_QUICK_TERMS, fewest_rows)
 
 
 class _Factors:
@@ -142,28 +123,57 @@ class Terms(NamedTuple):
         return M
 
 
-def explicit_terms(
-    kernel: Kernel, X: Matrix, squared_norms: Array, weights: Array, need: Need
-) -> Terms | None:
-    """Return the terms of a polynomial kernel, if they meet a `need` and are affordable."""
-    if kernel.name != "poly" or kernel.coef0 < 0 or not 1 <= kernel.degree <= MOST_DEGREE:
-        return None
-    degree, n, largest = int(kernel.degree), len(weights), float(squared_norms.max())
-    bases = (largest, kernel.gamma, kernel.coef0 or 1)
-    if not all(base > 0 and degree * abs(math.log10(base)) < LOG10_RANGE for base in bases):
-        return None
-    largest_value = float(kernel.bounds(np.array(largest)))
-    is_needed = need.amplification * EPS * float(weights.sum()) * largest_value > 1
-    if not (is_needed or (need.quick_terms and n >= need.fewest_rows)):
-        return None
-    is_at_hand = isinstance(X, np.ndarray) or sparse.issparse(X)
-    columns = stored_columns(X) if is_at_hand else np.arange(X.shape[1])
-    count = math.comb(len(columns) + degree - (kernel.coef0 == 0), degree)
-    if count > (MOST_TERMS if is_needed else min(need.quick_terms, MOST_TERMS)):
-        return None
-    if n * count * min(n, count) / 2 > MOST_WORK or not memory.fits(8.0 * COPIES * n * count):
-        return None
-    return Terms.of(kernel, columns)
+class Polynomial(NamedTuple):
+    """A polynomial kernel on some training rows, whose monomials are affordable."""
+
+    kernel: Kernel
+    columns: Array
+    n_terms: int
+    diagonal: Array  # K(x, x), for each row
+    weights: Array
+
+    @classmethod
+    def of(
+        cls, kernel: Kernel, X: Matrix, squared_norms: Array, weights: Array
+    ) -> "Polynomial | None":
+        """Return None if the kernel has no real monomials, or too many."""
+        if kernel.name != "poly" or kernel.coef0 < 0 or not 1 <= kernel.degree <= MOST_DEGREE:
+            return None
+        degree, n = int(kernel.degree), len(weights)
+        bases = (float(squared_norms.max()), kernel.gamma, kernel.coef0 or 1)
+        if not all(base > 0 and degree * abs(math.log10(base)) < LOG10_RANGE for base in bases):
+            return None
+        is_at_hand = isinstance(X, np.ndarray) or sparse.issparse(X)
+        columns = stored_columns(X) if is_at_hand else np.arange(X.shape[1])
+        count = math.comb(len(columns) + degree - (kernel.coef0 == 0), degree)
+        if count > MOST_TERMS or n * count * min(n, count) / 2 > MOST_WORK:
+            return None
+        if not memory.fits(8.0 * COPIES * n * count):
+            return None
+        return cls(kernel, columns, count, kernel.bounds(squared_norms), weights)
+
+    @property
+    def may_overflow(self) -> bool:
+        return bool(self.diagonal.max() > LARGEST_KERNEL_VALUE)
+
+    @property
+    def worst_rounding(self) -> float:
+        """The rounding of Kβ, if each |β| were as large as its row's weight."""
+        return EPS * float(self.weights.sum()) * float(self.diagonal.max())
+
+    def terms(self) -> Terms:
+        return Terms.of(self.kernel, self.columns)
+
+
+def is_kernel_better(on_kernel: Certificate, on_monomials: Certificate) -> bool:
+    """Compare a fit on the kernel that fell short with one on the monomials.
+
+    Rounding may flatter the kernel's objective, so it must have the smaller gap too.
+    """
+    if on_monomials.converged or math.isnan(on_kernel.gap):
+        return False
+    is_as_low = on_monomials.primal <= on_kernel.primal
+    return not (is_as_low or on_monomials.relative_gap <= on_kernel.relative_gap)
 
 
 @dataclass(frozen=True)

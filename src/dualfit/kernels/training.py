@@ -1,5 +1,6 @@
 """From the user's rows to the kernel matrix of the distinct ones, and back to a fitted function."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -17,7 +18,7 @@ from dualfit.kernels.functions import Kernel, resolve_gamma
 from dualfit.kernels.given import GivenExpansion, GivenKernel
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.matrix import FeatureKernel, KernelMatrix
-from dualfit.kernels.polynomial import Need, PolynomialExpansion, Terms, explicit_terms
+from dualfit.kernels.polynomial import Polynomial, PolynomialExpansion, Terms
 from dualfit.kernels.sharded import ShardedKernel, ShardedRows
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.device import Device, cuda, cuda_if_present
@@ -70,13 +71,15 @@ class TrainingSet:
         choice: KernelChoice,
         cache_bytes: float,
         may_shift: bool = True,
-        need: Need | None = None,
+        prefers_monomials: Callable[[Polynomial], bool] | None = None,
     ) -> None:
         """A machine `may_shift` its rows if its β sum to zero, so that the bias makes up for it.
 
-        If a polynomial kernel meets its `need`, the matrix is the linear one of the monomials.
+        If it `prefers_monomials` to a polynomial kernel, the matrix is the linear one of those.
         """
+        self.polynomial: Polynomial | None = None  # if its monomials could replace this matrix
         self._terms: Terms | None = None
+        self._may_shift = may_shift
         self._used: Array | None = None
         self.origin: Array | None = None  # from which a linear kernel's rows were moved
         self._X, self._choice, self.gamma = X, choice, 0.0
@@ -101,11 +104,14 @@ class TrainingSet:
             self.matrix = GivenKernel.precomputed(X, first)
         else:
             self.matrix = self._formula_matrix(
-                X if is_sharded else X[first], may_shift, need, device
+                X if is_sharded else X[first], prefers_monomials, device
             )
 
     def _formula_matrix(
-        self, X: Matrix, may_shift: bool, need: Need | None, device: Device | None
+        self,
+        X: Matrix,
+        prefers_monomials: Callable[[Polynomial], bool] | None,
+        device: Device | None,
     ) -> KernelMatrix:
         """X holds the distinct rows, unless it is sharded."""
         first, is_sharded = self.distinct.first, isinstance(X, ShardedRows)
@@ -117,21 +123,35 @@ class TrainingSet:
 
         self._kernel = kernel = self._choice.resolved(moments, self.weights, self._X.shape[1])
         self.gamma = kernel.gamma
-        if need is not None and kernel.name == "poly":
-            if is_sharded or device:  # only rounding is a reason to bring the work here
-                need = need._replace(quick_terms=0)
-            self._terms = explicit_terms(kernel, self._X, moments(0.0)[1], self.weights, need)
-        if self._terms is not None:
-            X, kernel = self._terms.scaled(self._X[first]), Kernel("linear")
-        elif is_sharded:
+        if prefers_monomials is not None and kernel.name == "poly":
+            self.polynomial = Polynomial.of(kernel, self._X, moments(0.0)[1], self.weights)
+            if self.polynomial is not None and prefers_monomials(self.polynomial):
+                return self._monomial_matrix()
+        if is_sharded:
             return ShardedKernel(kernel, X, first)
+        return self._local_matrix(kernel, X, device)
+
+    def _local_matrix(self, kernel: Kernel, X: Matrix, device: Device | None) -> KernelMatrix:
         if kernel.name == "linear":
-            self.origin = typical_row(X) * may_shift
+            self.origin = typical_row(X) * self._may_shift
             self._is_sparse = sparse.issparse(X)
             X = centred(X, self.origin)
-        if device and self._terms is None:
+        if device:
             return DeviceKernel(device, kernel, X)
         return FeatureKernel(kernel, kernel.centre(X)[1])
+
+    def _monomial_matrix(self) -> KernelMatrix:
+        assert self.polynomial is not None
+        self._terms = self.polynomial.terms()
+        self.polynomial = None
+        rows = self._terms.scaled(self._X[self.distinct.first])
+        return self._local_matrix(Kernel("linear"), rows, None)
+
+    def on_monomials(self) -> "TrainingSet":
+        """Return the same rows, with the linear kernel of the `polynomial`'s monomials."""
+        other = copy.copy(self)
+        other.matrix = other._monomial_matrix()
+        return other
 
     @property
     def typical_gamma(self) -> float:

@@ -1,6 +1,7 @@
 """From checked rows and labels to a trained kernel machine, in terms of the user's rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,16 +9,18 @@ import numpy as np
 
 from dualfit.design.rows import row_count
 from dualfit.kernels.linear import LinearExpansion
-from dualfit.kernels.polynomial import Need, PolynomialExpansion
+from dualfit.kernels.polynomial import PolynomialExpansion, is_kernel_better
+from dualfit.kernels.sharded import ShardedRows
 from dualfit.kernels.stored import held_if_costly
 from dualfit.kernels.training import Function, KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.watch import Watch
 from dualfit.svm.calibration import held_out_weights
+from dualfit.svm.fallback import Fallback
 from dualfit.svm.hard_margin import NotSeparableError
 from dualfit.svm.machines import Machine, centre_and_spread, fit_one_class, fit_regression
 from dualfit.svm.one_vs_one import by_pair, fit_pairs, largest_nu
-from dualfit.svm.problem import Settings
+from dualfit.svm.problem import Settings, Stop
 from dualfit.svm.products import has_time
 
 HARD_TUBE_PRICE = 1e8
@@ -52,7 +55,7 @@ class Trainer:
 
         A class without weight keeps its place, and loses to every other.
         """
-        data = self._data(X, labels, weights, n_classes=len(factors))
+        data, fallback = self.training_set(X, labels, weights, n_classes=len(factors))
         sign = -1.0 if len(factors) == 2 else 1.0
         if self.nu is not None and self.nu > largest_nu(data) * (1 + 1e-12):
             raise ValueError(
@@ -63,66 +66,94 @@ class Trainer:
         held = None
         if calibrate:  # to the classes' frequencies, whatever their factors
             held = held_out_weights(data.distinct, weights) / factors[data.labels]
+        bounds = data.distinct.total(capacities)
+        guess = None if guess is None else sign * guess
+
+        def fit(data: TrainingSet, settings: Settings) -> Machine:
+            settings = settings_for(data, settings)
+            return fit_pairs(data, len(factors), bounds, self.nu, held, guess, settings, self.watch)
+
         try:
-            machine = fit_pairs(
-                data,
-                len(factors),
-                data.distinct.total(capacities),
-                self.nu,
-                held,
-                None if guess is None else sign * guess,
-                settings_for(data, self.settings),
-                self.watch,
-            )
+            data, machine = self._solved(data, fallback, fit)
         except NotSeparableError as error:
             raise error.among(data.distinct.first, sign) from None
         machine = machine.negated() if sign < 0 else machine
         return _trained(X, data, machine, capacities if self.nu is None else None, len(factors))
 
     def regressor(self, X: Any, y: Array, weights: Array, epsilon: float | None) -> Trained:
-        data = self._data(X, np.unique(y, return_inverse=True)[1], weights)
-        C, tube = self.C, {"nu": self.nu, "epsilon": epsilon}
-        if math.inf == C:  # any price that no multiplier reaches gives the same solution
-            C = (
-                HARD_TUBE_PRICE
-                * centre_and_spread(y, weights)[1]
-                / (data.matrix.diagonal.mean() or 1)
+        data, fallback = self.training_set(X, np.unique(y, return_inverse=True)[1], weights)
+        given = {"nu": self.nu, "epsilon": epsilon}
+        tube = {name: float(value) for name, value in given.items() if value is not None}
+
+        def capacities(data: TrainingSet) -> Array:
+            if math.inf > self.C:
+                return self.C * weights
+            # Any price that no multiplier reaches gives the same solution.
+            price = HARD_TUBE_PRICE * centre_and_spread(y, weights)[1]
+            price /= data.matrix.diagonal.mean() or 1
+            return np.asarray(price / weights[weights > 0].min() * weights)
+
+        def fit(data: TrainingSet, settings: Settings) -> Machine:
+            bounds, settings = data.distinct.total(capacities(data)), settings_for(data, settings)
+            machine = fit_regression(
+                data, y[data.distinct.first], bounds, tube, self._guess(data), settings, self.watch
             )
-            C /= weights[weights > 0].min()
-        capacities = C * weights
-        machine = fit_regression(
-            data,
-            y[data.distinct.first],
-            data.distinct.total(capacities),
-            {name: float(value) for name, value in tube.items() if value is not None},
-            self._guess(data),
-            settings_for(data, self.settings),
-            self.watch,
-        )
-        is_bound = abs(machine.coefficients[:, 0]) >= data.distinct.total(capacities)
-        if math.inf == self.C and is_bound.any():
-            raise ValueError(
-                "With C=inf every row must lie within epsilon, but no function "
-                "that float64 can find does that. Set a finite C."
-            )
-        return _trained(X, data, machine, capacities, 1)
+            if math.inf == self.C and (abs(machine.coefficients[:, 0]) >= bounds).any():
+                raise ValueError(
+                    "With C=inf every row must lie within epsilon, but no function "
+                    "that float64 can find does that. Set a finite C."
+                )
+            return machine
+
+        data, machine = self._solved(data, fallback, fit)
+        return _trained(X, data, machine, capacities(data), 1)
 
     def one_class(self, X: Any, weights: Array) -> Trained:
         assert self.nu is not None
-        data = self._data(X, np.zeros(len(weights), np.intp), weights, may_shift=False)
-        machine = fit_one_class(data, float(self.nu), self._guess(data), self.settings, self.watch)
+        nu, labels = float(self.nu), np.zeros(len(weights), np.intp)
+
+        def fit(data: TrainingSet, settings: Settings) -> Machine:
+            return fit_one_class(data, nu, self._guess(data), settings, self.watch)
+
+        data, machine = self._solved(*self.training_set(X, labels, weights, may_shift=False), fit)
         return _trained(X, data, machine, weights, 1)
 
-    def _data(
+    def training_set(
         self, X: Any, labels: Array, weights: Array, may_shift: bool = True, n_classes: int = 2
-    ) -> TrainingSet:
-        need = Need.of_svm(self.C, n_classes)
+    ) -> tuple[TrainingSet, Fallback]:
+        """Return the rows with the matrix to try first, and the rules for leaving that matrix."""
+        is_remote = isinstance(X, ShardedRows) or self.kernel.device == "cuda"
+        fallback, room = Fallback(self.C, n_classes, is_remote), self.settings.cache_bytes
         data = TrainingSet(
-            X, labels, weights, self.kernel, self.settings.cache_bytes, may_shift, need
+            X, labels, weights, self.kernel, room, may_shift, fallback.prefers_monomials
         )
-        if has_time(len(data.labels) ** 2 / 2 * data.matrix.entry_work, self.watch):
-            data.matrix = held_if_costly(data.matrix, self.settings.threads)
-        return data
+        return data, fallback
+
+    def _solved(
+        self, data: TrainingSet, fallback: Fallback, fit: Callable[[TrainingSet, Settings], Machine]
+    ) -> tuple[TrainingSet, Machine]:
+        """Fit on the kernel, or else on its monomials. Return the set that gave the machine too."""
+
+        def attempt(data: TrainingSet, settings: Settings) -> tuple[TrainingSet, Machine]:
+            if has_time(len(data.labels) ** 2 / 2 * data.matrix.entry_work, self.watch):
+                data.matrix = held_if_costly(data.matrix, settings.threads)
+            return data, fit(data, settings)
+
+        try:
+            _, first = attempt(data, fallback.first_settings(data, self.settings))
+        except ValueError:  # a hard margin or tube may exist, and be lost in the kernel's rounding
+            if not (math.inf == self.C and fallback.is_at_risk(data.polynomial)):
+                raise
+            return attempt(data.on_monomials(), self.settings)
+        if not fallback.is_due(data, self.settings, first.certificate.note):
+            return data, first
+        expanded, second = attempt(data.on_monomials(), self.settings)
+        is_cut_short = Stop.STEPS.value in first.certificate.note
+        if is_cut_short and is_kernel_better(first.certificate, second.certificate):
+            first = fit(data, self.settings)
+        if first.certificate.converged or is_kernel_better(first.certificate, second.certificate):
+            return data, first
+        return expanded, second
 
     def _guess(self, data: TrainingSet) -> Array | None:
         return None if self.start is None else data.distinct.total(self.start).T
