@@ -8,6 +8,7 @@ import pytest
 from dask import array as da
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict, cross_val_score
 from sklearn.preprocessing import PolynomialFeatures
@@ -16,7 +17,14 @@ from truth import kernel_matrix
 import dualfit
 from dualfit.estimators import lazy
 from dualfit.kernels.functions import Kernel
-from dualfit.kernels.polynomial import PolynomialExpansion, Terms, monomials, rounding_times
+from dualfit.kernels.polynomial import (
+    PolynomialExpansion,
+    Terms,
+    is_kernel_better,
+    monomials,
+    rounding_times,
+)
+from dualfit.svm import fallback, training
 
 FORMS = {"dense": np.asarray, "sparse": sparse.csr_array, "dask": lambda X: da.from_array(X, 99)}
 
@@ -143,3 +151,91 @@ def test_a_search_of_several_classes_on_a_raw_table(rng):
     scores = cross_val_score(dualfit.SVC(kernel="linear"), features(X, 2), y, cv=folds)
     search = dualfit.SVCCV([1.0], [0.2], cv=folds, **options).fit(X, y)
     assert search.best_score_ == pytest.approx(scores.mean(), abs=0.006)
+
+
+def wide_raw_table(rng, n):
+    """Its 120 cubic terms are too many to be chosen before the kernel has been tried."""
+    X, y = raw_table(rng, n)
+    return np.c_[X, rng.standard_normal((n, 3))], y
+
+
+def test_a_raw_table_that_the_kernel_solves_keeps_true_dual_coefficients():
+    X, y = load_breast_cancer(return_X_y=True)
+    model = dualfit.SVC(kernel="poly", gamma="auto").fit(X, y)
+    K = (X.astype(np.longdouble) @ model.support_vectors_.T / 30) ** 3
+    rebuilt = K @ model.dual_coef_[0] + model.intercept_
+    assert_allclose(rebuilt, model.decision_function(X), rtol=1e-3, atol=0.05)
+
+
+def test_kernel_ridge_stays_on_a_kernel_that_converges():
+    X, y = load_digits(return_X_y=True)
+    model = dualfit.KernelRidge(1e-4, kernel="poly", degree=2).fit(X[:400], y[:400])
+    assert model.certificate_.converged
+    assert not isinstance(model._function, PolynomialExpansion)
+
+
+def test_kernel_ridge_falls_back_on_the_monomials(rng):
+    X, y = wide_raw_table(rng, 150)
+    right = dualfit.Ridge(fit_intercept=False).fit(features(X), y)
+    model = dualfit.KernelRidge(kernel="poly").fit(X, y)
+    assert model.certificate_.primal == pytest.approx(right.certificate_.primal)
+
+
+@pytest.mark.parametrize(("n", "stop"), [(200, "precision"), (600, "max_iter")])
+def test_a_doomed_machine_falls_back_on_the_monomials(rng, monkeypatch, n, stop):
+    X, y = wide_raw_table(rng, n)
+    right = dualfit.SVR(kernel="linear").fit(features(X, coef0=0), y)
+    machines, fit = [], training.fit_regression
+
+    def recorded(*arguments):
+        machines.append(fit(*arguments))
+        return machines[-1]
+
+    monkeypatch.setattr(training, "fit_regression", recorded)
+    model = dualfit.SVR(kernel="poly", gamma="auto").fit(X, y)
+    assert len(machines) == 2
+    assert stop in machines[0].certificate.note
+    assert model.certificate_.primal == pytest.approx(right.certificate_.primal, rel=2e-3)
+
+
+def test_a_kernel_that_was_cut_short_goes_on_if_the_monomials_do_worse(monkeypatch):
+    X, y = load_breast_cancer(return_X_y=True)
+    monkeypatch.setattr(fallback, "STEPS_PER_ROW", 1)
+    monkeypatch.setattr(fallback, "TERM_WORK_PER_STEP", 10**9)
+    fit = training.fit_pairs
+
+    def failing_on_monomials(data, *arguments):
+        machine = fit(data, *arguments)
+        failure = dualfit.Certificate(math.nan, math.nan, math.nan, 1.0, False, 0)
+        return machine._replace(certificate=failure) if data.matrix.is_linear else machine
+
+    monkeypatch.setattr(training, "fit_pairs", failing_on_monomials)
+    model = dualfit.SVC(kernel="poly", gamma="auto", degree=2).fit(X, y)
+    assert model.certificate_.converged
+    assert not isinstance(model._function, PolynomialExpansion)
+
+
+def test_the_users_own_step_limit_ends_the_fit():
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = dualfit.SVC(kernel="poly", gamma="auto", max_iter=50).fit(
+            *load_breast_cancer(return_X_y=True)
+        )
+    assert not isinstance(model._function, PolynomialExpansion)
+
+
+@pytest.mark.parametrize(
+    ("primal", "gap", "is_better"), [(9, 1, True), (9, 9, False), (11, 1, False)]
+)
+def test_the_better_of_two_fits_that_fell_short(primal, gap, is_better):
+    on_kernel = dualfit.Certificate(primal, primal - gap, gap, 1.0, False, 1)
+    assert is_kernel_better(on_kernel, dualfit.Certificate(10, 5, 5, 1.0, False, 1)) == is_better
+
+
+@pytest.mark.parametrize("name", ["SVRCV", "KernelRidgeCV"])
+def test_a_search_falls_back_on_the_monomials(rng, name):
+    X, y = wide_raw_table(rng, 150)
+    search = getattr(dualfit, name)([1.0], [1 / 8], kernel="poly", coef0=1, cv=KFold(3))
+    search.set_params(scoring="r2", **{"epsilons": [0.1]} if name == "SVRCV" else {}).fit(X, y)
+    peer = dualfit.SVR(kernel="linear") if name == "SVRCV" else dualfit.Ridge(fit_intercept=False)
+    scores = cross_val_score(peer, features(X), y, cv=KFold(3))
+    assert search.best_score_ == pytest.approx(scores.mean(), rel=1e-4)

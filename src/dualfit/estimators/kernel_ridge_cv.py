@@ -1,9 +1,11 @@
 """Kernel ridge with alpha and gamma chosen by cross-validation."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import _safe_indexing
 
 from dualfit.design.rows import take_rows
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
@@ -251,13 +253,13 @@ class _Trials:
         choice = self._model._choice(self._X, self._weights, others.get("gamma"))
         tries_kernel, features = self._model._routes(self._X, self._weights, choice, lam.min())
         if features is not None and not tries_kernel:
-            scores, notes = self._scored(self._without_kernel(features(), lam), lam)
+            scores, notes = self._scored(self._without_kernel(features(), lam), lam, others)
         else:
-            scores, notes = self._scored(self._on_kernel(choice, lam), lam)
+            scores, notes = self._scored(self._on_kernel(choice, lam), lam, others)
             again = (notes == PRECISION).any(axis=1)
             if features is not None and again.any():
                 folds = self._without_kernel(features(), lam[again])
-                scores[again], notes[again] = self._scored(folds, lam[again])
+                scores[again], notes[again] = self._scored(folds, lam[again], others)
         self._watch.is_out_of_reach |= None in notes
         return scores, notes
 
@@ -266,13 +268,17 @@ class _Trials:
             return self._by_qr(F, features.penalty, lam)
         return self._on_features(features, lam)
 
-    def _scored(self, folds: Iterator[Fold], lam: Array) -> tuple[Array, Array]:
+    def _scored(
+        self, folds: Iterator[Fold], lam: Array, others: dict[str, float]
+    ) -> tuple[Array, Array]:
         scores = np.full((len(lam), len(self._splits or [0])), np.nan)
         notes = np.full(scores.shape, None, object)  # which stands for no time
         for fold, (rows, errors, reasons) in enumerate(folds):
             for k, reason in enumerate(reasons):
                 notes[k, fold] = None if reason == TIME else reason
-                scores[k, fold] = np.nan if reason else self._score(rows, errors[:, k])
+                if not reason:
+                    point = others | {"alpha": lam[k]}
+                    scores[k, fold] = self._score(rows, errors[:, k], fold, point)
             if TIME in reasons:
                 break
         return scores, notes
@@ -329,11 +335,26 @@ class _Trials:
             converged = map(all, found.verdict.converged.reshape(len(lam), -1))
             yield test, Y[test, None] - predicted, ["" if c else found.reason for c in converged]
 
-    def _score(self, rows: Array, errors: Array) -> float:
+    def _shown_rows(self, rows: Array, fold: int) -> Any:
+        """Return what the fold's model takes for these rows, in the user's own form."""
+        X = self._X[rows] if self._shown is self._X else take_rows(self._shown, rows)
+        if self._splits is None or self._model.kernel != "precomputed":
+            return X
+        return _safe_indexing(X, self._splits[fold][0], axis=1)
+
+    def _fitted(self, fold: int, point: dict[str, float]) -> KernelRidge:
+        """Fit the fold's own model, for a scorer that wants more than the held-out predictions."""
+        assert self._splits is not None
+        model, train = KernelRidge(), self._splits[fold][0]
+        shared = vars(model).keys() & vars(self._model).keys() - {"time_limit", "verbose"}
+        model.set_params(**{name: getattr(self._model, name) for name in shared}, **point)
+        return model.fit(self._shown_rows(train, fold), self._y[train], self._weights[train])
+
+    def _score(self, rows: Array, errors: Array, fold: int, point: dict[str, float]) -> float:
         weights, truth = self._weights[rows], self._y[rows]
         if self._scorer is None:
             return -float(np.average(errors**2, 0, weights).mean())
-        held_out = self._X[rows] if self._shown is self._X else take_rows(self._shown, rows)
-        predicted = truth - errors.reshape(truth.shape)
-        model = Precomputed(KernelRidge(), held_out, {"predict": lambda: predicted})
+        held_out, predicted = self._shown_rows(rows, fold), truth - errors.reshape(truth.shape)
+        fit = None if self._splits is None else partial(self._fitted, fold, point)
+        model = Precomputed(KernelRidge(), held_out, {"predict": lambda: predicted}, fit)
         return self._scorer(model, held_out, truth, weights if self._is_weighted else None)

@@ -7,6 +7,7 @@ from sklearn.utils import indexable
 
 from dualfit.runtime.arrays import Matrix
 from dualfit.runtime.cluster import is_lazy
+from dualfit.runtime.extras import extra
 
 
 def shown_to_scorer(given: Any, checked: Matrix, scoring: object) -> Any:
@@ -20,6 +21,5 @@ def shown_to_scorer(given: Any, checked: Matrix, scoring: object) -> Any:
         return indexable(given)[0]
     if not hasattr(given, "columns"):
         return checked
-    import pandas as pd
-
-    return pd.DataFrame(checked[np.arange(checked.shape[0])], columns=given.columns)
+    values = checked[np.arange(checked.shape[0])]
+    return extra("pandas", "dask").DataFrame(values, columns=given.columns)
