@@ -1,10 +1,13 @@
 """Kernel ridge with alpha and gamma chosen by cross-validation."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import _safe_indexing
 
+from dualfit.design.rows import take_rows
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
 from dualfit.estimators.grid_search import (
     FIRST_GAMMAS,
@@ -17,6 +20,7 @@ from dualfit.estimators.grid_search import (
 from dualfit.estimators.kernel_features import Features
 from dualfit.estimators.kernel_ridge import RULES, THREADED_BLAS_ROWS, KernelRidge, KernelRidgeBase
 from dualfit.estimators.parameters import fitting
+from dualfit.estimators.scorer_rows import shown_to_scorer
 from dualfit.estimators.scoring import (
     Precomputed,
     scorer_of,
@@ -68,7 +72,8 @@ class KernelRidgeCV(KernelRidgeBase):
     cv : int, splitter or iterable of splits, default=None
         The folds. None is exact leave-one-out up to 8,000 rows, and five shuffled folds beyond.
     scoring : str or callable, default=None
-        A scikit-learn scorer that only calls `predict`. None is the negated mean squared error.
+        Any scikit-learn scorer, which under leave-one-out may only call `predict`. None is the
+        negated mean squared error.
     kernel : str or callable, default='rbf'
         One of the SVMs' kernels, 'cosine', 'chi2' or 'additive_chi2'; or a function of two rows.
     degree : float, default=3
@@ -174,7 +179,7 @@ class KernelRidgeCV(KernelRidgeBase):
             _Deadline(limit.for_search, self.verbose) as watch,
             serial_blas(n < THREADED_BLAS_ROWS),
         ):
-            trials = _Trials(self, X, y, weights, sample_weight is not None, splits, watch)
+            trials = _Trials(self, X, given, y, weights, sample_weight is not None, splits, watch)
             search = GridSearch(trials.axes(), trials.evaluate, len(splits or [0]), watch)
             search.run()
         trials.release()
@@ -193,6 +198,7 @@ class _Trials:
         self,
         model: KernelRidgeCV,
         X: Matrix,
+        given: Any,
         y: Array,
         weights: Array,
         is_weighted: bool,
@@ -204,6 +210,7 @@ class _Trials:
         self._weights, self._is_weighted = weights, is_weighted
         self._kept = weights.nonzero()[0]
         self._scorer = None if model.scoring is None else scorer_of(model, model.scoring)
+        self._shown = shown_to_scorer(given, X, model.scoring)
         self._latest: tuple[KernelChoice, TrainingSet] | None = None
 
     def _data(self, choice: KernelChoice) -> TrainingSet:
@@ -245,22 +252,36 @@ class _Trials:
 
     def evaluate(self, lam: Array, others: dict[str, float]) -> tuple[Array, Array]:
         choice = self._model._choice(self._X, self._weights, others.get("gamma"))
-        features = self._model._explicit(self._X, self._weights, choice, lam.min())
-        if features is None:
-            folds = self._on_kernel(choice, lam)
-        elif self._is_badly_scaled(features, lam) and (F := features.for_qr()) is not None:
-            folds = self._by_qr(F, features.penalty, lam)
+        tries_kernel, features = self._model._routes(self._X, self._weights, choice, lam.min())
+        if features is not None and not tries_kernel:
+            scores, notes = self._scored(self._without_kernel(features(), lam), lam, others)
         else:
-            folds = self._on_features(features, lam)
+            scores, notes = self._scored(self._on_kernel(choice, lam), lam, others)
+            again = (notes == PRECISION).any(axis=1)
+            if features is not None and again.any():
+                folds = self._without_kernel(features(), lam[again])
+                scores[again], notes[again] = self._scored(folds, lam[again], others)
+        self._watch.is_out_of_reach |= None in notes
+        return scores, notes
+
+    def _without_kernel(self, features: Features, lam: Array) -> Iterator[Fold]:
+        if self._is_badly_scaled(features, lam) and (F := features.for_qr()) is not None:
+            return self._by_qr(F, features.penalty, lam)
+        return self._on_features(features, lam)
+
+    def _scored(
+        self, folds: Iterator[Fold], lam: Array, others: dict[str, float]
+    ) -> tuple[Array, Array]:
         scores = np.full((len(lam), len(self._splits or [0])), np.nan)
         notes = np.full(scores.shape, None, object)  # which stands for no time
         for fold, (rows, errors, reasons) in enumerate(folds):
             for k, reason in enumerate(reasons):
                 notes[k, fold] = None if reason == TIME else reason
-                scores[k, fold] = np.nan if reason else self._score(rows, errors[:, k])
+                if not reason:
+                    point = others | {"alpha": lam[k]}
+                    scores[k, fold] = self._score(rows, errors[:, k], fold, point)
             if TIME in reasons:
                 break
-        self._watch.is_out_of_reach |= None in notes
         return scores, notes
 
     def _has_time_for_path(self, problem: Regression) -> bool:
@@ -315,10 +336,26 @@ class _Trials:
             converged = map(all, found.verdict.converged.reshape(len(lam), -1))
             yield test, Y[test, None] - predicted, ["" if c else found.reason for c in converged]
 
-    def _score(self, rows: Array, errors: Array) -> float:
+    def _shown_rows(self, rows: Array, fold: int) -> Any:
+        """Return what the fold's model takes for these rows, in the user's own form."""
+        X = self._X[rows] if self._shown is self._X else take_rows(self._shown, rows)
+        if self._splits is None or self._model.kernel != "precomputed":
+            return X
+        return _safe_indexing(X, self._splits[fold][0], axis=1)
+
+    def _fitted(self, fold: int, point: dict[str, float]) -> KernelRidge:
+        """Fit the fold's own model, for a scorer that wants more than the held-out predictions."""
+        assert self._splits is not None
+        model, train = KernelRidge(), self._splits[fold][0]
+        shared = vars(model).keys() & vars(self._model).keys() - {"time_limit", "verbose"}
+        model.set_params(**{name: getattr(self._model, name) for name in shared}, **point)
+        return model.fit(self._shown_rows(train, fold), self._y[train], self._weights[train])
+
+    def _score(self, rows: Array, errors: Array, fold: int, point: dict[str, float]) -> float:
         weights, truth = self._weights[rows], self._y[rows]
         if self._scorer is None:
             return -float(np.average(errors**2, 0, weights).mean())
-        held_out, predicted = self._X[rows], truth - errors.reshape(truth.shape)
-        model = Precomputed(KernelRidge(), held_out, {"predict": lambda: predicted})
+        held_out, predicted = self._shown_rows(rows, fold), truth - errors.reshape(truth.shape)
+        fit = None if self._splits is None else partial(self._fitted, fold, point)
+        model = Precomputed(KernelRidge(), held_out, {"predict": lambda: predicted}, fit)
         return self._scorer(model, held_out, truth, weights if self._is_weighted else None)
