@@ -43,7 +43,8 @@ class Swap:
 
 if __name__ == "__main__":
     plugin = Swap()
-    options = ["-q", "-c", "/dev/null", "-p", "no:cacheprovider", "-W", "ignore", *sys.argv[1:]]
+    options = ["-q", "-c", "/dev/null", "-p", "no:cacheprovider", "-W", "ignore"]
+    options += ["--tb=line", *sys.argv[1:]]  # long tracebacks of the expected failures are slow
     status = pytest.main([*options, "--pyargs", *SUITES], [plugin])
     is_followed = sklearn.__version__.startswith("1.9.")
     if is_followed and not sys.argv[1:] and (needless := plugin.marked - plugin.failed):

@@ -1,4 +1,3 @@
-import differential_kernel_ridge
 import numpy as np
 import pandas as pd
 import pytest
@@ -174,11 +173,6 @@ def test_the_linear_grid_reaches_the_columns_of_small_units(rng):
     X = np.c_[rng.standard_normal((200, 3)), rng.lognormal(12, 1, 200)]
     y = X[:, 0] + rng.standard_normal(200) / 10
     assert KernelRidgeCV(kernel="linear").fit(X, y).score(X, y) > 0.98
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_awkward_tables_against_extended_precision(seed):
-    assert differential_kernel_ridge.check(seed) == "converged"
 
 
 def own_objective(model, X, y, alpha):

@@ -56,6 +56,7 @@ THREADED_BLAS_ROWS = 600  # on fewer, BLAS's threads cost more than they save
 HARMLESS_ROUNDING = 1e-7  # eps times the condition number
 CROWDED_ROWS_PER_TERM = 2  # with so many, the polynomial cannot interpolate, and residuals remain
 ROWS_PER_TERM = 4  # with so many, ridge on the monomials is the quicker
+FREE_TERMS = 100  # so few cost about a millisecond, so any risk of rounding is reason enough
 FEWEST_QUICK_ROWS, MOST_QUICK_TERMS = 200, 1000
 
 
@@ -123,6 +124,8 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
             return True
         if not is_at_risk or n < CROWDED_ROWS_PER_TERM * terms:
             return False
+        if terms <= FREE_TERMS:
+            return True
         # Each a is a residual over alpha, so rounding K hides eps · K / alpha of the objective.
         typical = float(np.median(polynomial.weights * polynomial.diagonal))
         return EPS * typical > NEAR * least_alpha
