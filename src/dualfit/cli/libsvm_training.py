@@ -15,15 +15,15 @@ from dualfit.kernels.polynomial import PolynomialExpansion
 from dualfit.kernels.training import KernelChoice
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import thread_count
 from dualfit.runtime.warning import warn
-from dualfit.runtime.watch import Watch
-from dualfit.svm import decisions
-from dualfit.svm.calibration import FOLDS
-from dualfit.svm.one_vs_one import MOST_CLASSES, by_pair, pair_number
-from dualfit.svm.problem import Settings
-from dualfit.svm.training import Trained, Trainer
+from dualfit.solvers.svm import decisions
+from dualfit.solvers.svm.calibration import FOLDS
+from dualfit.solvers.svm.one_vs_one import MOST_CLASSES, by_pair, pair_number
+from dualfit.solvers.svm.problem import Settings
+from dualfit.solvers.svm.training import Trained, Trainer
 
 OUTLYING_ERROR = 5 * 2**0.5  # mean errors: five standard deviations of a Laplace distribution
 OUTERMOST_PROBABILITY = 0.001
@@ -120,7 +120,7 @@ class Recipe:
             Settings(
                 self.tol, np.inf, bool(self.shrinking), self.cache_size * 2**20, thread_count()
             ),
-            Watch(),
+            Budget(),
             1.0 if self.kind == "nu_svc" else self.C,
             None if self.kind in ("c_svc", "epsilon_svr") else self.nu,
         )

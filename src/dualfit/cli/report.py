@@ -10,13 +10,15 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from dualfit.cli.terminal import aligned, say, say_json
-from dualfit.design.layout import with_layout
+from dualfit.data.layout import with_layout
 from dualfit.estimators.kernel_machine import KernelMachine
 from dualfit.runtime.certificate import Certificate
 from dualfit.tabular.model import TableModel
 from dualfit.tabular.table import listed
 
 SHOWN_COLUMNS, SHOWN_OUTPUTS = 40, 6
+
+DERIVED = ("converged", "relative_gap")  # the properties of a certificate
 
 
 def _plain(value: Any) -> Any:
@@ -38,7 +40,7 @@ def describe(model: Any) -> dict[str, Any]:
         "parameters": parameters,
         "changed_parameters": [name for name in parameters if parameters[name] != defaults[name]],
         "encoded_columns": getattr(estimator, "n_features_in_", None),
-        "certificate": dataclasses.asdict(proof) | {"relative_gap": proof.relative_gap},
+        "certificate": dataclasses.asdict(proof) | {name: getattr(proof, name) for name in DERIVED},
     }
     if is_classifier(estimator):
         labels = estimator.classes_
@@ -207,7 +209,7 @@ def _model_lines(found: dict[str, Any]) -> list[str]:
         rows.append(
             ["Held out", score_text(found["held_out"]) if "held_out" in found else "no rows"]
         )
-    proof = {key: value for key, value in found["certificate"].items() if key != "relative_gap"}
+    proof = {key: value for key, value in found["certificate"].items() if key not in DERIVED}
     return aligned([*rows, ["Certificate", str(Certificate(**proof))]], "")
 
 

@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from dualfit.design.layout import MOST_FEATURES
+from dualfit.data.layout import MOST_FEATURES
 from dualfit.estimators import cells, inputs, lazy, pairing
 from dualfit.kernels.sharded import ShardedRows
 from dualfit.runtime.cluster import is_lazy

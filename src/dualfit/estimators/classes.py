@@ -8,7 +8,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
 
-from dualfit.design.shards import Chunk, Shards
+from dualfit.data.shards import Chunk, Shards
 from dualfit.estimators import inputs
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.device import on_host

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
-from dualfit.design.rows import row_count
+from dualfit.data.rows import row_count
 from dualfit.estimators import cells, inputs
 from dualfit.estimators.base import KernelEstimator
 from dualfit.estimators.parameters import (
@@ -27,13 +27,13 @@ from dualfit.kernels.functions import KERNEL_NAMES
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.training import KernelChoice, placed
 from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import thread_count
-from dualfit.runtime.watch import Watch
-from dualfit.svm.decisions import evaluate
-from dualfit.svm.problem import Settings
-from dualfit.svm.training import Trained, Trainer
+from dualfit.solvers.svm.decisions import evaluate
+from dualfit.solvers.svm.problem import Settings
+from dualfit.solvers.svm.training import Trained, Trainer
 
 RULES = COMMON | {
     "C": number(0, math.inf, "(]"),
@@ -76,10 +76,10 @@ class KernelMachine(KernelEstimator):
     def _choice(self) -> KernelChoice:
         return KernelChoice(self.kernel, self.gamma, self.degree, self.coef0, self.device)
 
-    def _trainer(self, watch: Watch, n_rows: int, n_columns: int = 1) -> Trainer:
+    def _trainer(self, budget: Budget, n_rows: int, n_columns: int = 1) -> Trainer:
         C, nu = getattr(self, "C", 1.0), getattr(self, "nu", None)
         start = self._last_coefficients(n_rows, n_columns) if self.warm_start else None
-        return Trainer(self._choice(), self._settings(), watch, C, nu, start)
+        return Trainer(self._choice(), self._settings(), budget, C, nu, start)
 
     def _last_coefficients(self, n_rows: int, n_columns: int) -> Array | None:
         if not hasattr(self, "certificate_"):

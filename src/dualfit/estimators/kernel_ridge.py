@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
-from dualfit.design.rows import Rows
+from dualfit.data.rows import Rows
 from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.base import KernelEstimator, Regressor
-from dualfit.estimators.kernel_features import FeatureProblem, Features, Fitted
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import (
     CALLABLE,
@@ -24,21 +23,22 @@ from dualfit.estimators.parameters import (
     one_of,
 )
 from dualfit.estimators.ridge import Ridge, penalties
-from dualfit.estimators.scoring import SCORING
 from dualfit.kernels.functions import KERNEL_NAMES, resolve_gamma
 from dualfit.kernels.given import PairwiseKernel
 from dualfit.kernels.polynomial import Polynomial, is_kernel_better
 from dualfit.kernels.sharded import ShardedRows
 from dualfit.kernels.training import KernelChoice, TrainingSet, placed
-from dualfit.least_squares import kernel_ridge
-from dualfit.least_squares.kernel_certificate import NEAR, PRECISION
-from dualfit.least_squares.kernel_operator import Operator, has_limit
-from dualfit.least_squares.problem import Limits
 from dualfit.runtime.arrays import EPS, Array, Matrix
 from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import thread_count
-from dualfit.runtime.watch import Watch
+from dualfit.selection.scoring import SCORING
+from dualfit.solvers.kernel_ridge import solver as kernel_ridge
+from dualfit.solvers.kernel_ridge.certificate import NEAR, PRECISION
+from dualfit.solvers.kernel_ridge.features import FeatureProblem, Features, Fitted
+from dualfit.solvers.kernel_ridge.operator import Operator, has_limit
+from dualfit.solvers.least_squares import Limits
 
 OTHER_KERNELS = ("polynomial", "cosine", "chi2", "additive_chi2", "precomputed")
 RULES = squares_model.RULES | {
@@ -89,15 +89,15 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
         Y: Array,
         weights: Array,
         choice: KernelChoice,
-        watch: Watch,
+        budget: Budget,
         may_merge: bool = False,
     ) -> TrainingSet:
         """Rows stay in their order, unless equal ones `may_merge`."""
         is_merged = may_merge and not (choice.is_given or isinstance(X, ShardedRows))
         labels = np.zeros(len(weights), np.intp) if is_merged else np.arange(len(weights))
-        if callable(choice.kernel) and has_limit(watch):  # one call for all of K may take too long
+        if callable(choice.kernel) and has_limit(budget):  # one call for all of K may take too long
             data = TrainingSet(X, labels, weights, choice, 0)
-            if not self._operator(data, Y, weights).has_time(watch, 1):
+            if not self._operator(data, Y, weights).has_time(budget, 1):
                 return data
         return TrainingSet(X, labels, weights, choice, self.cache_size * 2**20)
 
@@ -149,7 +149,7 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
         return not self._prefers_monomials(polynomial, float(least_alpha)), features
 
     def _fit_kernel(
-        self, data: TrainingSet, Y: Array, weights: Array, lam: Array, watch: Watch
+        self, data: TrainingSet, Y: Array, weights: Array, lam: Array, budget: Budget
     ) -> Fitted:
         """Equal rows count as one, with their mean target. Apart, their a would nearly cancel."""
         support, members = data.distinct.first, data.distinct.members
@@ -169,7 +169,7 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
             thread_count(self.n_jobs),
             weights @ deviations**2,
         )
-        limits = Limits(self.tol, self.max_iter, None, watch)
+        limits = Limits(self.tol, self.max_iter, None, budget)
         found = kernel_ridge.solve(A, lam, limits, self.cache_size * 2**20)
         dual_coef = np.zeros(Y.shape)
         dual_coef[members] = data.share_by_weight(found.coef)
@@ -193,13 +193,13 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
         start, Y = time.monotonic(), y.reshape(len(y), -1)
         lam, choice = penalties(alpha, Y.shape[1]), self._choice(X, weights, gamma)
         self.X_fit_ = X[np.arange(len(y))] if isinstance(X, ShardedRows) else X
-        watch = Watch(time_limit, verbose)
+        budget = Budget(time_limit, verbose)
         tries_kernel, features = self._routes(self.X_fit_, weights, choice, lam.min())
         fit = None
         if tries_kernel:
-            with watch, serial_blas(len(y) < THREADED_BLAS_ROWS):
-                data = self._training_set(X, Y, weights, choice, watch, may_merge=bool(lam.all()))
-                fit = self._fit_kernel(data, Y, weights, lam, watch)
+            with budget, serial_blas(len(y) < THREADED_BLAS_ROWS):
+                data = self._training_set(X, Y, weights, choice, budget, may_merge=bool(lam.all()))
+                fit = self._fit_kernel(data, Y, weights, lam, budget)
         if features is not None and (fit is None or PRECISION in fit.certificate.note):
             if time_limit is not None:
                 time_limit = max(time_limit - (time.monotonic() - start), time_limit / 100)
@@ -212,7 +212,7 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
                 n_jobs=self.n_jobs,
                 device=self.device,
             )
-            second = FeatureProblem(ridge, features(), self.X_fit_, Y, weights, watch).fit()
+            second = FeatureProblem(ridge, features(), self.X_fit_, Y, weights, budget).fit()
             if fit is None or not is_kernel_better(fit.certificate, second.certificate):
                 fit = second
         assert fit is not None

@@ -7,9 +7,20 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import _safe_indexing
 
-from dualfit.design.rows import take_rows
+from dualfit.data.folds import Split, weighted_splits
+from dualfit.data.regression import Regression, design_of
+from dualfit.data.rows import take_rows
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
-from dualfit.estimators.grid_search import (
+from dualfit.estimators.kernel_ridge import RULES, THREADED_BLAS_ROWS, KernelRidge, KernelRidgeBase
+from dualfit.estimators.parameters import fitting
+from dualfit.kernels.training import KernelChoice, TrainingSet
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import EPS, Array, Matrix
+from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.budget import Budget
+from dualfit.runtime.certificate import TIME
+from dualfit.runtime.threads import thread_count
+from dualfit.selection.grid_search import (
     FIRST_GAMMAS,
     GAMMA_STEP,
     PENALTY_STEP,
@@ -17,30 +28,21 @@ from dualfit.estimators.grid_search import (
     GridSearch,
     TimeLimit,
 )
-from dualfit.estimators.kernel_features import Features
-from dualfit.estimators.kernel_ridge import RULES, THREADED_BLAS_ROWS, KernelRidge, KernelRidgeBase
-from dualfit.estimators.parameters import fitting
-from dualfit.estimators.scorer_rows import shown_to_scorer
-from dualfit.estimators.scoring import (
+from dualfit.selection.scorer_rows import shown_to_scorer
+from dualfit.selection.scoring import (
     Precomputed,
     scorer_of,
     shuffled_splits,
 )
-from dualfit.kernels.training import KernelChoice, TrainingSet
-from dualfit.least_squares import kernel_ridge, ridge
-from dualfit.least_squares.folds import Split, weighted_splits
-from dualfit.least_squares.kernel_certificate import PRECISION
-from dualfit.least_squares.kernel_leave_one_out import leave_one_out
-from dualfit.least_squares.kernel_operator import DIRECT_COPIES
-from dualfit.least_squares.leave_one_out import leave_one_out as linear_leave_one_out
-from dualfit.least_squares.problem import Limits, Regression, design_of
-from dualfit.least_squares.stacked_qr import StackedQR, qr_work
-from dualfit.runtime import memory
-from dualfit.runtime.arrays import EPS, Array, Matrix
-from dualfit.runtime.blas import serial_blas
-from dualfit.runtime.certificate import TIME
-from dualfit.runtime.threads import thread_count
-from dualfit.runtime.watch import Watch
+from dualfit.solvers.kernel_ridge import solver as kernel_ridge
+from dualfit.solvers.kernel_ridge.certificate import PRECISION
+from dualfit.solvers.kernel_ridge.features import Features
+from dualfit.solvers.kernel_ridge.leave_one_out import leave_one_out
+from dualfit.solvers.kernel_ridge.operator import DIRECT_COPIES
+from dualfit.solvers.least_squares import Limits
+from dualfit.solvers.ridge import solver as ridge
+from dualfit.solvers.ridge.leave_one_out import leave_one_out as linear_leave_one_out
+from dualfit.solvers.ridge.stacked_qr import StackedQR, qr_work
 
 #: A fold's test rows, their errors by λ and target, and for each λ the reason why it has none.
 Fold = tuple[Array, Array, list[str]]
@@ -51,8 +53,8 @@ PATH_ROUNDING = 1e-3  # eps times the condition number, up to which one decompos
 FIRST_ALPHAS = PENALTY_STEP ** np.arange(-8, 4)
 
 
-class _Deadline(Watch):
-    """A watch that also expires once the search has met a step that could not end in time."""
+class _Deadline(Budget):
+    """A budget that also expires once the search has met a step that could not end in time."""
 
     is_out_of_reach = False
 
@@ -176,11 +178,11 @@ class KernelRidgeCV(KernelRidgeBase):
             splits = shuffled_splits(self.cv, self.random_state, False, y, groups, X=given)
             splits = weighted_splits(splits, weights)
         with (
-            _Deadline(limit.for_search, self.verbose) as watch,
+            _Deadline(limit.for_search, self.verbose) as budget,
             serial_blas(n < THREADED_BLAS_ROWS),
         ):
-            trials = _Trials(self, X, given, y, weights, sample_weight is not None, splits, watch)
-            search = GridSearch(trials.axes(), trials.evaluate, len(splits or [0]), watch)
+            trials = _Trials(self, X, given, y, weights, sample_weight is not None, splits, budget)
+            search = GridSearch(trials.axes(), trials.evaluate, len(splits or [0]), budget)
             search.run()
         trials.release()
         best = search.best()
@@ -203,9 +205,9 @@ class _Trials:
         weights: Array,
         is_weighted: bool,
         splits: list[Split] | None,
-        watch: _Deadline,
+        budget: _Deadline,
     ) -> None:
-        self._model, self._splits, self._watch = model, splits, watch
+        self._model, self._splits, self._budget = model, splits, budget
         self._X, self._y, self._Y = X, y, y.reshape(len(y), -1)
         self._weights, self._is_weighted = weights, is_weighted
         self._kept = weights.nonzero()[0]
@@ -217,7 +219,7 @@ class _Trials:
         """A kernel with no γ is computed and tested once, however often the grid grows."""
         if self._latest is None or self._latest[0] != choice:
             self.release()
-            data = self._model._training_set(self._X, self._Y, self._weights, choice, self._watch)
+            data = self._model._training_set(self._X, self._Y, self._weights, choice, self._budget)
             self._latest = choice, data
         return self._latest[1]
 
@@ -261,7 +263,7 @@ class _Trials:
             if features is not None and again.any():
                 folds = self._without_kernel(features(), lam[again])
                 scores[again], notes[again] = self._scored(folds, lam[again], others)
-        self._watch.is_out_of_reach |= None in notes
+        self._budget.is_out_of_reach |= None in notes
         return scores, notes
 
     def _without_kernel(self, features: Features, lam: Array) -> Iterator[Fold]:
@@ -285,7 +287,7 @@ class _Trials:
         return scores, notes
 
     def _has_time_for_path(self, problem: Regression) -> bool:
-        return not self._watch.expired() and self._watch.affords(ridge.path_work(problem.design))
+        return not self._budget.expired() and self._budget.affords(ridge.path_work(problem.design))
 
     def _is_badly_scaled(self, features: Features, lam: Array) -> bool:
         """Whether these are monomials that one decomposition may not serve for every alpha."""
@@ -300,7 +302,7 @@ class _Trials:
             qr = StackedQR(F[train], Y[train], self._weights[train], penalty, centred)
             errors, reasons = np.zeros((len(test), len(lam), Y.shape[1])), [TIME] * len(lam)
             for k, alpha in enumerate(lam):
-                if self._watch.expired() or not self._watch.affords(2 * qr_work(*F.shape)):
+                if self._budget.expired() or not self._budget.affords(2 * qr_work(*F.shape)):
                     break
                 if self._splits is None:
                     errors[:, k] = qr.leave_one_out(alpha)
@@ -324,10 +326,10 @@ class _Trials:
             yield test, training.errors(features.values[test], self._Y[test], H), sound
 
     def _on_kernel(self, choice: KernelChoice, lam: Array) -> Iterator[Fold]:
-        model, data, Y, watch = self._model, self._data(choice), self._Y, self._watch.silent()
+        model, data, Y, budget = self._model, self._data(choice), self._Y, self._budget.silent()
         if self._splits is None:
-            yield self._kept, *leave_one_out(model._operator(data, Y, self._weights), lam, watch)
-        limits = Limits(model.tol, model.max_iter, None, watch)
+            yield self._kept, *leave_one_out(model._operator(data, Y, self._weights), lam, budget)
+        limits = Limits(model.tol, model.max_iter, None, budget)
         for train, test in self._splits or ():
             A = model._operator(data, Y, np.bincount(train, minlength=len(Y)) * self._weights)
             found = kernel_ridge.solve(A, lam.repeat(Y.shape[1]), limits, model.cache_size * 2**20)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from dualfit.data.regression import Regression
 from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.parameters import (
     NON_NEGATIVE,
@@ -18,13 +19,13 @@ from dualfit.estimators.parameters import (
     one_of,
 )
 from dualfit.estimators.squares_model import LinearRegressor
-from dualfit.least_squares import elastic_net
-from dualfit.least_squares.lasso.grid import penalty_grids
-from dualfit.least_squares.problem import Fit, Limits, Regression
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import interruptibly, is_large
-from dualfit.runtime.watch import Watch
+from dualfit.solvers.lasso import elastic_net
+from dualfit.solvers.lasso.grid import penalty_grids
+from dualfit.solvers.least_squares import Fit, Limits
 
 SHARE = number(0, 1, "[]")
 RULES = squares_model.RULES | {
@@ -83,8 +84,8 @@ class SparseModel(LinearRegressor):
         if coef_init is not None:
             model.warm_start, model.coef_ = True, inputs.numbers(coef_init, "coef_init")
         (grid,) = penalty_grids(problem, alphas, eps, np.array([ratio], float), positive)
-        with Watch(model.time_limit, model.verbose, len(grid) * problem.n_targets) as watch:
-            limits = Limits(model.tol, model.max_iter, model._start(), watch)
+        with Budget(model.time_limit, model.verbose, len(grid) * problem.n_targets) as budget:
+            limits = Limits(model.tol, model.max_iter, model._start(), budget)
             work = partial(model._solve, problem, grid, ratio, limits)
             fit = interruptibly(work, is_large(*X.shape))
         warn_unless_converged(fit.certificate())
@@ -193,8 +194,8 @@ class ElasticNet(SparseModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         X, y, weights = self._data(X, y, sample_weight)
         problem = self._problem(X, y, weights)
-        with Watch(self.time_limit, self.verbose, problem.n_targets) as watch:
-            limits = Limits(self.tol, self.max_iter, self._start(), watch)
+        with Budget(self.time_limit, self.verbose, problem.n_targets) as budget:
+            limits = Limits(self.tol, self.max_iter, self._start(), budget)
             fit = self._solve(problem, np.array([self.alpha], float), self.l1_ratio, limits)
         self._remember(fit, y, problem.design.total_weight)
         return self

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dualfit.estimators import lasso
-from dualfit.estimators.grid_search import TimeLimit
 from dualfit.estimators.lasso import SHARE, SparseModel
 from dualfit.estimators.parameters import NON_NEGATIVES, Rule, fitting
 from dualfit.estimators.path_model import PathModel
-from dualfit.least_squares import selection
-from dualfit.least_squares.lasso import grid
-from dualfit.least_squares.lasso.path import gram_pays
-from dualfit.least_squares.problem import Fit, Limits, joined
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import Certificate, combine, warn_unless_converged
-from dualfit.runtime.watch import Watch
+from dualfit.selection import choice as selection
+from dualfit.selection.grid_search import TimeLimit
+from dualfit.solvers.lasso import grid
+from dualfit.solvers.lasso.path import gram_pays
+from dualfit.solvers.least_squares import Fit, Limits, joined
 
 RULES = lasso.RULES | {
     "l1_ratio": SHARE | Rule("a list of them", lambda v: NON_NEGATIVES.accepts(v) and max(v) <= 1),
@@ -164,37 +164,37 @@ class ElasticNetCV(SparseModel, PathModel):
         self._set(locals())
 
     def _follow(
-        self, folds: Any, ratios: Array, grids: Array, starts: list[Array] | None, watch: Watch
+        self, folds: Any, ratios: Array, grids: Array, starts: list[Array] | None, budget: Budget
     ) -> _Paths:
         """Solve along the grids. Each ratio has a task for each fold, then one for all the rows."""
         per_ratio, targets = len(folds.splits) + 1, folds.problem.n_targets
-        watch.parts = len(ratios) * per_ratio
+        budget.parts = len(ratios) * per_ratio
 
         def follow(task: int, threads: int) -> tuple[Any, Array, Certificate]:
             line, fold = divmod(task, per_ratio)
             training = folds.training(fold, threads)
             limits = Limits(
-                self.tol, self.max_iter, starts[task] if starts else None, watch.silent()
+                self.tol, self.max_iter, starts[task] if starts else None, budget.silent()
             )
             fit = self._solve(training, grids[line], ratios[line], limits)
-            watch.report([task], "gap", float(fit.gap.max()), np.inf)
+            budget.report([task], "gap", float(fit.gap.max()), np.inf)
             result: Fit | Array = fit
             if fold < len(folds.splits):
                 H = fit.coef.reshape(len(fit.coef), -1, targets).transpose(1, 0, 2)
                 result = folds.squared_errors(fold, training, H).mean(axis=1)
             return result, fit.coef[:, -targets:].copy(), fit.certificate()
 
-        results, ends, certificates = zip(*folds.map(follow, watch.parts), strict=True)
+        results, ends, certificates = zip(*folds.map(follow, budget.parts), strict=True)
         errors = np.array([result for result in results if not isinstance(result, Fit)])
         fits = [result for result in results if isinstance(result, Fit)]
         errors = errors.reshape(len(ratios), per_ratio - 1, -1)
         return _Paths(grids, errors, fits, list(ends), combine(certificates))
 
-    def _search(self, folds: Any, ratios: Array, watch: Watch) -> tuple[_Paths, bool]:
+    def _search(self, folds: Any, ratios: Array, budget: Budget) -> tuple[_Paths, bool]:
         """Return the paths, and whether a penalty below the grid's might still score better."""
         problem = folds.problem
         grids = grid.penalty_grids(problem, self.alphas, self.eps, ratios, self.positive)
-        paths = self._follow(folds, ratios, grids, None, watch)
+        paths = self._follow(folds, ratios, grids, None, budget)
         if not (isinstance(self.alphas, Integral) and self.alphas != 1 and self.eps == DEFAULT_EPS):
             return paths, True
         for _ in range(grid.MOST_EXTENSIONS):
@@ -203,9 +203,9 @@ class ElasticNetCV(SparseModel, PathModel):
             curve = grid.Curve(paths.grids[line], errors, standard_errors)
             if not grid.ends_too_soon(problem, curve, end, self.positive):
                 return paths, False
-            if watch.expired():
+            if budget.expired():
                 break
-            more = self._follow(folds, ratios, grid.extension(paths.grids), paths.ends, watch)
+            more = self._follow(folds, ratios, grid.extension(paths.grids), paths.ends, budget)
             paths = paths.followed_by(more)
         return paths, True
 
@@ -218,11 +218,11 @@ class ElasticNetCV(SparseModel, PathModel):
         is_automatic = isinstance(self.alphas, Integral)
         length = int(self.alphas) if is_automatic else len(self.alphas)
         limit = TimeLimit(self.time_limit)
-        with Watch(limit.for_search, self.verbose) as watch, serial_blas():
+        with Budget(limit.for_search, self.verbose) as budget, serial_blas():
             folds = self._folds(
-                (X, y, weights), X, groups, lambda p, count: gram_pays(p, length * count, watch)
+                (X, y, weights), X, groups, lambda p, count: gram_pays(p, length * count, budget)
             )
-            paths, is_open_ended = self._search(folds, ratios, watch)
+            paths, is_open_ended = self._search(folds, ratios, budget)
 
         line, errors, standard_errors = paths.best_line()
         alphas, fit, targets = paths.grids[line], paths.fits[line], folds.problem.n_targets
@@ -235,14 +235,16 @@ class ElasticNetCV(SparseModel, PathModel):
         self.cv_errors_ = standard_errors
         self._path = fit.coef.reshape(len(fit.coef), -1, targets).transpose(1, 0, 2)
         chosen = fit.take(slice(step * targets, (step + 1) * targets))
-        if not chosen.converged.all() and watch.expired():
-            limits = Limits(self.tol, self.max_iter, chosen.coef, Watch(limit.for_final_fit))
+        if not chosen.converged.all() and budget.expired():
+            limits = Limits(self.tol, self.max_iter, chosen.coef, Budget(limit.for_final_fit))
             chosen = self._solve(folds.problem, alphas[step : step + 1], ratios[line], limits)
             self._path[step] = chosen.coef
         self._remember(chosen, y, folds.problem.design.total_weight)
         if not (every := paths.certificate).converged and self.certificate_.converged:
             note = f"Some cross-validation fits fell short, so alpha_ may be off. {every.note}"
-            self.certificate_ = dataclasses.replace(self.certificate_, converged=False, note=note)
+            self.certificate_ = dataclasses.replace(
+                self.certificate_, status=every.status, note=note
+            )
             warn_unless_converged(self.certificate_)
         if is_open_ended:
             has_upper_edge = bool(self.coef_.any()) and not is_automatic

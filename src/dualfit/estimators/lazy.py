@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from dualfit.design.shards import Chunk, Shards, stacked
+from dualfit.data.regression import is_wide
+from dualfit.data.shards import Chunk, Shards, stacked
 from dualfit.estimators import cells, inputs
-from dualfit.least_squares.problem import is_wide
 from dualfit.runtime import cluster, partitions
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.cluster import Task, is_lazy

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from dualfit.design.layout import with_layout
-from dualfit.design.samples import row_products
-from dualfit.design.shards import Shards
-from dualfit.design.used_columns import UsedColumns
+from dualfit.data.layout import with_layout
+from dualfit.data.samples import row_products
+from dualfit.data.shards import Shards
+from dualfit.data.used_columns import UsedColumns
 from dualfit.estimators import inputs
 from dualfit.estimators.base import Classifier, Estimator
 from dualfit.estimators.lazy import lazily

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.layout import fastest_layout, typical_row, with_layout
-from dualfit.design.samples import Samples
-from dualfit.design.shards import Shards
+from dualfit.data.layout import fastest_layout, typical_row, with_layout
+from dualfit.data.regression import design_of
+from dualfit.data.samples import Samples
+from dualfit.data.shards import Shards
 from dualfit.estimators import inputs, lazy
 from dualfit.estimators.base import Regressor
 from dualfit.estimators.classes import Classes, with_class_totals
@@ -27,23 +28,23 @@ from dualfit.estimators.parameters import (
     number,
     one_of,
 )
-from dualfit.least_squares.lasso import hinge
-from dualfit.least_squares.problem import Limits, design_of
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.blas import serial_blas
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import Certificate, combine, warn_unless_converged
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import parallel_map, thread_count
-from dualfit.runtime.watch import Watch
-from dualfit.svm import reductions
-from dualfit.svm.certificate import idle_certificate
-from dualfit.svm.converge import drive
-from dualfit.svm.linear import costs
-from dualfit.svm.linear.fit import Loss, fit_linear
-from dualfit.svm.linear.sharded import ShardedSamples, ShardedSolver
-from dualfit.svm.machines import centre_and_spread
-from dualfit.svm.problem import Problem, Settings
+from dualfit.solvers.lasso import hinge
+from dualfit.solvers.least_squares import Limits
+from dualfit.solvers.svm import reductions
+from dualfit.solvers.svm.certificate import idle_certificate
+from dualfit.solvers.svm.converge import drive
+from dualfit.solvers.svm.linear import costs
+from dualfit.solvers.svm.linear.fit import Loss, fit_linear
+from dualfit.solvers.svm.linear.sharded import ShardedSamples, ShardedSolver
+from dualfit.solvers.svm.machines import centre_and_spread
+from dualfit.solvers.svm.problem import Problem, Settings
 
 RULES = COMMON | {
     "tol": POSITIVE,
@@ -87,14 +88,14 @@ def _tube(
 
 
 class _LinearMachine(LinearModel):
-    def _samples(self, X: Matrix, weights: Array, watch: Watch, planes: int = 1) -> Samples:
+    def _samples(self, X: Matrix, weights: Array, budget: Budget, planes: int = 1) -> Samples:
         X = fastest_layout(X)
         X = X if isinstance(X, np.ndarray) else X.astype(np.float64, copy=False)
         origin = (
             typical_row(X, weights.nonzero()[0]) if self.fit_intercept else np.zeros(X.shape[1])
         )
         samples = Samples(X, origin.astype(np.float64))
-        has_time = costs.has_time_for_products(samples, watch)
+        has_time = costs.has_time_for_products(samples, budget)
         if getattr(self, "penalty", "l2") == "l2" and has_time:
             # Products save little where Newton's method has one smooth problem, or SMO no bias.
             is_easy = (self._loss.is_squared and planes == 1) or not self.fit_intercept
@@ -134,11 +135,11 @@ class _LinearMachine(LinearModel):
         return self._on_used_columns(X), y, sample_weight
 
     def _sharded_plane(
-        self, data: ShardedSamples, pose: Any, settings: Settings, watch: Watch, part: int
+        self, data: ShardedSamples, pose: Any, settings: Settings, budget: Budget, part: int
     ) -> _Plane:
         settings = replace(settings, origin=data.centre)
-        solver = ShardedSolver(data, pose, self._loss, settings, watch, part)
-        bias, proof, _ = drive(solver, settings, watch, part)
+        solver = ShardedSolver(data, pose, self._loss, settings, budget, part)
+        bias, proof, _ = drive(solver, settings, budget, part)
         w = solver.point[: len(data.centre)]
         return _Plane(w, float(bias.sum() - data.centre @ w), None, proof)
 
@@ -148,7 +149,7 @@ class _LinearMachine(LinearModel):
         problem: Problem,
         guess: Array | None,
         settings: Settings,
-        watch: Watch,
+        budget: Budget,
         part: int,
     ) -> _Plane:
         found = fit_linear(
@@ -157,7 +158,7 @@ class _LinearMachine(LinearModel):
             self._loss,
             None if guess is None else guess[problem.rows],
             replace(settings, origin=samples.centre),
-            watch,
+            budget,
             part,
         )
         assert found.w is not None
@@ -170,7 +171,7 @@ class _LinearMachine(LinearModel):
         return Settings(float(self.tol), most_steps, threads=threads)
 
     def _fit_planes(
-        self, X: Matrix, count: int, fit: Callable[[int, int], _Plane], watch: Watch
+        self, X: Matrix, count: int, fit: Callable[[int, int], _Plane], budget: Budget
     ) -> None:
         """`fit(line, threads)` for each line of coefficients."""
         size = 8.0 * count * (10 * X.shape[1] + self._columns.width)
@@ -178,8 +179,8 @@ class _LinearMachine(LinearModel):
         threads = thread_count(self.n_jobs)
         is_large = not isinstance(X, Shards) and X.size >= PARALLEL_VALUES
         workers = min(threads, count) if is_large else 1
-        watch.parts = count
-        with watch, serial_blas():
+        budget.parts = count
+        with budget, serial_blas():
             planes = parallel_map(lambda line: fit(line, threads // workers), range(count), workers)
         self.coef_ = self._columns.widen(np.array([plane.w for plane in planes]))
         self.intercept_ = (
@@ -298,25 +299,25 @@ class LinearSVC(LinearClassifier, _LinearMachine):
             raise ValueError("penalty='l1' is supported with loss='squared_hinge' and a finite C.")
         if math.inf == self.C and not self.fit_intercept:
             raise ValueError("A hard margin, C=inf, needs fit_intercept=True.")
-        watch = Watch(self.time_limit, self.verbose)
+        budget = Budget(self.time_limit, self.verbose)
         X, y, sample_weight = self._data(X, y, sample_weight)
         if isinstance(X, Shards):
             X, self.classes_, totals = with_class_totals(self, X, y)
-            solve = self._on_shards(X, watch)
+            solve = self._on_shards(X, budget)
         else:
             classes = Classes(self, y, sample_weight, X.shape[0])
             self.classes_, totals = classes.names, classes.totals
-            solve = self._in_memory(X, classes, watch)
+            solve = self._in_memory(X, classes, budget)
         self._rule_out_weightless(totals)
 
         def fit(line: int, threads: int) -> _Plane:
             positive = line + (self._n_lines == 1)
             sides = float(totals[positive]), float(np.delete(totals, positive).sum())
-            if (self.fit_intercept and not min(sides)) or (line and watch.expired()):
+            if (self.fit_intercept and not min(sides)) or (line and budget.expired()):
                 return self._idle_plane(X, *sides)
             return solve(line, positive, threads)
 
-        self._fit_planes(X, self._n_lines, fit, watch)
+        self._fit_planes(X, self._n_lines, fit, budget)
         return self
 
     @property
@@ -324,29 +325,29 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         return 1 if len(self.classes_) == 2 else len(self.classes_)
 
     def _in_memory(
-        self, X: Matrix, classes: Classes, watch: Watch
+        self, X: Matrix, classes: Classes, budget: Budget
     ) -> Callable[[int, int, int], _Plane]:
         rows = classes.weights.nonzero()[0]
-        samples = self._samples(X, classes.weights, watch, self._n_lines)
+        samples = self._samples(X, classes.weights, budget, self._n_lines)
 
         def solve(line: int, positive: int, threads: int) -> _Plane:
             if self.penalty == "l1":
                 sign = np.where(classes.labels == positive, 1.0, -1.0)
-                return self._sparse_plane(X, sign, self.C * classes.weights, line, threads, watch)
+                return self._sparse_plane(X, sign, self.C * classes.weights, line, threads, budget)
             problem = _against_rest(
                 positive, self.C, rows, classes.labels[rows], classes.weights[rows]
             )
             guess = self._guess(line, self._n_lines, X.shape[0])
-            return self._plane(samples, problem, guess, self._settings(threads), watch, line)
+            return self._plane(samples, problem, guess, self._settings(threads), budget, line)
 
         return solve
 
-    def _on_shards(self, X: Shards, watch: Watch) -> Callable[[int, int, int], _Plane]:
+    def _on_shards(self, X: Shards, budget: Budget) -> Callable[[int, int, int], _Plane]:
         data = ShardedSamples(X, bool(self.fit_intercept))
 
         def solve(line: int, positive: int, _threads: int) -> _Plane:
             pose = partial(_against_rest, positive, self.C)
-            return self._sharded_plane(data, pose, self._settings(1), watch, line)
+            return self._sharded_plane(data, pose, self._settings(1), budget, line)
 
         return solve
 
@@ -361,15 +362,15 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         return _Plane(np.zeros(X.shape[1]), intercept, beta, proof)
 
     def _sparse_plane(
-        self, X: Matrix, sign: Array, C: Array, line: int, threads: int, watch: Watch
+        self, X: Matrix, sign: Array, C: Array, line: int, threads: int, budget: Budget
     ) -> _Plane:
         last = with_layout(getattr(self, "coef_", np.empty(0)), False)
         is_warm = self.warm_start and line < len(last) and last.shape[1] == self._columns.width
         start = self._columns.narrow(last[line]) if is_warm else None
         most_steps = None if self.max_iter == -1 else max(self.max_iter, 1)
-        limits = Limits(self.tol, most_steps, start, watch.silent())
+        limits = Limits(self.tol, most_steps, start, budget.silent())
         found = hinge.fit(design_of(X, None, bool(self.fit_intercept), threads), sign, C, limits)
-        watch.report([line], "gap", found.certificate.gap, np.inf)
+        budget.report([line], "gap", found.certificate.gap, np.inf)
         return _Plane(*found)
 
     def sparsify(self) -> Self:
@@ -482,7 +483,7 @@ class LinearSVR(Regressor, _LinearMachine):
 
     @fitting(REGRESSOR_RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        watch = Watch(self.time_limit, self.verbose)
+        budget = Budget(self.time_limit, self.verbose)
         X, y, sample_weight = self._data(X, y, sample_weight)
         if isinstance(X, Shards):
             data = ShardedSamples(
@@ -501,14 +502,14 @@ class LinearSVR(Regressor, _LinearMachine):
                 self._settings(threads), scale=spread, most_aim=self.epsilon, offset=abs(centre)
             )
             if isinstance(X, Shards):
-                plane = self._sharded_plane(data, pose, settings, watch, 0)
+                plane = self._sharded_plane(data, pose, settings, budget, 0)
             else:
-                samples, rows = self._samples(X, weights, watch), weights.nonzero()[0]
+                samples, rows = self._samples(X, weights, budget), weights.nonzero()[0]
                 problem, guess = pose(rows, y[rows], weights[rows]), self._guess(0, 1, len(y))
-                plane = self._plane(samples, problem, guess, settings, watch, 0)
+                plane = self._plane(samples, problem, guess, settings, budget, 0)
             return plane._replace(intercept=plane.intercept + centre)
 
-        self._fit_planes(X, 1, fit, watch)
+        self._fit_planes(X, 1, fit, budget)
         self.coef_ = self.coef_[0]
         return self
 

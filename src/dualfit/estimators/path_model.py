@@ -5,9 +5,9 @@ import numpy as np
 from dualfit.estimators import inputs
 from dualfit.estimators.linear_model import NOT_STORED, SPARE_BYTES
 from dualfit.estimators.squares_model import LeastSquaresModel
-from dualfit.least_squares.ridge import FactoredPath
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
+from dualfit.solvers.ridge.solver import FactoredPath
 
 
 class PathModel(LeastSquaresModel):

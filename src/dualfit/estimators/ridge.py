@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from dualfit.data.regression import Regression
+from dualfit.data.sharded_regression import ShardedRegression
 from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.linear_model import NOT_STORED, SPARE_BYTES
 from dualfit.estimators.parameters import (
@@ -20,16 +22,16 @@ from dualfit.estimators.squares_model import (
     LeastSquaresModel,
     LinearRegressor,
 )
-from dualfit.least_squares import inference, ridge
-from dualfit.least_squares.constrained import solve_positive
-from dualfit.least_squares.curvature import ChangedRowsError
-from dualfit.least_squares.digest import Digest
-from dualfit.least_squares.problem import Fit, Limits, Regression
-from dualfit.least_squares.sharded import ShardedRegression
-from dualfit.least_squares.statistics import Statistics
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.warning import warn
-from dualfit.runtime.watch import Watch
+from dualfit.solvers.lasso.nonnegative import solve_positive
+from dualfit.solvers.least_squares import Fit, Limits
+from dualfit.solvers.ridge import inference
+from dualfit.solvers.ridge import solver as ridge
+from dualfit.solvers.ridge.curvature import ChangedRowsError
+from dualfit.solvers.ridge.digest import Digest
+from dualfit.solvers.ridge.statistics import Statistics
 
 RULES = squares_model.RULES | {
     "alpha": NON_NEGATIVE | NON_NEGATIVES,
@@ -77,8 +79,8 @@ def _usable(digest: Digest) -> Digest:
 
 class _Ridge(LeastSquaresModel):
     def _solve(self, problem: Regression, lam: Array, keep: bool) -> Fit:
-        with Watch(self.time_limit, self.verbose, len(lam)) as watch:
-            limits = Limits(max(self.tol, LEAST_TOL), self.max_iter, self._start(), watch)
+        with Budget(self.time_limit, self.verbose, len(lam)) as budget:
+            limits = Limits(max(self.tol, LEAST_TOL), self.max_iter, self._start(), budget)
             if self.positive:
                 return solve_positive(problem, lam, limits)
             return ridge.solve(problem, lam, limits, keep=keep)

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 
-from dualfit.design.rows import take_rows
+from dualfit.data.regression import Regression, is_wide
+from dualfit.data.rows import take_rows
 from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.parameters import (
     NON_NEGATIVES,
@@ -18,19 +19,20 @@ from dualfit.estimators.parameters import (
 )
 from dualfit.estimators.path_model import PathModel
 from dualfit.estimators.ridge import Ridge, RidgeClassifier, dual_coefficients
-from dualfit.estimators.scoring import HELD_OUT_VALUES, SCORING, Precomputed, scorer_of
 from dualfit.estimators.squares_model import (
     LeastSquaresClassifier,
     LinearRegressor,
 )
-from dualfit.least_squares import ridge, selection
-from dualfit.least_squares.constrained import solve_positive
-from dualfit.least_squares.leave_one_out import leave_one_out, left_out_predictions
-from dualfit.least_squares.problem import Fit, Limits, Regression, is_wide
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import split
+from dualfit.selection import choice as selection
+from dualfit.selection.scoring import HELD_OUT_VALUES, SCORING, Precomputed, scorer_of
+from dualfit.solvers.lasso.nonnegative import solve_positive
+from dualfit.solvers.least_squares import Fit, Limits
+from dualfit.solvers.ridge import solver as ridge
+from dualfit.solvers.ridge.leave_one_out import leave_one_out, left_out_predictions
 
 RULES = squares_model.RULES | {
     "alphas": POSITIVE | NON_NEGATIVES,

@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import MultiOutputMixin, is_classifier
 
-from dualfit.design.shards import Shards
-from dualfit.design.used_columns import UsedColumns
+from dualfit.data import sharded_folds
+from dualfit.data.folds import Folds
+from dualfit.data.regression import Regression, design_of
+from dualfit.data.sharded_folds import ShardedFolds
+from dualfit.data.sharded_regression import ShardedRegression
+from dualfit.data.shards import Shards
+from dualfit.data.used_columns import UsedColumns
 from dualfit.estimators import inputs, lazy
 from dualfit.estimators.base import Regressor
 from dualfit.estimators.classes import Classes, label_indicators, with_class_totals
@@ -23,17 +28,13 @@ from dualfit.estimators.parameters import (
     integer,
     one_of,
 )
-from dualfit.estimators.scoring import splits_of
-from dualfit.least_squares import sharded_folds
-from dualfit.least_squares.folds import Folds
-from dualfit.least_squares.problem import Fit, Regression, design_of
-from dualfit.least_squares.sharded import ShardedRegression
-from dualfit.least_squares.sharded_folds import ShardedFolds
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.partitions import collected
 from dualfit.runtime.threads import thread_count
+from dualfit.selection.scoring import splits_of
+from dualfit.solvers.least_squares import Fit
 
 Data = tuple[Any, Array, Array | None]
 

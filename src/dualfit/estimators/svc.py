@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from dualfit.design.rows import row_count
+from dualfit.data.rows import row_count
 from dualfit.estimators import inputs
 from dualfit.estimators.base import Classifier
 from dualfit.estimators.classes import Classes
@@ -16,9 +16,9 @@ from dualfit.estimators.kernel_machine import RULES, KernelMachine
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import fitting
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.watch import Watch
-from dualfit.svm.decisions import probabilities, scores, winners
-from dualfit.svm.one_vs_one import pair_count
+from dualfit.runtime.budget import Budget
+from dualfit.solvers.svm.decisions import probabilities, scores, winners
+from dualfit.solvers.svm.one_vs_one import pair_count
 
 
 def _has_probabilities(model: Any) -> bool:
@@ -35,8 +35,8 @@ class _Classifier(Classifier, KernelMachine):
         X = self._checked(X, fitting=True)
         classes = Classes(self, y, sample_weight, row_count(X))
         n_classes, calibrate = len(classes.names), hasattr(self, "predict_proba")
-        with Watch(self.time_limit, self.verbose, pair_count(n_classes)) as watch:
-            trained = self._trainer(watch, row_count(X), n_classes - 1).classifier(
+        with Budget(self.time_limit, self.verbose, pair_count(n_classes)) as budget:
+            trained = self._trainer(budget, row_count(X), n_classes - 1).classifier(
                 X, classes.labels, classes.weights, classes.factors, calibrate
             )
         self.classes_, self.class_weight_ = classes.names, classes.factors

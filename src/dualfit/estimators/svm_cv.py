@@ -11,19 +11,19 @@ from sklearn.utils.metaestimators import available_if
 
 from dualfit.estimators import inputs, kernel_machine
 from dualfit.estimators.base import Classifier, Estimator, Regressor
-from dualfit.estimators.grid_search import GridSearch, Point, TimeLimit
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import NON_NEGATIVES, NONE, POSITIVES, fitting
-from dualfit.estimators.scoring import SCORING, shuffled_splits, weighted_splits
 from dualfit.estimators.svc import SVC
-from dualfit.estimators.svm_trials import ClassifierTrials, RegressorTrials, Trials
 from dualfit.estimators.svr import SVR
 from dualfit.runtime import cluster
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.partitions import collected
 from dualfit.runtime.threads import split
-from dualfit.runtime.watch import Watch
+from dualfit.selection.grid_search import GridSearch, Point, TimeLimit
+from dualfit.selection.scoring import SCORING, shuffled_splits, weighted_splits
+from dualfit.selection.svm_trials import ClassifierTrials, RegressorTrials, Trials
 
 RULES = kernel_machine.RULES | {
     "Cs": NONE | POSITIVES,
@@ -55,20 +55,22 @@ class _Search(Estimator):
         """`groups` goes to the splitter."""
         limit = TimeLimit(self.time_limit)
         sample_weight = collected(sample_weight)
-        with Watch(limit.for_search, self.verbose) as watch:
-            trials = self._trials(self._unfitted, X, y, sample_weight, self.scoring, watch.silent())
+        with Budget(limit.for_search, self.verbose) as budget:
+            trials = self._trials(
+                self._unfitted, X, y, sample_weight, self.scoring, budget.silent()
+            )
             splits = shuffled_splits(
                 self.cv, self.random_state, is_classifier(self), trials.y, groups, X
             )
             trials.use(weighted_splits(splits, trials.row_weights))
             given = {"C": self.Cs, "epsilon": getattr(self, "epsilons", None), "gamma": self.gammas}
             spread = (
-                self._on_cluster(trials, sample_weight, watch)
+                self._on_cluster(trials, sample_weight, budget)
                 if is_lazy(X) and cluster.client()
                 else itertools.starmap
             )
             search = GridSearch(
-                trials.axes(given), trials.evaluate, len(trials.splits), watch, spread
+                trials.axes(given), trials.evaluate, len(trials.splits), budget, spread
             )
             search.run()
         best: Point = search.best()
@@ -86,7 +88,7 @@ class _Search(Estimator):
         search.report()
         return self
 
-    def _on_cluster(self, trials: Trials, sample_weight: Any, watch: Watch) -> Any:
+    def _on_cluster(self, trials: Trials, sample_weight: Any, budget: Budget) -> Any:
         """Each worker gets all the rows, once. A task is one gamma, for some of the folds."""
         kind, splits, scoring = self._trials, trials.splits, self.scoring
         unfitted = partial(clone(self)._unfitted, n_jobs=1)
@@ -94,7 +96,7 @@ class _Search(Estimator):
             [cluster.constant((trials.shown, trials.y, sample_weight, splits))]
         )
 
-        def evaluate(folds: slice, request: Any, clock: Watch, data: Any) -> tuple[Array, Array]:
+        def evaluate(folds: slice, request: Any, clock: Budget, data: Any) -> tuple[Array, Array]:
             X, y, weights, every_split = data
             own = kind(unfitted, X, y, weights, scoring, clock)
             own.use(every_split[folds], folds.start)
@@ -107,7 +109,7 @@ class _Search(Estimator):
             )
             answers = cluster.in_order(
                 [
-                    cluster.task(partial(evaluate, folds, request, watch), shared)
+                    cluster.task(partial(evaluate, folds, request, budget), shared)
                     for request in requests
                     for folds in parts
                 ]

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from dualfit.design.rows import row_count
+from dualfit.data.rows import row_count
 from dualfit.estimators import inputs
 from dualfit.estimators.base import Regressor
 from dualfit.estimators.kernel_machine import RULES, KernelMachine
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import fitting
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.watch import Watch
+from dualfit.runtime.budget import Budget
 
 
 class _Regressor(Regressor, KernelMachine):
@@ -22,8 +22,8 @@ class _Regressor(Regressor, KernelMachine):
         X = self._checked(X, fitting=True)
         y = inputs.targets(self, y, row_count(X), several=False)
         weights = inputs.row_weights(sample_weight, len(y))
-        with Watch(self.time_limit, self.verbose) as watch:
-            trainer = self._trainer(watch, len(y))
+        with Budget(self.time_limit, self.verbose) as budget:
+            trainer = self._trainer(budget, len(y))
             trained = trainer.regressor(X, y, weights, getattr(self, "epsilon", None))
         self._conclude(trained, X)
         return self
@@ -332,8 +332,8 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         X = self._checked(X, fitting=True)
         weights = inputs.row_weights(sample_weight, row_count(X))
-        with Watch(self.time_limit, self.verbose) as watch:
-            trained = self._trainer(watch, len(weights)).one_class(X, weights)
+        with Budget(self.time_limit, self.verbose) as budget:
+            trained = self._trainer(budget, len(weights)).one_class(X, weights)
         self._conclude(trained, X)
         return self
 

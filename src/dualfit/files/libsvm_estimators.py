@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.layout import shifted, with_layout
+from dualfit.data.layout import shifted, with_layout
 from dualfit.estimators import inputs
 from dualfit.estimators.svc import SVC, NuSVC
 from dualfit.estimators.svr import SVR, NuSVR, OneClassSVM
@@ -17,8 +17,9 @@ from dualfit.files.sources import PathLike
 from dualfit.kernels.functions import Kernel
 from dualfit.kernels.polynomial import PolynomialExpansion
 from dualfit.runtime.certificate import Certificate
-from dualfit.svm.machines import Machine
-from dualfit.svm.training import Trained
+from dualfit.runtime.status import Status
+from dualfit.solvers.svm.machines import Machine
+from dualfit.solvers.svm.training import Trained
 
 ESTIMATORS = dict(zip(KINDS, (SVC, NuSVC, OneClassSVM, SVR, NuSVR), strict=True))
 NO_PROOF = "This model was read from a LIBSVM file, which holds no certificate."
@@ -123,7 +124,7 @@ def load_libsvm(path: PathLike, *, zero_based: bool = False) -> Any:
             read = replace(read, sigmoids=None)
         model.probability = read.sigmoids is not None
         model._sigmoids, model._precedence = read.sigmoids, read.precedence
-    proof = Certificate(math.nan, math.nan, math.nan, math.nan, False, 0, NO_PROOF)
+    proof = Certificate(math.nan, math.nan, math.nan, math.nan, Status.UNKNOWN, 0, NO_PROOF)
     machine = Machine(
         read.coefficients, read.intercepts, np.zeros(len(read.intercepts), int), proof
     )

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.layout import without_empty_columns
+from dualfit.data.layout import without_empty_columns
 from dualfit.files import libsvm_data
 from dualfit.files.atomic import replacing
 from dualfit.files.libsvm_data import LARGEST_INDEX, number_text
@@ -25,7 +25,7 @@ from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.polynomial import PolynomialExpansion
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.warning import warn
-from dualfit.svm.one_vs_one import by_pair, pair_count, pair_number
+from dualfit.solvers.svm.one_vs_one import by_pair, pair_count, pair_number
 
 KINDS = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
 KERNELS = {

@@ -4,7 +4,7 @@ from typing import Any
 
 from scipy import sparse
 
-from dualfit.design.layout import with_layout
+from dualfit.data.layout import with_layout
 from dualfit.kernels.expansion import Expansion, Finish
 from dualfit.kernels.given import GivenExpansion
 from dualfit.kernels.linear import LinearExpansion

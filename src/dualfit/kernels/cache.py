@@ -3,12 +3,12 @@
 import numpy as np
 
 from dualfit.kernels.matrix import KernelMatrix, Store
+from dualfit.linalg.vectors import mirror
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.jit import jit
 from dualfit.runtime.lanes import aligned, lane_count, padded
 from dualfit.runtime.memory import affordable
 from dualfit.runtime.threads import parallel_map, split
-from dualfit.runtime.vectors import mirror
 
 # Writing a value to fresh memory and reading it back costs about this many multiply-adds.
 WORTH_CACHING = 100

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.layout import MOST_FEATURES, with_layout
-from dualfit.design.used_columns import stored_columns
+from dualfit.data.layout import MOST_FEATURES, with_layout
+from dualfit.data.used_columns import stored_columns
 from dualfit.runtime.arrays import Array, Matrix
 
 FEW_COLUMNS = 2**14  # a table of so many costs no more than renumbering them

@@ -12,10 +12,10 @@ from typing import Protocol
 import numpy as np
 from scipy import linalg
 
+from dualfit.linalg.lapack import cholesky
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS_SINGLE, Array
 from dualfit.runtime.blas import serial_blas
-from dualfit.runtime.lapack import cholesky
 from dualfit.runtime.threads import checkpoint, split
 
 SAMPLE_ROWS = 256  # most indefinite kernels fail on so few, in a millisecond

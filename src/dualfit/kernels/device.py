@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualfit.design.layout import with_layout
+from dualfit.data.layout import with_layout
 from dualfit.kernels.expansion import Expansion, Finish, in_chunks
 from dualfit.kernels.functions import EXP2, PRODUCT, SQUARED_DIFFERENCE, TANH, Form, Kernel
 from dualfit.kernels.matrix import FormulaKernel, KernelMatrix, Store

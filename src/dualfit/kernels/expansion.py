@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.layout import fastest_layout, with_layout
-from dualfit.design.rows import Rows
+from dualfit.data.layout import fastest_layout, with_layout
+from dualfit.data.rows import Rows
 from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.functions import Form, Kernel
 from dualfit.kernels.tiles import (

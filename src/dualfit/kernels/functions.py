@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.design.layout import typical_row
-from dualfit.design.rows import Rows, entry_variance
+from dualfit.data.layout import typical_row
+from dualfit.data.rows import Rows, entry_variance
 from dualfit.runtime.arrays import Array, Matrix
 
 KERNEL_NAMES = ("linear", "poly", "rbf", "sigmoid", "laplacian")

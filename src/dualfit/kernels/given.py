@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas
 
-from dualfit.design.layout import with_layout
-from dualfit.design.rows import row_count, take_rows
+from dualfit.data.layout import with_layout
+from dualfit.data.rows import row_count, take_rows
 from dualfit.kernels import definiteness
 from dualfit.kernels.cache import gather
 from dualfit.kernels.columns import columns_in_use, on_columns

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.layout import with_layout
+from dualfit.data.layout import with_layout
 from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.runtime.arrays import Array, Matrix

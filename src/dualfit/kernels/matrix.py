@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.design.rows import Rows
-from dualfit.design.samples import Samples
+from dualfit.data.rows import Rows
+from dualfit.data.samples import Samples
 from dualfit.kernels import definiteness
 from dualfit.kernels.functions import EXP2, PRODUCT, Form, Kernel
 from dualfit.kernels.tiles import (

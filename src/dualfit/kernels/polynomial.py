@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.layout import is_mostly_zero, with_layout
-from dualfit.design.used_columns import stored_columns
+from dualfit.data.layout import is_mostly_zero, with_layout
+from dualfit.data.used_columns import stored_columns
 from dualfit.kernels.columns import on_columns
 from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.kernels.functions import Kernel

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualfit.design.duplicates import row_keys
-from dualfit.design.layout import is_mostly_zero, typical_row, with_layout
-from dualfit.design.rows import Rows
-from dualfit.design.shards import Chunk, Shards, stacked
+from dualfit.data.duplicates import row_keys
+from dualfit.data.layout import is_mostly_zero, typical_row, with_layout
+from dualfit.data.rows import Rows
+from dualfit.data.shards import Chunk, Shards, stacked
 from dualfit.kernels.functions import PRODUCT, Form, Kernel
 from dualfit.kernels.matrix import FeatureKernel, FormulaKernel, KernelMatrix, Store
 from dualfit.kernels.tiles import Points, Sink, Weights, entry_work, sweep_all

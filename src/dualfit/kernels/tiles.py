@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualfit.design.rows import Rows, span
+from dualfit.data.rows import Rows, span
 from dualfit.kernels.functions import (
     EXP2,
     LOG2_E,

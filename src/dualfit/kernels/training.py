@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.duplicates import Distinct, distinct_rows
-from dualfit.design.layout import centred, fastest_layout, typical_row, with_layout
-from dualfit.design.rows import Rows, take_rows
+from dualfit.data.duplicates import Distinct, distinct_rows
+from dualfit.data.layout import centred, fastest_layout, typical_row, with_layout
+from dualfit.data.rows import Rows, take_rows
 from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.device import DeviceExpansion, DeviceKernel
 from dualfit.kernels.expansion import Expansion, Finish

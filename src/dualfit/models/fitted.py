@@ -1,6 +1,6 @@
 """What every fitted estimator's record has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from dualfit.models.record import Record, attribute, is_count, is_flag, is_number, record, require
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import Certificate
+from dualfit.runtime.status import Status
 
 
 @record("certificate", Certificate)
@@ -21,11 +22,28 @@ class CertificateRecord(Record):
     iterations: int
     note: str
     floor: float = 0.0
+    status: str | None = None
+    method: str = ""
 
     def check(self) -> None:
         numbers = self.primal, self.dual, self.gap, self.violation, self.iterations, self.floor
         is_plain = is_flag(self.converged) and isinstance(self.note, str)
         require(is_plain and all(map(is_number, numbers)), "certificate")
+        require(isinstance(self.method, str), "certificate")
+        if self.status is not None:
+            require(isinstance(self.status, str) and self.status in list(Status), "certificate")
+            require(self.converged == (self.status == Status.CONVERGED), "certificate")
+
+    @classmethod
+    def of(cls, source: object) -> Self:
+        record = super().of(source)
+        return replace(record, status=str(record.status))
+
+    def build(self) -> Certificate:
+        fields = self.attributes()
+        implied = Status.CONVERGED if fields.pop("converged") else Status.UNKNOWN
+        fields["status"] = Status(self.status or implied)
+        return Certificate(**fields)
 
 
 def is_public(kind: type, name: str) -> bool:

@@ -21,7 +21,7 @@ from dualfit.models.record import (
     require,
 )
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.svm.one_vs_one import pair_count
+from dualfit.solvers.svm.one_vs_one import pair_count
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,12 +7,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from dualfit.design.used_columns import UsedColumns
-from dualfit.least_squares.curvature import Curvature
-from dualfit.least_squares.digest import Digest
-from dualfit.least_squares.problem import Level, Mean
-from dualfit.least_squares.ridge import FactoredPath
-from dualfit.least_squares.statistics import Statistics
+from dualfit.data.regression import Level, Mean
+from dualfit.data.used_columns import UsedColumns
 from dualfit.models.fitted import Fitted
 from dualfit.models.record import (
     Record,
@@ -28,6 +24,10 @@ from dualfit.models.record import (
     require,
 )
 from dualfit.runtime.arrays import Array, Matrix
+from dualfit.solvers.ridge.curvature import Curvature
+from dualfit.solvers.ridge.digest import Digest
+from dualfit.solvers.ridge.solver import FactoredPath
+from dualfit.solvers.ridge.statistics import Statistics
 
 
 @record("used_columns", UsedColumns)

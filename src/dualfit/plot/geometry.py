@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.design.layout import with_layout
-from dualfit.design.rows import row_count, take_rows
+from dualfit.data.layout import with_layout
+from dualfit.data.rows import row_count, take_rows
 from dualfit.plot import canvas
 from dualfit.runtime.arrays import Array
 

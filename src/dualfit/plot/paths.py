@@ -90,10 +90,11 @@ def paths(X: Any, y: Any, *, names: Sequence[str] | None = None, ax: Any = None)
     >>> X, y = load_diabetes(return_X_y=True)
     >>> ridge, lasso = dualfit.plot.paths(X, y)
     """
+    from dualfit.data.regression import Regression, design_of
     from dualfit.estimators import inputs
-    from dualfit.least_squares import elastic_net
-    from dualfit.least_squares.problem import Limits, Regression, design_of
     from dualfit.runtime.threads import thread_count
+    from dualfit.solvers.lasso import elastic_net
+    from dualfit.solvers.least_squares import Limits
 
     names = getattr(X, "columns", None) if names is None else names
     X = inputs.matrix(X, "X")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from dualfit.runtime.status import Status, worst
 from dualfit.runtime.warning import warn
 
 # Notes that several solvers give.
@@ -36,6 +37,9 @@ class Certificate:
         `primal - dual`, computed without cancellation. NaN if the problem is not convex.
     violation : float
         The largest violation of the optimality (KKT) conditions.
+    status : str
+        Why the fit ended: "converged", "stalled", "step_limit", "time_limit" or "no_margin". It is
+        "unknown" for a model from a file that does not say.
     converged : bool
         Whether the fit met its tolerance.
     iterations : int
@@ -44,6 +48,8 @@ class Certificate:
         Why the fit did not converge, or why it has no gap; otherwise empty.
     floor : float
         An objective below this counts as a perfect fit, and `relative_gap` is a share of this.
+    method : str
+        The algorithm that found the model. If its parts had several, "+" joins their names.
     relative_gap : float
         `gap` as a share of the objective.
 
@@ -59,10 +65,15 @@ class Certificate:
     dual: float
     gap: float
     violation: float
-    converged: bool
+    status: Status
     iterations: int
     note: str = ""
     floor: float = 0.0
+    method: str = ""
+
+    @property
+    def converged(self) -> bool:
+        return self.status is Status.CONVERGED
 
     @property
     def relative_gap(self) -> float:
@@ -85,11 +96,18 @@ def combine(parts: Iterable[Certificate]) -> Certificate:
         dual=sum(part.dual for part in parts),
         gap=sum(part.gap for part in parts),
         violation=max(part.violation for part in parts),
-        converged=all(part.converged for part in parts),
+        status=worst(part.status for part in parts),
         iterations=sum(part.iterations for part in parts),
         note=" ".join(dict.fromkeys(part.note for part in parts if part.note)),
         floor=sum(part.floor for part in parts),
+        method=joined_names(part.method for part in parts),
     )
+
+
+def joined_names(methods: Iterable[str]) -> str:
+    """Name the methods of a fit's parts, each once."""
+    names = {name for method in set(methods) for name in method.split("+")}
+    return "+".join(sorted(names - {""}))
 
 
 def warn_unless_converged(certificate: Certificate) -> None:

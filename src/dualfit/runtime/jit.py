@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Sums may be reordered and fused, so that loops vectorise; infinities keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz"}
 # Those with compiled code, or with its constants.
-_PACKAGES = ("design", "files", "kernels", "least_squares", "runtime", "svm")
+_PACKAGES = ("data", "files", "kernels", "linalg", "runtime", "solvers")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 

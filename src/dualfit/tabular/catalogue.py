@@ -9,9 +9,9 @@ from sklearn.base import is_classifier, is_regressor
 
 import dualfit
 from dualfit.estimators.parameters import check_value
-from dualfit.estimators.svm_trials import EPSILON_SHARE
 from dualfit.runtime.arrays import Array
-from dualfit.svm.machines import centre_and_spread
+from dualfit.selection.svm_trials import EPSILON_SHARE
+from dualfit.solvers.svm.machines import centre_and_spread
 from dualfit.tabular.categories import UNSEEN
 from dualfit.tabular.schema import Schema
 from dualfit.tabular.table import listed, name_key

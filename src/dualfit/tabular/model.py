@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from dualfit.design.layout import with_layout
+from dualfit.data.layout import with_layout
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import Certificate
 from dualfit.tabular.encoder import Encoder

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.base import is_classifier
 
-from dualfit.design.layout import shifted
+from dualfit.data.layout import shifted
 from dualfit.kernels.any_width import resized
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.threads import split

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualfit.design.shards import stacked
+from dualfit.data.shards import stacked
 from dualfit.runtime import cluster
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.extras import extra

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from dualfit.design.layout import shifted
+from dualfit.data.layout import shifted
 from dualfit.runtime.arrays import Array, Matrix, require_finite
 from dualfit.tabular import durations
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dualfit.runtime.arrays import Array
-from dualfit.svm.one_vs_one import MOST_CLASSES
+from dualfit.solvers.svm.one_vs_one import MOST_CLASSES
 from dualfit.tabular import kinds, numbers
 from dualfit.tabular.categories import UNSEEN, Categories, Coded
 from dualfit.tabular.codes import code_sign

@@ -16,18 +16,19 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 
 import dualfit
-from dualfit.estimators import kernel_ridge_cv, svm_trials
+from dualfit.data.regression import design_of
+from dualfit.estimators import kernel_ridge_cv
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
-from dualfit.estimators.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis, GridSearch
 from dualfit.estimators.parameters import NON_NEGATIVES, check_value, integer, one_of
-from dualfit.estimators.scoring import shuffled_splits
-from dualfit.least_squares import selection
-from dualfit.least_squares.problem import design_of
 from dualfit.runtime import cluster, memory
 from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.threads import parallel_map, thread_count
 from dualfit.runtime.warning import silently
-from dualfit.runtime.watch import Watch
+from dualfit.selection import choice as selection
+from dualfit.selection import svm_trials
+from dualfit.selection.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis, GridSearch
+from dualfit.selection.scoring import shuffled_splits
 from dualfit.tabular.catalogue import Choice
 
 RIDGE_ALPHAS = PENALTY_STEP ** np.arange(-12, 3)  # times the rows
@@ -91,10 +92,10 @@ class _Fold:
     """Scores of a path of values on one split, each with a note that is empty if it is sound."""
 
     def __init__(
-        self, model: Any, X: Matrix, y: Array, split: Split, scoring: Any, watch: Watch
+        self, model: Any, X: Matrix, y: Array, split: Split, scoring: Any, budget: Budget
     ) -> None:
         self._model, self._X, self._y, self._split = model, X, y, split
-        self._scoring, self._watch = scoring, watch
+        self._scoring, self._budget = scoring, budget
 
     def scores(self, name: str, values: Array) -> tuple[Any, Any]:
         kind, is_plain = type(self._model).__name__, self._scoring is None
@@ -119,7 +120,7 @@ class _Fold:
             self._y,
             None,
             self._scoring,
-            self._watch,
+            self._budget,
         )
         trials.use([self._split])
         scores, notes = trials.evaluate(
@@ -146,7 +147,7 @@ class _Fold:
         )
 
     def _by_fitting(self, name: str, value: float) -> tuple[float, str | None]:
-        if self._watch.expired():
+        if self._budget.expired():
             return np.nan, None
         (train, test), model = self._split, self._model.set_params(**{name: value})
         try:
@@ -206,9 +207,9 @@ def tune(
         )
         return np.array(scores, float).T, np.array(notes, object).T
 
-    with Watch(model.time_limit, verbose) as watch, warnings.catch_warnings(action="ignore"):
-        clock = watch.silent()
-        search = GridSearch(axes, evaluate, len(splits), watch)
+    with Budget(model.time_limit, verbose) as budget, warnings.catch_warnings(action="ignore"):
+        clock = budget.silent()
+        search = GridSearch(axes, evaluate, len(splits), budget)
         search.run()
     search.report()
     results, best = search.results(), search.best()

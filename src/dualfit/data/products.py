@@ -1,0 +1,102 @@
+"""Compiled products of sparse rows."""
+
+import numpy as np
+
+from dualfit.data.matrix import BATCH
+from dualfit.data.rows import Rows, span, sparse_add, sparse_dot
+from dualfit.linalg.vectors import mirror
+from dualfit.runtime.arrays import Array
+from dualfit.runtime.jit import jit
+from dualfit.runtime.lanes import aligned, load_line, store
+from dualfit.runtime.threads import checkpoint, split
+
+MOST_GRAM_WORK = 5e7  # pairs of stored values in one compiled call
+TILE = 128  # lines that are transposed at a time
+
+
+def sparse_gram(rows: Rows, index: Array | None = None, weights: Array | None = None) -> Array:
+    """Σ weight · row rowᵀ, over the rows `index`. Their features must be in order."""
+    index = np.arange(len(rows.starts) - 1) if index is None else index
+    weights = np.ones(len(index)) if weights is None else weights
+    G, lengths = np.zeros((rows.n_features,) * 2), rows.starts[index + 1] - rows.starts[index]
+    for part in split(len(index), int((lengths * lengths).sum() / 2 / MOST_GRAM_WORK)):
+        checkpoint()
+        _add_outer_products(rows, index[part], weights[part], G)
+    mirror(G, 0, len(G))
+    return G
+
+
+@jit
+def add_squares(rows: Rows, squares: Array) -> None:
+    for p in range(len(rows.values)):
+        squares[rows.features[p]] += rows.values[p] * rows.values[p]
+
+
+@jit
+def count_features(rows: Rows, counts: Array) -> None:
+    for feature in rows.features:
+        counts[feature] += 1
+
+
+@jit
+def _add_outer_products(rows: Rows, index: Array, weights: Array, G: Array) -> None:
+    """To the lower triangle."""
+    for k in range(len(index)):
+        start, stop = span(rows, index[k])
+        for p in range(start, stop):
+            line, value = G[rows.features[p]], weights[k] * rows.values[p]
+            for q in range(start, p + np.uint64(1)):
+                line[rows.features[q]] += value * rows.values[q]
+
+
+@jit
+def add_normal(
+    rows: Rows, first: int, last: int, h: Array, root: Array, shifts: Array, total: Array
+) -> None:
+    """Zᵀ(Ah), reading each row once. It is AᵀAh, since Ah has no part along √w."""
+    for i in range(first, last):
+        sparse_add(rows, i, sparse_dot(rows, i, h) - shifts[0, 0] * root[i], total)
+
+
+@jit
+def add_normals(
+    rows: Rows, first: int, last: int, H: Array, root: Array, shifts: Array, total: Array
+) -> None:
+    """The same for `interleaved` vectors."""
+    for i in range(first, last):
+        start, stop = span(rows, i)
+        product = -root[i] * load_line(shifts, 0, 0)
+        for p in range(start, stop):
+            product = product + rows.values[p] * load_line(H, rows.features[p], 0)
+        for p in range(start, stop):
+            j = rows.features[p]
+            store(total, j, 0, load_line(total, j, 0) + rows.values[p] * product)
+
+
+def interleaved(vectors: list[Array]) -> Array:
+    """A column for each, and copies of the first to fill the line."""
+    H = aligned(len(vectors[0]), BATCH, np.float64)
+    _interleave((*vectors, *vectors[:1] * (BATCH - len(vectors))), H)
+    return H
+
+
+def separated(H: Array, count: int) -> list[Array]:
+    _separate(H, vectors := np.empty((count, len(H))))
+    return list(vectors)
+
+
+@jit
+def _interleave(vectors: tuple[Array, ...], H: Array) -> None:
+    for first in range(0, len(H), TILE):
+        for t in range(BATCH):
+            for j, value in enumerate(vectors[t][first : first + TILE]):
+                H[first + j, t] = value
+
+
+@jit
+def _separate(H: Array, vectors: Array) -> None:
+    for first in range(0, len(H), TILE):
+        for t in range(len(vectors)):
+            part = vectors[t][first : first + TILE]
+            for j in range(len(part)):
+                part[j] = H[first + j, t]

@@ -1,0 +1,96 @@
+"""The clock and the progress bar of one fit."""
+
+import math
+import time
+import timeit
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+
+from dualfit.runtime.threads import checkpoint
+
+ALWAYS_IN_TIME = 2e8  # multiply-adds: about a hundredth of a second
+RATE_SIZE = 256  # of the matrices whose product is timed
+FACTOR_EFFICIENCY = 0.5  # of a factorisation, beside a matrix product
+
+
+@cache
+def _work_per_second() -> float:
+    """Measure this machine's multiply-adds in a matrix product."""
+    M = np.ones((RATE_SIZE, RATE_SIZE))
+    return RATE_SIZE**3 / min(timeit.repeat(lambda: M @ M, number=1, repeat=3))
+
+
+def _until(wall_time: float) -> "Budget":
+    return Budget(wall_time - time.time())
+
+
+class Budget:
+    """Shared by the `parts` sub-problems of a fit. As a context manager, it shows the bar."""
+
+    def __init__(
+        self, time_limit: float | None = None, verbose: bool = False, parts: int = 1
+    ) -> None:
+        self._deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
+        self._verbose, self.parts = verbose, parts
+        self._bar: Any = None
+        self._done: dict[int, float] = {}
+        self._first: dict[int, float] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Machines share only the wall clock."""
+        return _until, (time.time() + self._deadline - time.monotonic(),)
+
+    def __enter__(self) -> Self:
+        if self._verbose:
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.BarColumn(),
+                progress.TaskProgressColumn(),
+                progress.TimeElapsedColumn(),
+                progress.TextColumn("{task.description}"),
+                console=console.Console(stderr=True),
+            )
+            self._task = self._bar.add_task("starting", total=1)
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def silent(self) -> "Budget":
+        """The same deadline with no bar, for the inner loops of a part."""
+        inner = Budget()
+        inner._deadline = self._deadline
+        return inner
+
+    def expired(self, reserve: float = 0.0) -> bool:
+        """Whether at most `reserve` seconds are left. Solvers ask about every 0.1 s."""
+        checkpoint()
+        return time.monotonic() + reserve >= self._deadline
+
+    def affords(self, work: float) -> bool:
+        """Tell whether so many multiply-adds, which cannot be interrupted, will end in time."""
+        if self._deadline == math.inf or work <= ALWAYS_IN_TIME:
+            return True
+        return not self.expired(work / (FACTOR_EFFICIENCY * _work_per_second()))
+
+    def show(self, share: float, text: str) -> None:
+        if self._bar is not None:
+            self._bar.update(self._task, completed=share, description=text)
+
+    def report(self, parts: Sequence[int], measure: str, value: float, goal: float) -> None:
+        """Progress is the share of the digits between the first value and the goal."""
+        if self._bar is None:
+            return
+        first, goal = self._first.setdefault(parts[0], value), max(goal, 1e-100)
+        done = 1.0
+        if value > goal:
+            done = math.log(first / value) / math.log(first / goal) if first > value else 0.0
+        for part in parts:
+            self._done[part] = max(done, self._done.get(part, 0.0))
+        self.show(sum(self._done.copy().values()) / self.parts, f"{measure} {value:.1e}")

@@ -1,0 +1,1 @@
+"""Cross-validation: folds, grids, scores and the one search."""

@@ -1,0 +1,121 @@
+"""The linear system of kernel ridge, and what its steps cost.
+
+Kernel ridge minimises ½ Σ wᵢ (yᵢ − f(xᵢ) − b)² + ½ λ ‖f‖², where f = Σ aᵢ K(xᵢ, ·). With
+A = √W K √W, centred as the design of ridge is, u = a / √w solves (A + λI) u = B.
+"""
+
+import time
+from functools import cached_property
+
+import numpy as np
+
+from dualfit.data.dense import DenseDesign
+from dualfit.data.regression import Regression
+from dualfit.kernels.matrix import KernelMatrix
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import Array, column_dots, project_off
+from dualfit.runtime.budget import Budget
+
+DIRECT_COPIES = 4
+EIGEN_WORK = 3  # times n³: an eigendecomposition's time, in multiply-adds of a factorisation
+COPY_WORK = 400  # the same for each value of a matrix that is allocated, scaled and centred
+FEWEST_TIMED_ROWS = 32
+TIMED_SECONDS = 0.005  # a product that takes so long is no longer mostly overhead
+FOR_EVER = 1e9  # seconds
+
+
+def has_limit(budget: Budget) -> bool:
+    return budget.expired(FOR_EVER)
+
+
+def targets_alone(Y: Array, weights: Array, centred: bool) -> Regression:
+    """Return a problem with no features, which centres and weighs Y as ridge does."""
+    return Regression(DenseDesign(np.zeros((len(Y), 1)), weights, centred, 1), Y)
+
+
+class Operator:
+    """A, on some `rows` of a kernel matrix, with their targets."""
+
+    def __init__(
+        self,
+        kernel: KernelMatrix,
+        rows: Array,
+        Y: Array,
+        weights: Array,
+        centred: bool,
+        threads: int,
+        scatter: Array | None = None,
+    ) -> None:
+        """If the rows stand for equal ones, `scatter` is Σ w (y − their mean)² for each target."""
+        self.scatter = np.zeros(Y.shape[1]) if scatter is None else scatter
+        self.kernel, self.rows, self.threads, self.n = kernel, rows, threads, len(rows)
+        self.targets = targets_alone(Y, weights, centred)
+        self.root = np.sqrt(weights)[:, None]
+        self.has_intercept = bool(centred)
+        self.mean_direction = self.root * centred / weights.sum() ** 0.5
+
+    def centred(self, V: Array) -> Array:
+        return np.asarray(
+            V - self.mean_direction * column_dots(np.broadcast_to(self.mean_direction, V.shape), V)
+        )
+
+    def kernel_times(self, rows: Array, V: Array) -> Array:
+        """K[rows, self.rows] @ V."""
+        kernel, threads = self.kernel, self.threads
+        if not V.any():
+            return np.zeros((len(rows), V.shape[1]))
+        if V.shape[1] <= 2 and rows is self.rows and kernel.is_symmetric:
+            return np.column_stack([kernel.symmetric_matvec(rows, v.copy(), threads) for v in V.T])
+        return kernel.matmul(rows, self.rows, V, threads)
+
+    def kernel_block(self) -> Array:
+        """Return K on these rows, if there is room to factor it."""
+        memory.require(
+            8.0 * DIRECT_COPIES * self.n**2,
+            f"A factor of {self.n} rows' kernel",
+            "Raise alpha, or use fewer rows.",
+        )
+        return self.kernel.block(self.rows, self.rows, self.threads)
+
+    def matrix(self) -> Array:
+        A = self.kernel_block() * self.root
+        A *= self.root.T
+        if self.has_intercept:
+            project_off(A, self.mean_direction[:, 0])
+        return np.asarray(A)
+
+    @property
+    def product_work(self) -> float:
+        return self.n**2 * self.kernel.entry_work / 2
+
+    @cached_property
+    def _pass_seconds(self) -> float:
+        """The time of a product with K. It is measured, since the user's function may take any."""
+        count = FEWEST_TIMED_ROWS
+        while True:
+            some = self.rows[:count]
+            seconds = min(self._product_seconds(some) for _ in range(2))  # the first may compile
+            if seconds > TIMED_SECONDS or len(some) == self.n:
+                return seconds * (self.n / len(some)) ** 2
+            count *= 2
+
+    def _product_seconds(self, rows: Array) -> float:
+        """This thread's own clock, since a moment's wait for a core would be scaled up too."""
+        start = time.thread_time()
+        self.kernel.symmetric_matvec(rows, np.ones(len(rows)))
+        return (time.thread_time() - start) / (self.threads if self.kernel.is_symmetric else 1)
+
+    def times(self, V: Array) -> Array:
+        """Return AV. The time that it takes replaces the estimate for the products to come."""
+        start = time.perf_counter()
+        product = self.centred(self.root * self.kernel_times(self.rows, self.root * V))
+        self._pass_seconds = time.perf_counter() - start
+        return product
+
+    def has_time(self, budget: Budget, passes: float, work: float = 0.0) -> bool:
+        """Whether so many `passes` over K, and so many multiply-adds, would end in time."""
+        if not has_limit(budget):
+            return True
+        if budget.expired() or not budget.affords(work):
+            return False
+        return not budget.expired(passes * self._pass_seconds)

@@ -1,0 +1,64 @@
+"""Turn the few full columns of a sparse design onto their principal axes.
+
+Raw numbers beside categories or words are often nearly dependent, as a start and an end time are.
+No scaling of the columns helps conjugate gradients then. But the turn keeps both the span and the
+penalty, so the problem stays the same, and its new columns are orthogonal.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dualfit.data.dense import DenseDesign
+from dualfit.data.heavy import MOST_HEAVY
+from dualfit.data.regression import Regression
+from dualfit.data.sparse import SparseDesign
+from dualfit.runtime.arrays import Array
+from dualfit.solvers.ridge import primal
+
+FULL_SHARE = 0.5  # of the rows, in which a full column has a value
+MOST_CONDITION = 1e3  # of the scaled full columns, up to which conjugate gradients hardly mind
+
+
+class Turned(NamedTuple):
+    """The `design` has the columns `kept`, and then the `full` ones times `axes`."""
+
+    design: SparseDesign
+    penalty: Array
+    kept: Array
+    full: Array
+    axes: Array
+
+    def forward(self, G: Array) -> Array:
+        """Turn a gradient."""
+        return np.vstack([G[self.kept], self.axes.T @ G[self.full]])
+
+    def back(self, Z: Array) -> Array:
+        """Turn coefficients back."""
+        H = np.empty((len(self.kept) + len(self.full), Z.shape[1]))
+        H[self.kept] = Z[: len(self.kept)]
+        H[self.full] = self.axes @ Z[len(self.kept) :]
+        return H
+
+
+def turned(problem: Regression) -> Turned | None:
+    """Return None if the design has no such columns, or if they are independent enough."""
+    design = problem.design
+    if not isinstance(design, SparseDesign):
+        return None
+    is_full = design.column_counts >= FULL_SHARE * design.n_rows
+    full, kept = np.flatnonzero(is_full), np.flatnonzero(~is_full)
+    if not 2 <= len(full) <= MOST_HEAVY:
+        return None
+    block = DenseDesign(design.X[:, full].toarray(), design.weights, design.centred, design.threads)
+    spectrum = primal.decompose(Regression(block, problem.Y[:, :1], problem.penalty[full]))
+    s = spectrum.s
+    if not len(s) or (len(s) == len(full) and spectrum.condition(block) <= MOST_CONDITION):
+        return None
+    axes = spectrum.directions / np.sqrt(np.where(s > 0, s, 1))
+    X = sparse.hstack([design.X[:, kept], (block.X - block.origin) @ axes], "csr")
+    penalty = np.append(problem.penalty[kept], s > 0)
+    return Turned(
+        SparseDesign(X, design.weights, design.centred, design.threads), penalty, kept, full, axes
+    )

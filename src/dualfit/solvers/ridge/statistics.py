@@ -1,0 +1,82 @@
+"""What `summary()` and `singular_` need to know of the rows, in room that grows as the columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dualfit.data.dense import DenseDesign
+from dualfit.data.regression import Regression
+from dualfit.runtime.arrays import Array, column_dots
+from dualfit.solvers.ridge import primal
+from dualfit.solvers.ridge.digest import Digest
+from dualfit.solvers.ridge.whitening import whiten
+
+IDENTIFIED = 1e-6  # how nearly a coefficient must lie in the span of the rows
+SPANNED = 1e-9  # of a constant's squared norm, which may lie outside the span of the columns
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """A model `has_constant` if it has an intercept, or if its columns add up to one."""
+
+    weight: float
+    count: int  # of the rows with weight
+    has_whole_weights: bool
+    centred: bool
+    has_constant: bool
+    total_squares: Array  # of each target: about its mean, if the model has a constant
+    eigenvalues: Array  # the non-zero ones of AP⁻¹Aᵀ, from the largest; infinite if unpenalised
+    variances: Array  # the diagonal of (XᵀWX)⁻¹, with the intercept first; NaN if undetermined
+
+    @classmethod
+    def of(cls, digest: Digest, factors: Array | None) -> "Statistics":
+        """The digest must know its curvature, and have no need of the rows."""
+        eigenvalues, level = np.sort(_eigenvalues(digest, factors))[::-1], digest.level
+        variances = np.full(len(digest.x.origin) + 1, np.nan)  # wide: nothing is determined
+        spans_constant = len(eigenvalues) >= digest.count
+        if digest.curvature.has_root:
+            problem = digest.problem(None)
+            squared_norms = problem.design.squared_norms
+            G = problem.normal_equations[0]
+            J, R, *_ = whiten(problem.design, G, squared_norms, problem.magnitudes)
+            variances = _variances(digest, J, R, np.sqrt(squared_norms))
+            if level is not None:
+                inside = level.x_sums @ J
+                spans_constant = inside @ inside >= (1 - SPANNED) * level.weight
+        own_constant = level if spans_constant else None
+        return cls(
+            weight=digest.weight,
+            count=digest.count,
+            has_whole_weights=digest.has_whole_weights,
+            centred=digest.centred,
+            has_constant=digest.centred or own_constant is not None,
+            total_squares=digest.total_squares if own_constant is None else own_constant.y_squares,
+            eigenvalues=eigenvalues,
+            variances=variances,
+        )
+
+
+def _eigenvalues(digest: Digest, factors: Array | None) -> Array:
+    curvature = digest.curvature
+    if curvature.rotated is not None:
+        rotated, penalty = curvature.rotated
+        R = np.vstack([rotated.dense_root(), np.zeros(len(penalty))])
+        problem = Regression(DenseDesign(R, None, False, 1), np.zeros((len(R), 1)), penalty)
+        problem.magnitudes = np.sqrt(column_dots(R, R))
+    elif curvature.has_root:
+        problem = digest.problem(factors)
+    else:
+        return curvature.row_eigenvalues()
+    with np.errstate(divide="ignore"):
+        return 1 / primal.decompose(problem).s
+
+
+def _variances(digest: Digest, J: Array, R: Array, norms: Array) -> Array:
+    """A·J is orthonormal, and A = (AJ)R."""
+    mean = digest.x.value
+    along_mean = mean @ J
+    variances = np.append(1 / digest.weight + along_mean @ along_mean, (J * J).sum(axis=1))
+    if len(R) < len(mean):
+        missed = abs(along_mean @ R - mean) > IDENTIFIED * (abs(mean) + norms / digest.weight**0.5)
+        variances[np.append(missed.any(), abs(1 - (J * R.T).sum(axis=1)) > IDENTIFIED)] = np.nan
+    return variances

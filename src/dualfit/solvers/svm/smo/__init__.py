@@ -1,0 +1,1 @@
+"""Sequential minimal optimisation: the dual problem, solved in β."""
