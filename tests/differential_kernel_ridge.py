@@ -194,6 +194,9 @@ def check(seed):
     if is_explicit:
         squared_norm = squared_norm_of(model._function, X, gamma, options)
     else:
+        # Rounding can depend on a row's place in a batch, but a function has one value at a point.
+        _, first, copy_of = np.unique(table.X[kept], axis=0, return_index=True, return_inverse=True)
+        predicted = predicted[first][copy_of]
         squared_norm = a @ (predicted - LONG(model.intercept_))
     own = problem.objective(predicted, squared_norm)
     slack = SLACK * abs(own) + PERFECT * problem.zero_objective

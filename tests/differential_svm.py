@@ -14,6 +14,7 @@ from unittest import mock
 
 import awkward
 import numpy as np
+from differential_kernel_ridge import polynomial_terms
 from scipy import sparse
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
@@ -21,6 +22,7 @@ from truth import dense, kernel_matrix
 
 import dualfit
 from dualfit.estimators import lazy
+from dualfit.kernels.polynomial import PolynomialExpansion
 
 LONG = np.longdouble
 AGREEMENT = 1e-6  # between an objective in the certificate and the one that is recomputed here
@@ -44,6 +46,7 @@ class Machine(NamedTuple):
     w: np.ndarray | None
     intercept: float
     values: np.ndarray | None = None  # its decision values, where β does not give them exactly
+    squared_norm: float | None = None  # of the weights of its monomials, if it has those
 
 
 def pick(rng, options):
@@ -139,6 +142,8 @@ def objective(model, machine, X, weights):
         f, sizes = K @ machine.beta, abs(K) @ abs(machine.beta)
         f = f if machine.values is None else machine.values - machine.intercept
         penalty, doubt = machine.beta @ f / 2, 4e-16 * abs(machine.beta) @ sizes
+        if machine.squared_norm is not None:
+            penalty = machine.squared_norm / 2
     else:
         w = machine.w.astype(LONG)
         f, sizes, doubt = X @ w, abs(X) @ abs(w), 0.0
@@ -253,7 +258,9 @@ def kernel_peer(model, machine, X, weights):
         return machine
     beta = np.zeros(len(X))
     beta[kept[peer.support_]] = peer.dual_coef_[0]
-    return machine._replace(beta=beta, w=None, intercept=peer.intercept_[0], values=None)
+    return machine._replace(
+        beta=beta, w=None, intercept=peer.intercept_[0], values=None, squared_norm=None
+    )
 
 
 def best_known(model, machine, X, weights):
@@ -283,6 +290,9 @@ def verify(model, X, y, weights=None):
     for line, machine in enumerate(machines(model, y)):
         if values is not None:
             machine = machine._replace(values=values[machine.rows, line])
+        if isinstance(function := getattr(model, "_function", None), PolynomialExpansion):
+            terms = polynomial_terms(function.factors.tolist(), X[:1], model.gamma, model.coef0)
+            machine = machine._replace(squared_norm=function.w[line] ** 2 @ (1 / terms[1]))
         given = model, machine, X[machine.rows], weights[machine.rows]
         if isinstance(model, dualfit.NuSVC) and not machine.beta.any():  # it lacks a class
             continue

@@ -174,7 +174,10 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
         dual_coef = np.zeros(Y.shape)
         dual_coef[members] = data.share_by_weight(found.coef)
         if has_copies:
-            dual_coef += weights[:, None] * deviations / lam
+            apart = weights[:, None] * deviations / lam
+            # These must cancel among the copies, since a huge kernel value magnifies what is left.
+            apart[members] -= data.share_by_weight(data.distinct.total(apart.T).T)
+            dual_coef += apart
         vectors = None if data.is_given else self.X_fit_[support].astype(np.float64, copy=False)
         function = data.function(support, vectors, found.coef, None)
         certificate = found.verdict.certificate(found.steps, found.reason)

@@ -194,3 +194,12 @@ def test_a_linear_kernel_has_dual_coefficients_on_dask(rng):
     X, y = wavy(rng, 50_000)
     model = KernelRidge(2.0).fit(da.from_array(X, 20_000), da.from_array(y, 20_000))
     assert_allclose(model.dual_coef_, (y - model.predict(X)) / 2, atol=1e-10)
+
+
+def test_the_coefficients_of_copies_add_up_to_the_function_beside_a_huge_kernel():
+    X = np.array([[287.3235, 7e-5], [285.3721, 1e-4]])[[0, 1, 0, 1, 1]]
+    y = [-2.653, 0.596, 0.889, 0.967, 0.913]
+    weights = [0.42, 2e-5, 0.049, 22152.76, 176.62]
+    model = KernelRidge(61.5, kernel="poly").fit(X, y, weights)
+    K = (X.astype(np.longdouble) @ X.T / 2 + 1) ** 3
+    assert_allclose((K @ model.dual_coef_).astype(float), model.predict(X), atol=0.02)
