@@ -258,9 +258,7 @@ def kernel_peer(model, machine, X, weights):
         return machine
     beta = np.zeros(len(X))
     beta[kept[peer.support_]] = peer.dual_coef_[0]
-    return machine._replace(
-        beta=beta, w=None, intercept=peer.intercept_[0], values=None, squared_norm=None
-    )
+    return Machine(machine.rows, machine.y, beta, None, peer.intercept_[0])
 
 
 def best_known(model, machine, X, weights):

@@ -31,6 +31,8 @@ def stored(request, tmp_path):
 def arrays(value):
     if isinstance(value, np.ndarray):
         return [value]
+    if isinstance(value, str):
+        return []
     parts = vars(value).values() if hasattr(value, "__dict__") else value
     is_plain = not (hasattr(value, "__dict__") or isinstance(value, tuple | list))
     return [] if is_plain else [array for part in parts for array in arrays(part)]
