@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from dualfit.data.layout import with_layout
-from dualfit.data.matrix import Design
+from dualfit.data.local import LocalMatrix
 from dualfit.data.rows import Rows
-from dualfit.data.sparse import SparseDesign
+from dualfit.data.sparse import SparseMatrix
 from dualfit.runtime.arrays import Array, Matrix
 
 
@@ -22,8 +22,8 @@ class Columns(NamedTuple):
     total_weight: float
 
 
-class ColumnStore:
-    def __init__(self, design: Design) -> None:
+class ColumnMatrix:
+    def __init__(self, design: LocalMatrix) -> None:
         self._design, self._index = design, np.empty(0, np.int64)
         self._buffer = np.empty((0, design.n_rows))
 
@@ -32,7 +32,7 @@ class ColumnStore:
         self._index = np.concatenate([self._index, index])
         count = len(self._index)
         self._transposed: Matrix
-        if isinstance(design, SparseDesign):
+        if isinstance(design, SparseMatrix):
             self._transposed = sparse.csr_array(design.Z_by_column[:, self._index].T)
             drift = design.drift[self._index]
         else:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dualfit.data.matrix import BLOCK_VALUES, Design, accumulate, gram_copies
+from dualfit.data.local import LocalMatrix, accumulate, gram_copies
+from dualfit.data.matrix import BLOCK_VALUES
 from dualfit.runtime.arrays import Array, column_dots, multiply
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.threads import checkpoint, parallel_map, split
@@ -29,7 +30,7 @@ def offsets(X: Array, weights: Array | None) -> Array:
         return np.where(abs(median) > HARMLESS_OFFSET * (high - low), median, 0.0)
 
 
-class DenseDesign(Design):
+class DenseMatrix(LocalMatrix):
     def __init__(self, X: Array, weights: Array | None, centred: bool, threads: int) -> None:
         super().__init__(X, weights, centred, threads)
         if centred:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from dualfit.data.dense import LARGEST_BLOCK_VALUES, DenseDesign
+from dualfit.data.dense import LARGEST_BLOCK_VALUES, DenseMatrix
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.device import cuda
 
 
-class DeviceDesign(DenseDesign):
+class DeviceMatrix(DenseMatrix):
     def _height(self, width: int) -> int:
         """A transfer should be worth its latency."""
         is_gram = width >= self.n_columns

@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 from scipy import sparse
 
-from dualfit.data.matrix import Design
+from dualfit.data.local import LocalMatrix
 from dualfit.data.rows import Rows, span
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.jit import strict_jit, strict_leaf
@@ -32,7 +32,7 @@ class Exact(NamedTuple):
     intercept: Array
 
 
-def exact_residual(design: Design, Y: Array, H: Array, penalty: Array) -> Exact:
+def exact_residual(design: LocalMatrix, Y: Array, H: Array, penalty: Array) -> Exact:
     """`pull` is Aᵀr − penalty · H, the negated gradient of ridge, rounded once."""
     residual, intercept, totals = _sweep(design, Y, H)
     result, weighted = np.empty(H.T.shape), (residual * design.root).T
@@ -40,7 +40,7 @@ def exact_residual(design: Design, Y: Array, H: Array, penalty: Array) -> Exact:
     return Exact(weighted, column_dots(weighted, weighted), result.T, intercept)
 
 
-def chunk_sums(design: Design, Y: Array, H: Array, intercept: Array) -> tuple[Array, Array]:
+def chunk_sums(design: LocalMatrix, Y: Array, H: Array, intercept: Array) -> tuple[Array, Array]:
     """For r = Y − XH − intercept: [r 1]ᵀW[X 1] as fractions, which add exactly, and Σ w r²."""
     ones = np.ones((design.n_rows, 1))
     X = sparse.hstack([design.X, ones], "csr") if design.is_sparse else np.hstack([design.X, ones])
@@ -69,7 +69,7 @@ def exact_dot(a: Array, b: Array) -> float:
     return high + low
 
 
-def _sweep(design: Design, Y: Array, H: Array) -> tuple[Array, Array, Array]:
+def _sweep(design: LocalMatrix, Y: Array, H: Array) -> tuple[Array, Array, Array]:
     """The residual, the intercept, and each thread's part of XᵀWr as a pair."""
     (n, t), k = Y.shape, design.n_columns
     weights = np.ones(n) if design.weights is None else np.array(design.weights)

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualfit.data.dense import DenseDesign, offsets
-from dualfit.data.device import DeviceDesign
+from dualfit.data.dense import DenseMatrix, offsets
+from dualfit.data.device import DeviceMatrix
 from dualfit.data.double_double import Exact, exact_dot, exact_residual
-from dualfit.data.matrix import LARGEST_SQUARES, Design
-from dualfit.data.sparse import SparseDesign
+from dualfit.data.local import LocalMatrix
+from dualfit.data.matrix import LARGEST_SQUARES
+from dualfit.data.sparse import SparseMatrix
 from dualfit.runtime.arrays import EPS, Array, Matrix, column_dots
 
 DENSE_ENOUGH = 0.4  # a sparse matrix this full is no smaller than the array
@@ -32,15 +33,15 @@ def is_wide(rows: int, columns: int) -> bool:
 
 def design_of(
     X: Matrix, weights: Array | None, centred: bool, threads: int, device: str = "cpu"
-) -> Design:
+) -> LocalMatrix:
     size = X.shape[0] * X.shape[1]
     if not isinstance(X, np.ndarray):
         if size > SMALL_VALUES and X.nnz < DENSE_ENOUGH * size:
             if device == "cuda":
                 raise ValueError("device='cuda' does not take a large sparse X for ridge.")
-            return SparseDesign(X, weights, centred, threads)
+            return SparseMatrix(X, weights, centred, threads)
         X = X.toarray()
-    return (DeviceDesign if device == "cuda" else DenseDesign)(X, weights, centred, threads)
+    return (DeviceMatrix if device == "cuda" else DenseMatrix)(X, weights, centred, threads)
 
 
 class Mean(NamedTuple):
@@ -80,7 +81,7 @@ class Regression:
     """A design with its targets `Y`, one a column, and the penalty factors p, if not all 1."""
 
     def __init__(
-        self, design: Design, Y: Array, factors: Array | None = None, mean: Mean | None = None
+        self, design: LocalMatrix, Y: Array, factors: Array | None = None, mean: Mean | None = None
     ) -> None:
         """Y is centred on `mean` if that is given."""
         self.design, self.Y, self.factors = design, Y, factors
@@ -106,7 +107,7 @@ class Regression:
     @cached_property
     def normal_equations(self) -> tuple[Array, Array]:
         """AᵀA and AᵀB."""
-        return self.design.gram(self.B)
+        return self.design.normal_equations(self.B)
 
     @property
     def n_targets(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.data.dense import DenseDesign
+from dualfit.data.dense import DenseMatrix
 from dualfit.data.heavy import heavy_columns
 from dualfit.data.layout import centred, with_layout
 from dualfit.data.products import sparse_gram
@@ -73,7 +73,7 @@ class Samples:
         if self.small is not None:
             self.products = multiply(self.small, self.small.T) if 2 * self.n_features > n else None
         elif not self.rows.is_sparse and memory.fits(16.0 * (threads + 1) * n * n):
-            design = DenseDesign(self.X, None, False, threads)
+            design = DenseMatrix(self.X, None, False, threads)
             design.assume(self.origin, np.zeros(self.n_features), self.column_squares)
             self.products = design.row_gram(None)
 

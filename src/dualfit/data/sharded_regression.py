@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualfit.data import double_double
-from dualfit.data.matrix import Statistics
+from dualfit.data.matrix import DataMatrix
 from dualfit.data.moments import Summary
 from dualfit.data.regression import Mean, Regression, design_of
 from dualfit.data.shards import Chunk, Shards
@@ -61,7 +61,7 @@ class _Frame(NamedTuple):
         return function(Regression(design, chunk.y.reshape(len(chunk.y), -1), None, self.y))
 
 
-class ShardedDesign(Statistics):
+class ShardedMatrix(DataMatrix):
     is_local = False
 
     def __init__(self, shards: Shards, summary: Summary, centred: bool) -> None:
@@ -94,7 +94,7 @@ class ShardedRegression(Regression):
         self, shards: Shards, centred: bool, factors: Array | None, summary: Summary | None = None
     ) -> None:
         summary = summary or self._summarised(shards, centred, wants_gram(shards))
-        self.design, self.factors = ShardedDesign(shards, summary, centred), factors
+        self.design, self.factors = ShardedMatrix(shards, summary, centred), factors
         self.penalty = np.ones(shards.n_columns) if factors is None else factors
         self.magnitudes, (self.origin, self.drift) = None, summary.y
         self.total_squares = summary.y_squares

@@ -8,14 +8,15 @@ import numpy as np
 from scipy import sparse
 
 from dualfit.data import products
-from dualfit.data.matrix import BATCH, BLOCK_VALUES, PARALLEL_VALUES, Design
+from dualfit.data.local import LocalMatrix
+from dualfit.data.matrix import BATCH, BLOCK_VALUES, PARALLEL_VALUES
 from dualfit.data.rows import Rows
 from dualfit.runtime.arrays import Array, Matrix, inner, read_only
 from dualfit.runtime.lanes import aligned
 from dualfit.runtime.threads import parallel_map, split
 
 
-class SparseDesign(Design):
+class SparseMatrix(LocalMatrix):
     is_sparse = True
 
     def __init__(self, X: Matrix, weights: Array | None, centred: bool, threads: int) -> None:

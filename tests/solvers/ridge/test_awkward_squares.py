@@ -183,7 +183,7 @@ def test_rows_that_changed_after_such_a_fit_are_not_taken_for_it(rng, single_pre
 @pytest.mark.parametrize("alpha", [0, 1e-3])
 @pytest.mark.parametrize("trouble", ["repeated rows", "raw columns", "unpenalised"])
 def test_a_wide_sparse_problem_is_rotated_without_filling_it_in(rng, monkeypatch, alpha, trouble):
-    monkeypatch.delattr("dualfit.data.matrix.Design.dense")
+    monkeypatch.delattr("dualfit.data.local.LocalMatrix.dense")
     X = rng.random((90, 1300)) * (rng.random((90, 1300)) < 0.03)
     y, weights, factors = rng.standard_normal(90), rng.uniform(0.5, 2, 90), None
     X[80:] = X[:10]
@@ -289,8 +289,8 @@ def test_empty_columns_in_batches_chunks_and_functions(hashed, monkeypatch):
 @pytest.mark.parametrize("model", [LinearRegression(), Ridge([1.0, 2.0]), Lasso(0.05)], ids=repr)
 def test_no_factor_starts_that_would_outlast_the_time_limit(rng, monkeypatch, shape, model):
     monkeypatch.setattr(budget, "_work_per_second", lambda: 1e5)
-    monkeypatch.delattr("dualfit.data.matrix.Design.gram")
-    monkeypatch.delattr("dualfit.data.matrix.Design.row_gram")
+    monkeypatch.delattr("dualfit.data.local.LocalMatrix.normal_equations")
+    monkeypatch.delattr("dualfit.data.local.LocalMatrix.row_gram")
     X, Y = rng.standard_normal(shape), rng.standard_normal((shape[0], 2))
     assert model.set_params(time_limit=300).fit(X, Y).certificate_.converged
 

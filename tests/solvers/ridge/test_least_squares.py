@@ -322,7 +322,7 @@ def test_large_predictions_are_float64_and_notice_nan_at_a_zero_coefficient(rng,
 
 
 def test_wide_sparse_rows_with_a_raw_column_are_not_filled_in(rng, monkeypatch):
-    monkeypatch.delattr("dualfit.data.matrix.Design.dense")
+    monkeypatch.delattr("dualfit.data.local.LocalMatrix.dense")
     X = sparse.random_array((500, 9000), density=0.004, rng=rng)
     X, Y = sparse.hstack([X, rng.lognormal(11, 1, (500, 1))], "csr"), rng.standard_normal((500, 12))
     model = Ridge().fit(X, Y)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dualfit.data.dense import DenseDesign
+from dualfit.data.dense import DenseMatrix
 from dualfit.data.regression import Regression
 from dualfit.kernels.matrix import KernelMatrix
 from dualfit.runtime import memory
@@ -30,7 +30,7 @@ def has_limit(budget: Budget) -> bool:
 
 def targets_alone(Y: Array, weights: Array, centred: bool) -> Regression:
     """Return a problem with no features, which centres and weighs Y as ridge does."""
-    return Regression(DenseDesign(np.zeros((len(Y), 1)), weights, centred, 1), Y)
+    return Regression(DenseMatrix(np.zeros((len(Y), 1)), weights, centred, 1), Y)
 
 
 class Operator:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.matrix import Design
+from dualfit.data.local import LocalMatrix
 from dualfit.data.regression import Regression, design_of
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.certificate import Certificate
@@ -55,7 +55,7 @@ def _step_length(slack: Array, change: Array, C: Array, w: Array, dw: Array) -> 
 
 
 def _lasso_step(
-    design: Design, y: Array, C: Array, slack: Array, limits: Limits
+    design: LocalMatrix, y: Array, C: Array, slack: Array, limits: Limits
 ) -> tuple[Array, float]:
     """The best w and bias, if the rows that violate their margin stayed the same."""
     violating, ones = ((slack > 0) & (C > 0)).nonzero()[0], np.ones(1)
@@ -69,7 +69,7 @@ def _lasso_step(
     return w[:, 0], np.average(residual, weights=C[violating]) if design.centred else 0.0
 
 
-def fit(design: Design, y: Array, C: Array, limits: Limits) -> SparseMachine:
+def fit(design: LocalMatrix, y: Array, C: Array, limits: Limits) -> SparseMachine:
     """`design` has no weights, and y holds −1 and +1."""
     w, bias, slack = np.zeros(design.n_columns), 0.0, np.ones(len(y))  # for the centred rows
     share = 1.0
@@ -110,7 +110,7 @@ def fit(design: Design, y: Array, C: Array, limits: Limits) -> SparseMachine:
 
 
 def _judged(
-    design: Design,
+    design: LocalMatrix,
     y: Array,
     C: Array,
     w: Array,
@@ -133,7 +133,7 @@ def _judged(
 
 
 def _measure(
-    design: Design, y: Array, C: Array, w: Array, slack: Array
+    design: LocalMatrix, y: Array, C: Array, w: Array, slack: Array
 ) -> tuple[Array, float, float, float, float]:
     """The dual point is β = 2Cy·slack₊, with the heavier class scaled down so that Σβ = 0."""
     slack, total = np.maximum(slack, 0), 2 * float(C.sum())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.dense import DenseDesign
+from dualfit.data.dense import DenseMatrix
 from dualfit.data.matrix import PARALLEL_VALUES
 from dualfit.data.regression import Regression
 from dualfit.runtime import memory
@@ -56,7 +56,7 @@ def gram_pays(problem: Regression, solutions: int, budget: Budget) -> bool:
     if problem.has_gram or not design.is_local:
         return True
     passes = PASSES_PER_TARGET * problem.n_targets + solutions // 4
-    if isinstance(design, DenseDesign):
+    if isinstance(design, DenseMatrix):
         is_cheap = k <= NARROW + COLUMNS_PER_PASS * (passes - PASSES_PER_TARGET)
         is_cheap &= k <= max(design.n_rows * problem.n_targets, SMALL_RANK)
         is_cheap &= budget.affords(design.stored * k / 2)
@@ -157,7 +157,7 @@ def _on_gram(
         parallel_map(follow, range(targets), design.threads)
         return
 
-    G = design.gram(problem.B[:, :1])[0]
+    G = design.normal_equations(problem.B[:, :1])[0]
     norms, serial = np.sqrt(G.diagonal()), copy.copy(design)
     serial.threads = 1
 

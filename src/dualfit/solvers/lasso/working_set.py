@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dualfit.data.columns import ColumnStore
+from dualfit.data.columns import ColumnMatrix
 from dualfit.data.regression import Regression
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
@@ -27,7 +27,7 @@ class WorkingSet:
         self._total = float(problem.total_squares[0])
         self._gram, self._G = GramSolver(self._total, h), np.empty((0, 0))
         self._in_gram, self._is_hard, self._is_posed = 0, False, False
-        self.columns = ColumnStore(problem.design)
+        self.columns = ColumnMatrix(problem.design)
         self.add(index)
 
     @property

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.matrix import Design
+from dualfit.data.local import LocalMatrix
 from dualfit.data.regression import EXACT_GAP, Regression
 from dualfit.runtime.arrays import EPS, Array, column_dots
 from dualfit.runtime.certificate import PERFECT_SHARE
@@ -49,7 +49,7 @@ class Correction(NamedTuple):
     squares: Array
 
     @classmethod
-    def of_step(cls, design: Design, step: Array) -> "Correction":
+    def of_step(cls, design: LocalMatrix, step: Array) -> "Correction":
         """Take Δ = A · step."""
         return cls(*design.through(step, lambda _, rows: (rows, column_dots(rows, rows))))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualfit.data.matrix import Design
+from dualfit.data.local import LocalMatrix
 from dualfit.linalg.lapack import pivoted_cholesky
 from dualfit.runtime.arrays import Array
 
@@ -21,7 +21,9 @@ class ChangedRowsError(ValueError, AttributeError):
 class HeldRows:
     """The rows of a large fit whose factor was float32. It served only to steer the refinement."""
 
-    def __init__(self, design: Design, is_wide: bool = False, scales: Array | None = None) -> None:
+    def __init__(
+        self, design: LocalMatrix, is_wide: bool = False, scales: Array | None = None
+    ) -> None:
         self._design = design
         self._is_wide = is_wide
         self._scales = scales  # P^(−½)
@@ -49,7 +51,7 @@ class HeldRows:
             raise ChangedRowsError(CHANGED)
         if self._is_wide:
             return Curvature(row_gram=new.row_gram(self._scales))
-        return Curvature(gram=new.gram(np.zeros((new.n_rows, 1)))[0])
+        return Curvature(gram=new.normal_equations(np.zeros((new.n_rows, 1)))[0])
 
 
 @dataclass(frozen=True)

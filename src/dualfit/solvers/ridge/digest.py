@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dualfit.data.dense import DenseDesign
+from dualfit.data.dense import DenseMatrix
 from dualfit.data.matrix import is_constant
 from dualfit.data.regression import Level, Mean, Regression
 from dualfit.data.used_columns import UsedColumns
@@ -127,7 +127,7 @@ class Digest:
         left = np.zeros(1) if self.z is None else np.sqrt(self.squares)
         R, z = np.vstack([R, np.zeros(R.shape[1])]), np.vstack([z, left])
         R[:, is_constant(column_dots(R, R), self.x.value, self.weight)] = 0
-        problem = Regression(DenseDesign(R, None, False, 1), z, factors)
+        problem = Regression(DenseMatrix(R, None, False, 1), z, factors)
         problem.magnitudes = np.sqrt(column_dots(R, R) + self.weight * self.x.value**2)
         return problem
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.data.matrix import Design
+from dualfit.data.local import LocalMatrix
 from dualfit.data.regression import Regression
 from dualfit.linalg.cholesky import Cholesky
 from dualfit.runtime.arrays import EPS, Array, column_dots
@@ -36,7 +36,7 @@ def _row_gram(problem: Regression, dtype: type) -> Array:
         return problem.design.row_gram(_scales(problem), dtype)
 
 
-def _fill_mean(design: Design, K: Array, eigenvalue: float) -> Array:
+def _fill_mean(design: LocalMatrix, K: Array, eigenvalue: float) -> Array:
     """Centring leaves K singular along √w. No solution has a part there, so any value will do."""
     if not design.centred:
         return K
@@ -54,7 +54,7 @@ class RowSpectrum:
     def solve(self, e: Array, lam: Array) -> Array:
         return self.U @ (self.U.T @ e / (1 / self.s[:, None] + lam))
 
-    def map_basis(self, design: Design, use: Callable[[slice, Array], Any], width: int) -> Any:
+    def map_basis(self, design: LocalMatrix, use: Callable[[slice, Array], Any], width: int) -> Any:
         parts = split(len(self.U), len(self.U) * width // BASIS_VALUES)
         return [sum(terms) for terms in zip(*(use(i, self.U[i]) for i in parts), strict=True)]
 

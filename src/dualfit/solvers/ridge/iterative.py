@@ -13,7 +13,8 @@ from functools import partial
 import numpy as np
 
 from dualfit.data.heavy import heavy_columns
-from dualfit.data.matrix import BATCH, Design
+from dualfit.data.local import LocalMatrix
+from dualfit.data.matrix import BATCH
 from dualfit.data.regression import Regression
 from dualfit.linalg.conjugate_gradients import conjugate_step
 from dualfit.runtime.arrays import Array, column_dots
@@ -37,7 +38,7 @@ LEAST_NORM_STEPS, LEAST_NORM_TOL = 25, 1e-9
 Iteration = Generator[Array, Array, None]
 
 
-def _jacobi_diagonal(design: Design, is_penalised: bool) -> Array:
+def _jacobi_diagonal(design: LocalMatrix, is_penalised: bool) -> Array:
     """Return AᵀA's diagonal, but flat over the lesser columns.
 
     Scaling those would scatter the cluster of eigenvalues that a wide design has at λ.
@@ -63,7 +64,7 @@ def _jacobi_diagonal(design: Design, is_penalised: bool) -> Array:
 class _NormalEquations:
     """(AᵀA + diag(penalty)) x = right, for each column of `penalties`."""
 
-    design: Design
+    design: LocalMatrix
     penalties: Array
     diagonals: Array  # of the preconditioners
     budget: Budget

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualfit.data.matrix import BLOCK_VALUES, Design
+from dualfit.data.local import LocalMatrix
+from dualfit.data.matrix import BLOCK_VALUES
 from dualfit.data.regression import Regression
 from dualfit.data.shards import stacked
 from dualfit.runtime import memory
@@ -152,7 +153,7 @@ def _survey(
     return first, second, [] if kept is None else [kept], doubtful
 
 
-def _nonzero_counts(design: Design) -> Array:
+def _nonzero_counts(design: LocalMatrix) -> Array:
     """Count each column's non-zeros, among the rows with weight."""
     counts = np.zeros(design.n_columns)
     for rows in split(design.n_rows, design.stored // BLOCK_VALUES):

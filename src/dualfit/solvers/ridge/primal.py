@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.dense import DenseDesign
+from dualfit.data.dense import DenseMatrix
 from dualfit.data.regression import Regression
 from dualfit.linalg.cholesky import Cholesky
 from dualfit.runtime.arrays import EPS, Array, column_dots
@@ -56,7 +56,7 @@ def single_precision_pays(problem: Regression, size: int, solutions: int) -> boo
         size >= max(SINGLE_SIZE, SINGLE_COLUMNS_PER_TARGET * solutions)
         and max(design.n_rows, design.n_columns) >= NEARLY_SQUARE * size
         and design.stored * size / 2 >= SINGLE_WORK
-        and isinstance(design, DenseDesign)
+        and isinstance(design, DenseMatrix)
         and not problem.has_gram
     )
 
@@ -77,7 +77,7 @@ def factored(problem: Regression, lam: Array, budget: Budget) -> System | None:
     if (lam == lam[0]).all():
         diagonal = lam[0] * problem.penalty
         if single_precision_pays(problem, design.n_columns, len(lam)):
-            G, cross = design.gram(problem.B, np.float32)
+            G, cross = design.normal_equations(problem.B, np.float32)
             factor = Cholesky(G, diagonal)
             in_range = np.allclose(G.diagonal(), design.squared_norms, rtol=1e-3, atol=0)
             if in_range and factor.condition <= SINGLE_CONDITION:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualfit.data.dense import DenseDesign
+from dualfit.data.dense import DenseMatrix
 from dualfit.data.heavy import MOST_HEAVY
 from dualfit.data.regression import Regression
-from dualfit.data.sparse import SparseDesign
+from dualfit.data.sparse import SparseMatrix
 from dualfit.runtime.arrays import Array
 from dualfit.solvers.ridge import primal
 
@@ -24,7 +24,7 @@ MOST_CONDITION = 1e3  # of the scaled full columns, up to which conjugate gradie
 class Turned(NamedTuple):
     """The `design` has the columns `kept`, and then the `full` ones times `axes`."""
 
-    design: SparseDesign
+    design: SparseMatrix
     penalty: Array
     kept: Array
     full: Array
@@ -45,13 +45,13 @@ class Turned(NamedTuple):
 def turned(problem: Regression) -> Turned | None:
     """Return None if the design has no such columns, or if they are independent enough."""
     design = problem.design
-    if not isinstance(design, SparseDesign):
+    if not isinstance(design, SparseMatrix):
         return None
     is_full = design.column_counts >= FULL_SHARE * design.n_rows
     full, kept = np.flatnonzero(is_full), np.flatnonzero(~is_full)
     if not 2 <= len(full) <= MOST_HEAVY:
         return None
-    block = DenseDesign(design.X[:, full].toarray(), design.weights, design.centred, design.threads)
+    block = DenseMatrix(design.X[:, full].toarray(), design.weights, design.centred, design.threads)
     spectrum = primal.decompose(Regression(block, problem.Y[:, :1], problem.penalty[full]))
     s = spectrum.s
     if not len(s) or (len(s) == len(full) and spectrum.condition(block) <= MOST_CONDITION):
@@ -60,5 +60,5 @@ def turned(problem: Regression) -> Turned | None:
     X = sparse.hstack([design.X[:, kept], (block.X - block.origin) @ axes], "csr")
     penalty = np.append(problem.penalty[kept], s > 0)
     return Turned(
-        SparseDesign(X, design.weights, design.centred, design.threads), penalty, kept, full, axes
+        SparseMatrix(X, design.weights, design.centred, design.threads), penalty, kept, full, axes
     )

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from dualfit.data.dense import DenseDesign
+from dualfit.data.dense import DenseMatrix
 from dualfit.data.heavy import heavy_columns
 from dualfit.data.layout import with_layout
-from dualfit.data.matrix import Design
+from dualfit.data.local import LocalMatrix
 from dualfit.data.regression import Regression
 from dualfit.linalg.lapack import pivoted_cholesky
 from dualfit.runtime import memory
@@ -40,11 +40,11 @@ class Basis(NamedTuple):
     rmatmul: Callable[[Array], Array]
 
 
-def qr_bytes(design: Design) -> float:
+def qr_bytes(design: LocalMatrix) -> float:
     return 8.0 * QR_COPIES * design.n_rows * design.n_columns
 
 
-def qr_basis(design: Design, scales: Array) -> Basis:
+def qr_basis(design: LocalMatrix, scales: Array) -> Basis:
     """Use Householder's QR with sorted rows and pivoted columns, which fills in a sparse design.
 
     It errs in each row only by that row's rounding, so small units survive beside large ones.
@@ -68,7 +68,7 @@ def qr_basis(design: Design, scales: Array) -> Basis:
     return Basis(X, magnitudes[is_real], SQ.__matmul__, SQ.T.__matmul__)
 
 
-def cholesky_basis(design: Design, scales: Array) -> Basis | None:
+def cholesky_basis(design: LocalMatrix, scales: Array) -> Basis | None:
     """Use a pivoted Cholesky factor L of the rows' products: Q = SXᵀL⁻ᵀ, on the pivots' rows.
 
     Nothing as large as a filled-in design is formed. Return None if Q misses part of the rows.
@@ -120,7 +120,7 @@ class Rotation:
         self._width = X.shape[1]
         if not self._width:  # every column is constant
             X, factors, magnitudes = np.zeros((len(X), 1)), np.ones(1), np.zeros(1)
-        rotated = DenseDesign(X, design.weights, design.centred, design.threads)
+        rotated = DenseMatrix(X, design.weights, design.centred, design.threads)
         self.problem = Regression(rotated, whole.Y, factors)
         self.problem.magnitudes = magnitudes
 
@@ -158,10 +158,10 @@ class Rotation:
         )
 
 
-BasisMaker = Callable[[Design, Array], Basis | None]
+BasisMaker = Callable[[LocalMatrix, Array], Basis | None]
 
 
-def bases_for(design: Design) -> list[BasisMaker]:
+def bases_for(design: LocalMatrix) -> list[BasisMaker]:
     """List the ways to find a basis, in the order in which to try them."""
     is_small = design.n_rows * design.n_columns <= SMALL_VALUES
     return [qr_basis] if is_small else [cholesky_basis, qr_basis]

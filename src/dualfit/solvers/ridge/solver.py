@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.matrix import Design
+from dualfit.data.local import LocalMatrix
 from dualfit.data.regression import Regression, is_wide
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
@@ -33,34 +33,34 @@ GRID_BELOW, GRID_ABOVE = 1e-5, 1e3  # times the least and the largest eigenvalue
 THREADED_BLAS_SIZE = 1000  # below this, NumPy's and SciPy's BLAS threads only slow each other
 
 
-def direct_bytes(design: Design) -> float:
+def direct_bytes(design: LocalMatrix) -> float:
     return 8.0 * MATRIX_COPIES * min(design.n_rows, design.n_columns) ** 2
 
 
-def _step_work(design: Design) -> int:
+def _step_work(design: LocalMatrix) -> int:
     return STEP_WORK * (design.stored + 4 * design.n_columns)
 
 
-def _factor_work(design: Design) -> float:
+def _factor_work(design: LocalMatrix) -> float:
     """Count the multiply-adds of a Gram matrix on the shorter side, and of its factor."""
     size, length = sorted((design.n_rows, design.n_columns))
     gram_work = 20 * design.stored**2 / length if design.is_sparse else design.stored * size / 2
     return size**3 / 6 + 300 * size**2 + gram_work
 
 
-def steps_worth_a_factor(design: Design) -> float:
+def steps_worth_a_factor(design: LocalMatrix) -> float:
     """How many steps of CG take as long as a direct solve."""
     if not memory.fits(direct_bytes(design)):
         return np.inf
     return _factor_work(design) / _step_work(design) if design.is_sparse else 0
 
 
-def path_work(design: Design) -> float:
+def path_work(design: LocalMatrix) -> float:
     """Count the multiply-adds of a `Path`."""
     return FACTORS_PER_PATH * _factor_work(design) + PATH_OVERHEAD
 
 
-def blas_for(design: Design) -> AbstractContextManager[None]:
+def blas_for(design: LocalMatrix) -> AbstractContextManager[None]:
     return serial_blas(min(design.n_rows, design.n_columns) < THREADED_BLAS_SIZE)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.data.matrix import Design
+from dualfit.data.local import LocalMatrix
 from dualfit.data.regression import Regression
 from dualfit.linalg.lapack import jacobi_svd
 from dualfit.runtime.arrays import Array
@@ -81,7 +81,7 @@ class Spectrum:
             step = factor @ step
         return step
 
-    def condition(self, design: Design) -> float:
+    def condition(self, design: LocalMatrix) -> float:
         """About that of the scaled Gram matrix: the trace of its inverse."""
         return float(design.squared_norms @ (self.directions**2).sum(axis=1))
 
@@ -92,6 +92,6 @@ class Spectrum:
             Z += self.directions.T @ problem.gradient(self.directions @ Z, False)[0]
         return Z
 
-    def map_basis(self, design: Design, use: Callable[[slice, Array], Any], width: int) -> Any:
+    def map_basis(self, design: LocalMatrix, use: Callable[[slice, Array], Any], width: int) -> Any:
         """Sum `use(rows, U[rows])` over blocks of rows."""
         return design.map_products(self.directions, use, width)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualfit.data.dense import DenseDesign
+from dualfit.data.dense import DenseMatrix
 from dualfit.data.regression import Regression
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.solvers.ridge import primal
@@ -61,7 +61,7 @@ def _eigenvalues(digest: Digest, factors: Array | None) -> Array:
     if curvature.rotated is not None:
         rotated, penalty = curvature.rotated
         R = np.vstack([rotated.dense_root(), np.zeros(len(penalty))])
-        problem = Regression(DenseDesign(R, None, False, 1), np.zeros((len(R), 1)), penalty)
+        problem = Regression(DenseMatrix(R, None, False, 1), np.zeros((len(R), 1)), penalty)
         problem.magnitudes = np.sqrt(column_dots(R, R))
     elif curvature.has_root:
         problem = digest.problem(factors)

@@ -14,7 +14,8 @@ import numpy as np
 from scipy import linalg
 
 from dualfit.data.double_double import exact_residual
-from dualfit.data.matrix import ROUNDINGS, Design
+from dualfit.data.local import LocalMatrix
+from dualfit.data.matrix import ROUNDINGS
 from dualfit.linalg.lapack import pivoted_cholesky, solve_lower
 from dualfit.runtime.arrays import EPS, Array, column_dots
 
@@ -49,7 +50,9 @@ class Whitening(NamedTuple):
         return np.asarray(Q[:, count:].T @ M[order])
 
 
-def whiten(design: Design, G: Array, penalty: Array, magnitudes: Array | None = None) -> Whitening:
+def whiten(
+    design: LocalMatrix, G: Array, penalty: Array, magnitudes: Array | None = None
+) -> Whitening:
     """`magnitudes` replace the design's, if it stands for other data."""
     k, norms = design.n_columns, np.sqrt(design.squared_norms)
     computed = np.hypot(norms, design.drift * design.total_weight**0.5)
