@@ -32,10 +32,11 @@ from dualfit.runtime.arrays import EPS, Array, Matrix
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import warn_unless_converged
+from dualfit.runtime.status import Status
 from dualfit.runtime.threads import thread_count
 from dualfit.selection.scoring import SCORING
 from dualfit.solvers.kernel_ridge import solver as kernel_ridge
-from dualfit.solvers.kernel_ridge.certificate import NEAR, PRECISION
+from dualfit.solvers.kernel_ridge.certificate import NEAR
 from dualfit.solvers.kernel_ridge.features import FeatureProblem, Features, Fitted
 from dualfit.solvers.kernel_ridge.operator import Operator, has_limit
 from dualfit.solvers.least_squares import Limits
@@ -180,7 +181,7 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
             dual_coef += apart
         vectors = None if data.is_given else self.X_fit_[support].astype(np.float64, copy=False)
         function = data.function(support, vectors, found.coef, None)
-        certificate = found.verdict.certificate(found.steps, found.reason)
+        certificate = found.verdict.certificate(found.steps, found.status)
         return Fitted(function, dual_coef, found.intercept, certificate)
 
     def _fit_at(
@@ -203,7 +204,7 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
             with budget, serial_blas(len(y) < THREADED_BLAS_ROWS):
                 data = self._training_set(X, Y, weights, choice, budget, may_merge=bool(lam.all()))
                 fit = self._fit_kernel(data, Y, weights, lam, budget)
-        if features is not None and (fit is None or PRECISION in fit.certificate.note):
+        if features is not None and (fit is None or fit.certificate.status is Status.STALLED):
             if time_limit is not None:
                 time_limit = max(time_limit - (time.monotonic() - start), time_limit / 100)
             ridge = Ridge(

@@ -19,6 +19,7 @@ from dualfit.runtime.arrays import EPS, Array, Matrix
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import TIME
+from dualfit.runtime.status import Status
 from dualfit.runtime.threads import thread_count
 from dualfit.selection.grid_search import (
     FIRST_GAMMAS,
@@ -35,7 +36,7 @@ from dualfit.selection.scoring import (
     shuffled_splits,
 )
 from dualfit.solvers.kernel_ridge import solver as kernel_ridge
-from dualfit.solvers.kernel_ridge.certificate import PRECISION
+from dualfit.solvers.kernel_ridge.certificate import NOTES
 from dualfit.solvers.kernel_ridge.features import Features
 from dualfit.solvers.kernel_ridge.leave_one_out import leave_one_out
 from dualfit.solvers.kernel_ridge.operator import DIRECT_COPIES
@@ -259,7 +260,7 @@ class _Trials:
             scores, notes = self._scored(self._without_kernel(features(), lam), lam, others)
         else:
             scores, notes = self._scored(self._on_kernel(choice, lam), lam, others)
-            again = (notes == PRECISION).any(axis=1)
+            again = (notes == NOTES[Status.STALLED]).any(axis=1)
             if features is not None and again.any():
                 folds = self._without_kernel(features(), lam[again])
                 scores[again], notes[again] = self._scored(folds, lam[again], others)
@@ -309,7 +310,7 @@ class _Trials:
                 else:
                     coef, intercept = qr.solve(np.full(Y.shape[1], alpha))
                     errors[:, k] = Y[test] - (F[test] @ coef + intercept)
-                reasons[k] = "" if np.isfinite(errors[:, k]).all() else PRECISION
+                reasons[k] = "" if np.isfinite(errors[:, k]).all() else NOTES[Status.STALLED]
             yield test, errors, reasons
 
     def _on_features(self, features: Features, lam: Array) -> Iterator[Fold]:
@@ -328,7 +329,8 @@ class _Trials:
     def _on_kernel(self, choice: KernelChoice, lam: Array) -> Iterator[Fold]:
         model, data, Y, budget = self._model, self._data(choice), self._Y, self._budget.silent()
         if self._splits is None:
-            yield self._kept, *leave_one_out(model._operator(data, Y, self._weights), lam, budget)
+            errors, statuses = leave_one_out(model._operator(data, Y, self._weights), lam, budget)
+            yield self._kept, errors, [NOTES[status] for status in statuses]
         limits = Limits(model.tol, model.max_iter, None, budget)
         for train, test in self._splits or ():
             A = model._operator(data, Y, np.bincount(train, minlength=len(Y)) * self._weights)
@@ -336,7 +338,11 @@ class _Trials:
             values = A.kernel_times(np.searchsorted(self._kept, test), found.coef)
             predicted = (values + found.intercept).reshape(len(test), len(lam), -1)
             converged = map(all, found.verdict.converged.reshape(len(lam), -1))
-            yield test, Y[test, None] - predicted, ["" if c else found.reason for c in converged]
+            yield (
+                test,
+                Y[test, None] - predicted,
+                ["" if c else NOTES[found.status] for c in converged],
+            )
 
     def _shown_rows(self, rows: Array, fold: int) -> Any:
         """Return what the fold's model takes for these rows, in the user's own form."""

@@ -1,7 +1,157 @@
-"""Conjugate gradients on (G + diag(penalty)) h = b, with a diagonal preconditioner M."""
+"""Hestenes and Stiefel's conjugate gradients, preconditioned, for (A + diag(shift)) x = b.
 
-from dualfit.runtime.arrays import Array
+Several systems may share A. Each keeps its own recurrence, and they advance together, so that one
+pass over A serves them all.
+
+    system = System(b, shift, diagonal, rtol=0.05)
+    status = conjugate_gradients(lambda ps: [A @ p for p in ps], [system], budget)
+    x = system.x
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from dualfit.runtime.arrays import Array, inner
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.jit import jit
+from dualfit.runtime.monitor import Monitor
+from dualfit.runtime.status import Status, worst
+
+# On a singular system, an error that came so near its goal, and has since grown so much, has met
+# a null vector.
+NEARLY_THERE = 1e4
+DIVERGED = 1e10
+
+
+class System:
+    """One system, with its iterate x, its residual r and its search direction p.
+
+    `diagonal` is the Jacobi preconditioner M. The `error` is Σ weights · r², by default rᵀM⁻¹r.
+    The system is solved once the error is within `goal`, or within rtol² of what it was at x = 0.
+    """
+
+    def __init__(
+        self,
+        b: Array,
+        shift: Array | float = 0.0,
+        diagonal: Array | float = 1.0,
+        *,
+        weights: Array | None = None,
+        goal: float = 0.0,
+        rtol: float = 0.0,
+    ) -> None:
+        self.b = b
+        self.x = np.zeros(len(b))
+        self.r = np.array(b, np.float64)
+        self.p = np.zeros(len(b))
+        self.shift = np.full(len(b), shift, np.float64)
+        self._inverse = np.full(len(b), 1 / diagonal, np.float64)
+        self._weights = self._inverse if weights is None else np.array(weights, np.float64)
+        self.error = inner(self.r, self._weights * self.r)
+        self.goal = max(goal, rtol**2 * self.error)
+        self.steps = 0
+        self.status: Status | None = None  # why it stopped
+        self._least_error = self.error
+        self._rho = inner(self.r, self._inverse * self.r)  # rᵀz
+        self._previous_rho = math.inf  # so the first beta is zero
+
+    def _own_stop(self) -> Status | None:
+        if self.error <= self.goal:
+            return Status.CONVERGED
+        came_near = self._least_error < NEARLY_THERE * self.goal
+        if came_near and self.error > DIVERGED * self._least_error:
+            return Status.STALLED
+        return None
+
+    def _choose_direction(self, z: Array | None) -> None:
+        """Set p = z + beta · p. Without a z, it is M⁻¹r."""
+        if z is None:
+            _update_direction(self.p, self._inverse, self.r, self._rho / self._previous_rho)
+        else:
+            self._rho = inner(self.r, z)
+            self.p *= self._rho / self._previous_rho
+            self.p += z
+        self._previous_rho = self._rho
+
+    def _step(self, product: Array) -> None:
+        """Move to the minimum along p, given the `product` Ap."""
+        scales = self.shift, self._inverse, self._weights
+        alpha, self._rho, self.error = _line_step(
+            self.x, self.r, self.p, np.ascontiguousarray(product), *scales, self._rho
+        )
+        if not alpha > 0:  # rounding has left A or M indefinite
+            self.status = Status.STALLED
+            return
+        self.steps += 1
+        self._least_error = min(self._least_error, self.error)
+
+
+def conjugate_gradients(
+    times: Callable[[list[Array]], Iterable[Array]],
+    systems: Sequence[System],
+    budget: Budget,
+    most_steps: float = math.inf,
+    *,
+    precondition: Callable[[list[System]], Iterable[Array]] | None = None,
+    watch: Callable[[System], Status | None] | None = None,
+) -> Status:
+    """Advance the `systems` until each has stopped, and return the worst of their reasons.
+
+    `times` returns the product of A with each of some vectors. `precondition` returns z = M⁻¹r for
+    each of some systems, in place of their diagonals. `watch` sees a system before each step. It
+    may move that system's goal, or give a reason to stop short of it.
+    """
+    monitor = Monitor(budget, most_steps=most_steps)
+    active = list(systems)
+    for steps in itertools.count():
+        limit = monitor.check(steps=steps)
+        for system in active:
+            watched = None if watch is None else watch(system)
+            system.status = system.status or system._own_stop() or limit or watched
+        active = [system for system in active if system.status is None]
+        if not active:
+            break
+        preconditioned = [None] * len(active) if precondition is None else precondition(active)
+        for system, z in zip(active, preconditioned, strict=True):
+            system._choose_direction(z)
+        for system, product in zip(active, times([system.p for system in active]), strict=True):
+            system._step(product)
+    return worst(system.status for system in systems if system.status)
+
+
+@jit
+def _update_direction(p: Array, inverse: Array, r: Array, beta: float) -> None:
+    for j in range(len(p)):
+        p[j] = inverse[j] * r[j] + beta * p[j]
+
+
+@jit
+def _line_step(
+    x: Array,
+    r: Array,
+    p: Array,
+    product: Array,
+    shift: Array,
+    inverse: Array,
+    weights: Array,
+    rho: float,
+) -> tuple[float, float, float]:
+    """Update x and r. Return alpha, and the new rᵀM⁻¹r and Σ weights · r², from the same pass."""
+    curvature = 0.0
+    for j in range(len(x)):
+        curvature += p[j] * (product[j] + shift[j] * p[j])
+    alpha = rho / curvature if curvature > 0 and rho > 0 else 0.0
+    new_rho = 0.0
+    error = 0.0
+    for j in range(len(x)):
+        x[j] += alpha * p[j]
+        r[j] -= alpha * (product[j] + shift[j] * p[j])
+        new_rho += r[j] * r[j] * inverse[j]
+        error += r[j] * r[j] * weights[j]
+    return alpha, new_rho, error
 
 
 @jit

@@ -7,16 +7,25 @@ import numpy as np
 
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
-from dualfit.runtime.certificate import PERFECT_SHARE, TIME, Certificate
-from dualfit.runtime.status import Status
+from dualfit.runtime.certificate import PERFECT_SHARE, TIME, Certificate, joined_names
+from dualfit.runtime.status import Status, worst
 from dualfit.solvers.ridge.curvature import Curvature
 
-PRECISION = "The precision of float64 was the limit; the columns are nearly dependent or constant."
+NOTES = {
+    Status.CONVERGED: "",
+    Status.STALLED: (
+        "The precision of float64 was the limit; the columns are nearly dependent or constant."
+    ),
+    Status.STEP_LIMIT: (
+        "It stopped at max_iter; raise max_iter or the penalty, or scale the columns."
+    ),
+    Status.TIME_LIMIT: TIME,
+}
 
 
 @dataclass(frozen=True)
 class Limits:
-    """For an iterative solver. `start` holds coefficients to begin from."""
+    """When a solver must stop, and the coefficients from which an iterative one may `start`."""
 
     tol: float = 1e-8
     max_iter: int | None = None
@@ -39,7 +48,10 @@ _PER_SOLUTION = (
 
 @dataclass
 class Fit:
-    """A column of `coef`, and an entry of each vector, for each pair of a target and a penalty."""
+    """Solutions for pairs of a target and a penalty.
+
+    Each has a column of `coef`, and an entry of each vector.
+    """
 
     coef: Array
     intercept: Array
@@ -49,55 +61,62 @@ class Fit:
     violation: Array
     converged: Array
     iterations: Array
-    note: str = ""
+    status: Status = Status.STALLED  # why the solver stopped; CONVERGED if all solutions have
+    method: str = ""
     residual: Array | None = None  # weighted; kept only on request
     multipliers: Array | None = None  # the dual solver's α
-    pull: Array | None = None  # Aᵀr, where it is not λPh
+    correlations: Array | None = None  # Aᵀr, where it is not λPh
     curvature: Curvature = field(default_factory=Curvature)
     total_squares: Array | None = None  # of the weighted target
+
+    def __post_init__(self) -> None:
+        if self.converged.all():
+            self.status = Status.CONVERGED
 
     def _arrays(self) -> dict[str, Any]:
         return {name: value for name in _PER_SOLUTION if (value := getattr(self, name)) is not None}
 
     def take(self, which: slice) -> "Fit":
+        """Return some of the solutions."""
         arrays = {name: value[..., which] for name, value in self._arrays().items()}
-        return Fit(**arrays, note="" if self.converged[which].all() else self.note)
+        return Fit(**arrays, status=self.status, method=self.method)
 
     def put(self, place: int, other: "Fit", source: int) -> None:
         """Replace one solution by one of another fit."""
         for name, values in self._arrays().items():
-            setattr(self, name, values := values.copy())  # some are the problem's own
+            values = values.copy()  # some are the problem's own
             values[..., place] = getattr(other, name)[..., source]
+            setattr(self, name, values)
         self.multipliers = None
         if self.residual is not None and other.residual is not None:
             self.residual[:, place] = other.residual[:, source]
+        self.method = joined_names([self.method, other.method])
+        if self.converged.all():
+            self.status = Status.CONVERGED
 
     def certificate(self, scale: float = 1.0) -> Certificate:
-        primal, gap = scale * float(self.primal.sum()), scale * float(self.gap.sum())
-        converged = bool(self.converged.all())
+        """Certify all the solutions together, with their objectives multiplied by `scale`."""
+        primal = scale * float(self.primal.sum())
+        gap = scale * float(self.gap.sum())
         total = 0.0 if self.total_squares is None else float(self.total_squares.sum())
         return Certificate(
             primal=primal,
             dual=primal - gap,
             gap=gap,
             violation=float(self.violation.max()),
-            status=Status.CONVERGED
-            if converged
-            else Status.TIME_LIMIT
-            if self.note == TIME
-            else Status.STEP_LIMIT
-            if "max_iter" in self.note
-            else Status.STALLED,
+            status=self.status,
             iterations=int(self.iterations.max()),
-            note=self.note or ("" if converged else PRECISION),
+            note=NOTES[self.status],
             floor=PERFECT_SHARE * scale * total / 2,
+            method=self.method,
         )
 
 
 def joined(fits: list[Fit]) -> Fit:
-    """The solutions of several fits, side by side."""
+    """Return the solutions of several fits, side by side."""
     parts = [fit._arrays() for fit in fits]
     arrays: dict[str, Any] = {
         name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]
     }
-    return Fit(**arrays, note=max(fit.note for fit in fits))
+    status = worst(fit.status for fit in fits)
+    return Fit(**arrays, status=status, method=joined_names(fit.method for fit in fits))

@@ -16,7 +16,12 @@ from dualfit.runtime.status import Status
 from dualfit.solvers.kernel_ridge.operator import Operator
 
 NEAR = 1e-6  # the largest relative gap that counts as converged, unless `tol` is larger
-PRECISION = "The precision of float64 was the limit; scale X, or raise alpha."
+NOTES = {
+    Status.CONVERGED: "",
+    Status.STALLED: "The precision of float64 was the limit; scale X, or raise alpha.",
+    Status.STEP_LIMIT: "It stopped at max_iter; raise max_iter or alpha.",
+    Status.TIME_LIMIT: TIME,
+}
 # A kernel's `rounding` is that of its worst value, several times that of a typical one.
 ROUNDING_OVERESTIMATE = 8
 SATURATED_ROUNDING = 1e3 * EPS  # only a sigmoid's is more, and its values are then exactly ±1
@@ -33,24 +38,26 @@ class Verdict(NamedTuple):
     floor: Array  # an objective below it is a perfect fit
     is_convex: bool = True
 
-    def certificate(self, steps: int, reason: str = PRECISION) -> Certificate:
-        """`reason` is why the solver stopped, which matters only if it fell short."""
-        primal, converged = float(self.primal.sum()), bool(self.converged.all())
-        gap = float(self.gap.sum()) if self.is_convex else np.nan
-        note = "" if converged else reason
-        if not self.is_convex and (converged or reason == PRECISION):
+    def certificate(self, steps: int, status: Status, method: str = "") -> Certificate:
+        """Certify all the solutions together. The solver's `status` counts if any fell short."""
+        if self.converged.all():
+            status = Status.CONVERGED
+        note = NOTES[status]
+        if not self.is_convex and not status.is_limit:
             note = f"{NOT_CONVEX} {note}".strip()
-        violation, floor = float(self.violation.max()), float(self.floor.sum())
-        status = (
-            Status.CONVERGED
-            if converged
-            else Status.STALLED
-            if reason == PRECISION
-            else Status.TIME_LIMIT
-            if reason == TIME
-            else Status.STEP_LIMIT
+        primal = float(self.primal.sum())
+        gap = float(self.gap.sum()) if self.is_convex else np.nan
+        return Certificate(
+            primal=primal,
+            dual=primal - gap,
+            gap=gap,
+            violation=float(self.violation.max()),
+            status=status,
+            iterations=steps,
+            note=note,
+            floor=float(self.floor.sum()),
+            method=method,
         )
-        return Certificate(primal, primal - gap, gap, violation, status, steps, note, floor)
 
 
 def allowed_gap(primal: Array, total_squares: Array, tol: float) -> Array:

@@ -16,9 +16,10 @@ from dualfit.kernels.training import Function
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, Matrix
 from dualfit.runtime.budget import Budget
-from dualfit.runtime.certificate import TIME, Certificate
+from dualfit.runtime.certificate import Certificate
+from dualfit.runtime.status import Status
 from dualfit.runtime.warning import silently
-from dualfit.solvers.kernel_ridge.certificate import PRECISION, judge_features
+from dualfit.solvers.kernel_ridge.certificate import judge_features
 from dualfit.solvers.kernel_ridge.operator import targets_alone
 from dualfit.solvers.ridge.stacked_qr import StackedQR, qr_work
 
@@ -106,9 +107,11 @@ class FeatureProblem:
         proof, dual_coef = ridge.certificate_, ridge.dual_coef_
         model = self._measured(np.atleast_2d(ridge.coef_), ridge.intercept_ + 0 * self._lam)
         targets = targets_alone(self._Y, self._weights, ridge.fit_intercept)
-        doubt = math.inf if proof.note == TIME and features.terms else self._doubt(model)
+        doubt = (
+            math.inf if proof.status is Status.TIME_LIMIT and features.terms else self._doubt(model)
+        )
         verdict = judge_features(model.objective, proof, doubt, targets, ridge.tol)
-        is_limited = proof.note == TIME or proof.iterations == ridge.max_iter
+        is_limited = proof.status is Status.TIME_LIMIT or proof.iterations == ridge.max_iter
         if not (verdict.converged.all() or is_limited) and self._stacked is not None:
             coef, intercept = self._stacked.solve(self._lam)
             second = self._measured(np.ascontiguousarray(coef.T), intercept)
@@ -119,7 +122,10 @@ class FeatureProblem:
             features.function(model.w, self._X),
             self._dual_coef(model) if dual_coef is None else dual_coef,
             model.intercept,
-            verdict.certificate(proof.iterations, proof.note if is_limited else PRECISION),
+            verdict.certificate(
+                proof.iterations,
+                proof.status if proof.status.is_limit and is_limited else Status.STALLED,
+            ),
         )
 
     def _measured(self, w: Array, intercept: Array) -> _Model:

@@ -9,8 +9,7 @@ import numpy as np
 from dualfit.linalg.lapack import pivoted_cholesky
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.budget import Budget
-from dualfit.runtime.certificate import TIME
-from dualfit.solvers.kernel_ridge.certificate import PRECISION
+from dualfit.runtime.status import Status
 from dualfit.solvers.kernel_ridge.operator import COPY_WORK, EIGEN_WORK, Operator
 
 NEGLIGIBLE = 1e-9  # of λ: a pivot below it changes no error's leading digits
@@ -21,25 +20,28 @@ INVERSE_WORK = 1.5  # times n³, in multiply-adds
 MOST_ROUNDING = 1e-2
 
 
-def leave_one_out(A: Operator, lam: Array, budget: Budget) -> tuple[Array, list[str]]:
-    """Return the errors, rows × λ × targets, and for each λ the reason why it has none, or ""."""
-    errors, notes = np.zeros((A.n, len(lam), A.targets.n_targets)), [TIME] * len(lam)
+def leave_one_out(A: Operator, lam: Array, budget: Budget) -> tuple[Array, list[Status]]:
+    """Return the errors, rows × λ × targets, and for each λ a status: only CONVERGED has errors."""
+    errors, statuses = (
+        np.zeros((A.n, len(lam), A.targets.n_targets)),
+        [Status.TIME_LIMIT] * len(lam),
+    )
     weights, sizes = A.root[:, 0] ** 2, A.kernel.magnitudes[A.rows] ** 2
     is_uneven = weights.max() > UNEVEN_WEIGHTS * weights.min()
     work = (INVERSE_WORK if is_uneven else EIGEN_WORK) * A.n**3 + COPY_WORK * A.n**2
     if not A.has_time(budget, 1, work):
-        return errors, notes
+        return errors, statuses
     if not is_uneven:
         is_sound = EPS * (weights @ sizes) < MOST_ROUNDING * lam
         if is_sound.any():
             errors[:, is_sound] = _by_eigenvectors(A, lam[is_sound])
-        return errors, ["" if sound else PRECISION for sound in is_sound]
+        return errors, [Status.CONVERGED if sound else Status.STALLED for sound in is_sound]
     K = A.kernel_block()
     for k, penalty in enumerate(lam):
         if A.has_time(budget, 0, work):
             errors[:, k], condition = _by_inverse(A, K, penalty / weights)
-            notes[k] = "" if EPS * condition < MOST_ROUNDING else PRECISION
-    return errors, notes
+            statuses[k] = Status.CONVERGED if EPS * condition < MOST_ROUNDING else Status.STALLED
+    return errors, statuses
 
 
 def _by_eigenvectors(A: Operator, lam: Array) -> Array:

@@ -16,9 +16,8 @@ from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, column_dots
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.budget import Budget
-from dualfit.runtime.certificate import TIME
+from dualfit.runtime.status import Status
 from dualfit.solvers.kernel_ridge.certificate import (
-    PRECISION,
     Verdict,
     allowed_gap,
     judge_expansion,
@@ -36,7 +35,6 @@ PIVOTS = 96  # drawn together, so that the factor grows by matrix products
 FACTOR_PRODUCTS = 8  # the partial factor may cost about this many products with K
 RESERVED_PRODUCTS = 8  # and it leaves time for this many
 ENOUGH_TRACE = 10  # times λ: with so little of K left over, a few steps suffice
-STEPS = "It stopped at max_iter; raise max_iter or alpha."
 
 
 class Solution(NamedTuple):
@@ -47,7 +45,7 @@ class Solution(NamedTuple):
     verdict: Verdict
     error: Array  # of the linear system
     steps: int
-    reason: str  # why the solver stopped, if the verdict is that it fell short
+    status: Status  # why the solver stopped, if the verdict is that it fell short
 
 
 class _Preconditioner(NamedTuple):
@@ -96,7 +94,7 @@ def _partial_factor(A: Operator, lam: float, most_bytes: float, budget: Budget) 
 
 def _iterate(
     A: Operator, B: Array, lam: Array, limits: Limits, most_steps: float, most_bytes: float
-) -> tuple[Array, int, str]:
+) -> tuple[Array, int, Status]:
     """Return u, the steps of conjugate gradients, and why they ended."""
     precondition = _partial_factor(A, lam.min(), most_bytes, limits.budget)
     total_squares = column_dots(B, B)
@@ -112,11 +110,11 @@ def _iterate(
         )
         limits.budget.report([0], "gap", squares.max() / 2, goals.max() / 2)
         if not len(busy := (squares > goals).nonzero()[0]):
-            return U, steps, PRECISION
+            return U, steps, Status.STALLED
         if steps >= most_steps:
-            return U, steps, STEPS
+            return U, steps, Status.STEP_LIMIT
         if limits.budget.expired() or not A.has_time(limits.budget, 2, 2 * A.n**2 * len(lam)):
-            return U, steps, TIME  # the judge needs a product too
+            return U, steps, Status.TIME_LIMIT  # the judge needs a product too
         with serial_blas():
             Z = A.centred(precondition(R[:, busy], lam[busy]))
         rz = column_dots(R[:, busy], Z)
@@ -124,7 +122,7 @@ def _iterate(
         product = A.times(D) + lam[busy] * D
         curvature = column_dots(D, product)
         if not (curvature > 0).all() or not (rz > 0).all():
-            return U, steps, PRECISION
+            return U, steps, Status.STALLED
         U[:, busy] += rz / curvature * D
         R[:, busy] -= rz / curvature * product
         last_rz[busy] = rz
@@ -196,10 +194,10 @@ def solve(A: Operator, lam: Array, limits: Limits, most_bytes: float) -> Solutio
     which, budget, kernel = A.targets.cycle(len(lam)), limits.budget, A.kernel
     B, most_steps = A.targets.B[:, which], limits.max_iter or A.n
 
-    def judged(U: Array, steps: int, reason: str, is_convex: bool = True) -> Solution:
+    def judged(U: Array, steps: int, status: Status, is_convex: bool = True) -> Solution:
         a = A.root * A.centred(U)
         values = A.kernel_times(A.rows, a)
-        if reason != PRECISION and a.any():
+        if status != Status.STALLED and a.any():
             # An early iterate can be worse than no model at all. Its best multiple cannot.
             fitted = A.centred(A.root * values)
             curvature = column_dots(fitted, fitted) + lam * column_dots(a, values)
@@ -208,30 +206,36 @@ def solve(A: Operator, lam: Array, limits: Limits, most_bytes: float) -> Solutio
         mean = (A.root * A.mean_direction * values).sum(axis=0) / np.linalg.norm(A.root)
         intercept = A.targets.origin[which] + (A.targets.drift[which] - mean)
         verdict, error = judge_expansion(A, lam, a, values, intercept, limits.tol, is_convex)
-        return Solution(a, intercept, verdict, error, steps, reason)
+        return Solution(a, intercept, verdict, error, steps, status)
 
     test_work = min(A.n, FACTORED_ROWS) ** 3 / 2
     if not (kernel.is_trusted or A.has_time(budget, 2 + COSTLY_STEPS, test_work)):
-        return judged(np.zeros(B.shape), 0, TIME, is_convex=False)
+        return judged(np.zeros(B.shape), 0, Status.TIME_LIMIT, is_convex=False)
     is_convex = kernel.is_convex_with_bias if A.has_intercept else kernel.is_semidefinite
     can_iterate = lam.all() and kernel.is_semidefinite
     found, allowance = None, _steps_worth_a_factor(A, lam)
     if can_iterate and allowance >= FEWEST_PRODUCTS:
         found = judged(*_iterate(A, B, lam, limits, min(allowance, most_steps), most_bytes))
-        is_stopped = found.reason == TIME or found.steps == limits.max_iter or allowance == np.inf
+        is_stopped = (
+            found.status == Status.TIME_LIMIT
+            or found.steps == limits.max_iter
+            or allowance == np.inf
+        )
         if found.verdict.converged.all() or is_stopped:
             return found
     if (factored := _factored(A, lam, budget)) is None:
-        if can_iterate and (found is None or found.reason == STEPS):
+        if can_iterate and (found is None or found.status == Status.STEP_LIMIT):
             return judged(*_iterate(A, B, lam, limits, most_steps, most_bytes))
-        return (found or judged(np.zeros(B.shape), 0, TIME, is_convex))._replace(reason=TIME)
+        return (found or judged(np.zeros(B.shape), 0, Status.TIME_LIMIT, is_convex))._replace(
+            status=Status.TIME_LIMIT
+        )
     is_convex = is_convex and factored.is_definite
-    found = judged(factored.solve(B), 1, PRECISION, is_convex)
+    found = judged(factored.solve(B), 1, Status.STALLED, is_convex)
     for _ in range(REFINEMENTS):
         if found.verdict.converged.all() or not A.has_time(budget, 1):
             break
         U = found.coef / A.root + factored.solve(A.centred(found.error))
-        refined = judged(U, 1, PRECISION, is_convex)
+        refined = judged(U, 1, Status.STALLED, is_convex)
         if not np.linalg.norm(refined.error) < np.linalg.norm(found.error):
             break
         found = refined

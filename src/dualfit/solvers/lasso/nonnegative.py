@@ -20,7 +20,7 @@ def solve_positive(problem: Regression, lam: Array, limits: Limits) -> Fit:
     local = problem.local()
     fit = joined([_one(local.targets([j]), lam[j : j + 1], limits) for j in range(len(lam))])
     fit.intercept = fit.intercept if local is problem else problem.intercept(fit.coef)
-    fit.pull, _, fit.residual = problem.gradient(fit.coef, True)
+    fit.correlations, _, fit.residual = problem.gradient(fit.coef, True)
     if problem.has_gram:
         fit.curvature = Curvature(gram=problem.normal_equations[0])
     return fit

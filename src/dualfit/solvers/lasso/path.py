@@ -16,14 +16,15 @@ from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.budget import Budget
-from dualfit.runtime.certificate import PERFECT_SHARE, TIME
+from dualfit.runtime.certificate import PERFECT_SHARE
+from dualfit.runtime.status import Status
 from dualfit.runtime.threads import parallel_map, split
 from dualfit.solvers.lasso import stable
 from dualfit.solvers.lasso.active_set import Support, settle_each
 from dualfit.solvers.lasso.gap import Penalty, certify, certify_at, is_within
 from dualfit.solvers.lasso.gram import GramSolver
 from dualfit.solvers.lasso.working_set import WorkingSet
-from dualfit.solvers.least_squares import PRECISION, Fit, Limits
+from dualfit.solvers.least_squares import Fit, Limits
 
 NARROW = 400  # a Gram matrix this wide costs about five passes over the data
 PASSES_PER_TARGET = 4
@@ -38,7 +39,6 @@ NEARLY = 0.85  # a column pulled with this share of its penalty is likely to ent
 PENALTIES_PER_PASS = 8
 PATIENCE = 3
 UNLIMITED = 2**62
-STEPS = "It stopped at max_iter; raise max_iter, or set it to None."
 SQUARES, PRIMAL, GAP, VIOLATION, TAKEN = range(5)
 
 
@@ -125,12 +125,12 @@ def _concluded(problem: Regression, coef: Array, report: Array, limits: Limits) 
     intercept = problem.intercept(coef) if problem.design.centred else np.zeros(len(gap))
     loss = problem.intercept_loss(coef, intercept, primal + PERFECT_SHARE * totals)
     squares, primal, gap = squares + 2 * loss, primal + loss, gap + loss
-    converged, note = is_within(limits.tol, primal, gap, violation, totals), ""
-    if not converged.all():
-        is_cut_short = steps.max() >= (limits.max_iter or UNLIMITED)
-        note = TIME if limits.budget.expired() else STEPS if is_cut_short else PRECISION
+    converged = is_within(limits.tol, primal, gap, violation, totals)
+    status = Status.STEP_LIMIT if steps.max() >= (limits.max_iter or UNLIMITED) else Status.STALLED
+    if limits.budget.expired():
+        status = Status.TIME_LIMIT
     measures = squares, primal, gap, violation, converged, steps.astype(int)
-    return Fit(coef, intercept, *measures, note, total_squares=totals)
+    return Fit(coef, intercept, *measures, status, total_squares=totals)
 
 
 def _on_gram(

@@ -54,7 +54,11 @@ class Digest:
 
     @classmethod
     def of_fit(cls, problem: Regression, fit: Fit, lam: Array) -> "Digest":
-        pull = problem.penalty[:, None] * lam * fit.coef if fit.pull is None else fit.pull
+        pull = (
+            problem.penalty[:, None] * lam * fit.coef
+            if fit.correlations is None
+            else fit.correlations
+        )
         may_continue = fit.curvature.has_root or fit.curvature.rows is not None
         solution = (fit.coef.copy(), pull) if may_continue else None
         return cls.of(problem, fit.curvature, None, fit.squares, solution)

@@ -19,13 +19,12 @@ from dualfit.data.regression import Regression
 from dualfit.linalg.conjugate_gradients import conjugate_step
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.budget import Budget
-from dualfit.runtime.certificate import TIME
+from dualfit.runtime.status import Status
 from dualfit.runtime.threads import parallel_map, split
 from dualfit.solvers.least_squares import Fit, Limits
 from dualfit.solvers.ridge import principal_axes
 from dualfit.solvers.ridge.certificate import FEASIBLE, Correction, Evidence, certify
 
-STEPS = "It stopped at max_iter; raise max_iter or the penalty, or scale the columns."
 # Rows for each column that the preconditioner scales, in a tall design and in a wide one.
 ROWS_PER_SCALED_COLUMN = 10, 200
 FAINT = 1e-6  # of the typical squared norm: such a column of a tall design is scaled up
@@ -208,5 +207,8 @@ def solve(problem: Regression, lam: Array, limits: Limits, most_steps: int) -> F
             return fit
         fits.append(fit)
     best = min(fits, key=lambda fit: fit.primal.sum())
-    best.note = TIME if limits.budget.expired() else STEPS if steps >= most_steps else ""
+    if limits.budget.expired():
+        best.status = Status.TIME_LIMIT
+    elif steps >= most_steps:
+        best.status = Status.STEP_LIMIT
     return best

@@ -12,7 +12,7 @@ from dualfit.data.regression import Regression, is_wide
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.blas import serial_blas
-from dualfit.runtime.certificate import TIME
+from dualfit.runtime.status import Status
 from dualfit.solvers.least_squares import Fit, Limits
 from dualfit.solvers.ridge import dual, iterative, primal, rotation
 from dualfit.solvers.ridge.rotation import Rotation
@@ -106,7 +106,7 @@ def _mended(fit: Fit, problem: Regression, lam: Array, limits: Limits, keep: boo
 
     A λ some 1e30 times a column's squared norm magnifies the rounding of the spectrum's directions.
     """
-    if fit.note or fit.converged.all():  # a note means that it ran out of steps or of time
+    if fit.status is not Status.STALLED:
         return fit
     targets = problem.n_targets
     for value in np.unique(lam[~fit.converged]):
@@ -151,7 +151,7 @@ def _by_each_method(problem: Regression, lam: Array, limits: Limits, keep: bool)
         fits.append(iterative.solve(problem, lam, limits, most_steps))
     best = min(fits, key=lambda fit: (not fit.converged.all(), fit.primal.sum()))
     if not best.converged.all() and limits.budget.expired():
-        best.note = TIME
+        best.status = Status.TIME_LIMIT
     return best
 
 
