@@ -39,9 +39,9 @@ from dualfit.solvers.lasso import hinge
 from dualfit.solvers.least_squares import Limits
 from dualfit.solvers.svm import reductions
 from dualfit.solvers.svm.certificate import idle_certificate
-from dualfit.solvers.svm.converge import drive
+from dualfit.solvers.svm.converge import run_plan
 from dualfit.solvers.svm.linear import costs
-from dualfit.solvers.svm.linear.fit import Loss, fit_linear
+from dualfit.solvers.svm.linear.fit import Driven, Loss, fit_linear
 from dualfit.solvers.svm.linear.sharded import ShardedSamples, ShardedSolver
 from dualfit.solvers.svm.machines import centre_and_spread
 from dualfit.solvers.svm.problem import Problem, Settings
@@ -139,9 +139,10 @@ class _LinearMachine(LinearModel):
     ) -> _Plane:
         settings = replace(settings, origin=data.centre)
         solver = ShardedSolver(data, pose, self._loss, settings, budget, part)
-        bias, proof, _ = drive(solver, settings, budget, part)
-        w = solver.point[: len(data.centre)]
-        return _Plane(w, float(bias.sum() - data.centre @ w), None, proof)
+        found = run_plan(solver, [Driven(settings, part)], budget)
+        assert found.w is not None
+        w = found.w[0, : len(data.centre)]
+        return _Plane(w, float(found.bias.sum() - data.centre @ w), None, found.certificate)
 
     def _plane(
         self,

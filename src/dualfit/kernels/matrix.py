@@ -92,10 +92,6 @@ class KernelMatrix(ABC):
         every = np.arange(len(v))
         return self.matmul(every, every, v[:, None])[:, 0]
 
-    def is_positive_semidefinite(self, rows: Array, beta: Array) -> bool:
-        """Whether an SVM on these rows is convex. The whole matrix answers for every part."""
-        return self.is_convex_with_bias
-
     def block(self, rows: Array, columns: Array, threads: int = 1) -> Array:
         """K[rows, columns]."""
         matrix = np.empty((len(rows), padded(len(columns), self.dtype)), self.dtype)

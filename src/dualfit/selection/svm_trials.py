@@ -18,11 +18,13 @@ from dualfit.kernels.stored import KernelStore
 from dualfit.kernels.training import TrainingSet, placed
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
+from dualfit.runtime.status import Status
 from dualfit.runtime.threads import split
 from dualfit.selection.grid_search import FIRST_GAMMAS, GAMMA_STEP, PENALTY_STEP, Axis
 from dualfit.selection.scorer_rows import shown_to_scorer
 from dualfit.selection.scoring import HELD_OUT_VALUES, Precomputed, scorer_of
 from dualfit.solvers.svm import reductions
+from dualfit.solvers.svm.certificate import NOTES
 from dualfit.solvers.svm.fallback import Fallback
 from dualfit.solvers.svm.grid import Grid, follow
 from dualfit.solvers.svm.machines import centre_and_spread
@@ -141,11 +143,11 @@ class Trials:
         data, fallback = self._given or self._training_set(self._unfitted(**others, C=Cs[-1]))
         self._given = (data, fallback) if data.is_given else None
         settings = fallback.first_settings(data, self._settings)
-        scores, notes = self._scored(data, Cs, others, settings)
+        scores, notes, statuses = self._scored(data, Cs, others, settings)
         again = [
             step
-            for step, line in enumerate(notes)
-            if any(note and fallback.is_due(data, self._settings, note) for note in line)
+            for step, line in enumerate(statuses)
+            if any(fallback.is_due(data, self._settings, status) for status in line)
         ]
         if again:
             second = self._scored(data.on_monomials(), Cs[again], others, self._settings)
@@ -156,16 +158,19 @@ class Trials:
 
     def _scored(
         self, data: TrainingSet, Cs: Array, others: dict[str, float], settings: Settings
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, Array]:
         bounds = [data.distinct.total(weights) for weights in self._folds]
         grid = self._solve(data, bounds, Cs, others, settings)
-        scores = np.full(grid.notes.shape, np.nan)
+        notes = np.array(
+            np.frompyfunc((NOTES | {Status.TIME_LIMIT: None}).get, 1, 1)(grid.statuses)
+        )
+        scores = np.full(notes.shape, np.nan)
         for fold, (train, test) in enumerate(self.splits):
             if fold in self._failures:
-                grid.notes[:, fold] = self._failures[fold]
+                notes[:, fold] = self._failures[fold]
             if not self._reads_residual and not self._has_time_to_score(data, len(test)):
-                grid.notes[:, fold] = None
-            sound, X = np.flatnonzero(grid.notes[:, fold] == ""), take_rows(self.X, test)
+                notes[:, fold] = None
+            sound, X = np.flatnonzero(notes[:, fold] == ""), take_rows(self.X, test)
             shown = None if self._scorer is None else self._shown_rows(test, train)
             size = len(sound) * grid.intercepts.shape[2] * len(test)
             for part in split(len(sound), size // HELD_OUT_VALUES):
@@ -175,7 +180,7 @@ class Trials:
                     scores[step, fold] = self._score(
                         values, shown, train, test, others | {"C": Cs[step]}
                     )
-        return scores, grid.notes
+        return scores, notes, grid.statuses
 
     def _has_time_to_score(self, data: TrainingSet, n_rows: int) -> bool:
         work = n_rows * len(data.labels) * data.matrix.entry_work
@@ -260,7 +265,7 @@ class ClassifierTrials(Trials):
 
         def solve(pair: range) -> None:
             if self._budget.expired():
-                grid.notes[:] = None
+                grid.statuses.fill(Status.TIME_LIMIT)
                 return
             rows, columns, y, edges = layout.variables(pair)
             units = [reductions.classification(rows, y, C[rows], edges[::2].copy()) for C in bounds]

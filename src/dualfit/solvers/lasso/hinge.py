@@ -128,7 +128,7 @@ def _judged(
     state = Optimality(primal, primal - gap, gap, violation, np.array([bias]))
     state = state._replace(doubt=doubt, zero_loss=float(C.sum()))
     verdict = certificate.judge(state, Settings(limits.tol))
-    proof = certificate.certify(state, verdict, stop, steps)
+    proof = certificate.certify(state, verdict, stop, steps, "")
     return SparseMachine(w, float(bias - design.mean @ w), beta, proof)
 
 

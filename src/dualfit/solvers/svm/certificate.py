@@ -27,6 +27,7 @@ TINY = 1e-300
 AIM_SHARE, AIMED_VIOLATION = 0.22, 1.6
 AIM_BLURS = 16  # the least aim that rounding cannot undo
 AIM_GROWTH = 4
+LEAST_TIGHTENING, MOST_TIGHTENING = 0.8, 0.1  # the gap is only roughly in step with the violation
 WORTH_AIMING = 2  # times tol: a smaller gap is closed as soon by a smaller violation
 REPRODUCIBLE = 1e-7  # of the objective: the most that another evaluation should change it by
 PRECISION = "The precision of float64 was the limit; scale X, regularise more or raise tol."
@@ -50,10 +51,16 @@ class Verdict(NamedTuple):
     has_margin: bool
     is_within: bool
 
-    def tighter(self, tol: float) -> float:
-        """What to multiply the violation by, for the gap too to come within `tol`. 1 if it has."""
-        worst = max(self.violation, self.relative_gap)
-        return 1.0 if worst <= tol else min(max(0.8 * tol / worst, 0.1), 0.8)
+    @property
+    def error(self) -> float:
+        """The larger of the two measures that the tolerance bounds."""
+        return max(self.violation, self.relative_gap)
+
+    def tightening(self, tol: float) -> float:
+        """Return a factor for the violation that should bring the gap within `tol` too."""
+        if self.error <= tol:
+            return 1.0
+        return min(max(LEAST_TIGHTENING * tol / self.error, MOST_TIGHTENING), LEAST_TIGHTENING)
 
 
 def judge(state: Optimality, settings: Settings) -> Verdict:
@@ -104,7 +111,9 @@ def _verdicts(
         table[0, k], table[1, k], table[2, k], table[3, k], table[4, k], table[5, k] = verdict
 
 
-def certify(state: Optimality, verdict: Verdict, stop: Status, steps: int) -> Certificate:
+def certify(
+    state: Optimality, verdict: Verdict, stop: Status, steps: int, method: str
+) -> Certificate:
     """Put the verdict into words. `stop` only explains a model that falls short."""
     if verdict.is_within:
         stop = Status.CONVERGED if verdict.has_margin else Status.NO_MARGIN
@@ -124,18 +133,19 @@ def certify(state: Optimality, verdict: Verdict, stop: Status, steps: int) -> Ce
         iterations=steps,
         note=" ".join(filter(None, notes)),
         floor=float(verdict.floor),
+        method=method,
     )
 
 
 def certify_together(
-    states: Optimality, verdicts: Verdict, steps: Array, chosen: Array
+    states: Optimality, verdicts: Verdict, steps: Array, chosen: Array, method: str
 ) -> Certificate:
     """Add up the certificates of the `chosen` among several models that were judged at once."""
     sums = np.array([states.primal, states.dual, states.gap, verdicts.floor]) @ chosen
     primal, dual, gap, floor = sums.tolist()
     violation = float(np.max(verdicts.violation, initial=0, where=chosen))
     status = Status.CONVERGED if np.all(verdicts.is_within, where=chosen) else Status.STALLED
-    return Certificate(primal, dual, gap, violation, status, int(steps @ chosen), "", floor)
+    return Certificate(primal, dual, gap, violation, status, int(steps @ chosen), "", floor, method)
 
 
 def unmeasured(bias: Array) -> Optimality:
@@ -150,7 +160,7 @@ def idle_certificate(objective: float, settings: Settings) -> Certificate:
     """
     state = Optimality(objective, 0.0, objective, 2.0 if objective else 0.0, np.zeros(1))
     state = unmeasured(state.bias) if math.isnan(objective) else state
-    return certify(state, judge(state, settings), Status.TIME_LIMIT, 0)
+    return certify(state, judge(state, settings), Status.TIME_LIMIT, 0, "")
 
 
 def is_reproducible(state: Optimality, settings: Settings) -> bool:

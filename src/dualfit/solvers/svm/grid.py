@@ -14,6 +14,7 @@ import numpy as np
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
+from dualfit.runtime.status import Status
 from dualfit.runtime.threads import checkpoint
 from dualfit.solvers.svm.problem import Problem
 from dualfit.solvers.svm.reductions import warm_started
@@ -22,23 +23,25 @@ from dualfit.solvers.svm.smo.block import LARGEST_BLOCK
 from dualfit.solvers.svm.smo.path import Path
 from dualfit.solvers.svm.solver import Batch
 
+TABLE_BYTES = 40  # for each entry of the tables, with the paths that fill them
+WAKE_SECONDS = 0.05  # a waiting solve looks so often for an interrupt
+
 
 class Grid(NamedTuple):
-    """Indexed by C and fold. `notes` is empty where the solve converged, and None if none ran."""
+    """The solutions of a search. Each field is indexed first by C, and then by fold."""
 
     tables: Array  # then the distinct rows, and their coefficients or their decision value
     intercepts: Array  # then the outputs
     w: dict[tuple[int, int], dict[int, Array]]  # for each output that was solved in the primal
-    notes: Array
+    statuses: Array  # a solve that there was no time to start has `Status.TIME_LIMIT` too
 
     @classmethod
     def empty(cls, grid: tuple[int, int], table: tuple[int, int], outputs: int) -> "Grid":
-        memory.require(
-            40.0 * np.prod(grid) * np.prod(table), "The search", "Try fewer Cs at a time."
-        )
-        return cls(
-            np.zeros(grid + table), np.zeros((*grid, outputs)), {}, np.full(grid, "", object)
-        )
+        size = TABLE_BYTES * float(np.prod(grid + table))
+        memory.require(size, "The search", "Try fewer Cs at a time.")
+        statuses = np.empty(grid, object)
+        statuses.fill(Status.CONVERGED)
+        return cls(np.zeros(grid + table), np.zeros((*grid, outputs)), {}, statuses)
 
 
 def follow(
@@ -52,21 +55,23 @@ def follow(
     keep: Callable[[Array, Path], None],
     budget: Budget,
 ) -> None:
-    """`units` are each fold's problem at C = 1, and `Cs` ascend. They give the grid's `output`.
+    """Fill in the grid's `output`. `units` are each fold's problem at C = 1, and `Cs` ascend.
 
     `keep(tables, path)` writes a fold's solutions into its tables.
     """
     paths = [Path.empty(Cs, len(unit.rows)) for unit in units]
-    is_small = len(units[0].rows) <= LARGEST_BLOCK
+    size = len(units[0].rows)
 
     def solve(step: int, fold: int) -> None:
         if budget.expired():
-            grid.notes[step, fold] = None
+            grid.statuses[step, fold] = Status.TIME_LIMIT
             return
         problem, residual, is_new = path.pose(units[fold], paths[fold], step)
-        if fold and not step and not is_small:  # a small one is solved sooner than adapted
-            problem, residual = warm_started(problem, paths[0].beta[0]), None
-        if not is_new and grid.notes[step - 1, fold] == "" and not batch.is_primal:
+        if fold and not step and size > LARGEST_BLOCK:  # a small one is solved sooner than adapted
+            problem = warm_started(problem, paths[0].beta[0])
+            residual = None
+        is_solved = not is_new and grid.statuses[step - 1, fold] is Status.CONVERGED
+        if is_solved and not batch.is_primal:
             paths[fold].store(step, problem.start, residual, paths[fold].bias[step - 1])
             return
         found = batch.solve(problem, range(part, part + 1), scale, residual, is_fold=True)
@@ -74,20 +79,22 @@ def follow(
         if found.w is not None:
             grid.w.setdefault((step, fold), {})[output] = found.w
         if not found.certificate.converged:
-            grid.notes[step, fold] = None if budget.expired() else found.certificate.note
+            status = Status.TIME_LIMIT if budget.expired() else found.certificate.status
+            grid.statuses[step, fold] = status
 
-    def hurry(fold: int) -> None:
-        """Compiled code goes as far as it can, and hands back each step that needs more."""
-        unit, step = units[fold], 0
+    def walk(fold: int) -> None:
+        """Let compiled code go as far as it can, and solve each step that it hands back."""
+        block = batch.workspace.block(1)
+        step = 0
         while step < len(Cs):
             if not budget.expired():
-                step = path.walk(batch.block(1), unit, paths[fold], step, batch.tol * scale)
+                step = path.walk(block, units[fold], paths[fold], step, batch.tol * scale)
             if step < len(Cs):
                 solve(step, fold)
                 step += 1
 
-    if is_small and batch.is_plain(units[0]):
-        batch.repeat(hurry, len(units))
+    if batch.allows_compiled_loop(size):
+        batch.repeat(walk, len(units))
     else:
         _in_turn(batch, solve, len(Cs), len(units))
     for fold, found in enumerate(paths):
@@ -96,17 +103,17 @@ def follow(
 
 
 def _in_turn(batch: Batch, solve: Callable[[int, int], None], steps: int, folds: int) -> None:
-    """Every fold at one C before the next C, so that a time limit leaves whole grid points.
+    """Solve every fold at one C before the next C, so that a time limit leaves whole grid points.
 
     A solve waits only for the one that it starts from: its fold's last, or the first fold's first.
     """
     order = list(itertools.product(range(steps), range(folds)))
     done = [threading.Event() for _ in order]
 
-    def task(k: int) -> None:
-        while k and not done[max(k - folds, 0)].wait(0.05):
+    def job(k: int) -> None:
+        while k and not done[max(k - folds, 0)].wait(WAKE_SECONDS):
             checkpoint()
         solve(*order[k])
         done[k].set()
 
-    batch.repeat(task, len(order))
+    batch.repeat(job, len(order))

@@ -141,7 +141,7 @@ def _on_the_margin(problem: Problem, found: Solutions, blur: float) -> Solutions
 def solve_hard_margin(
     problem: Problem,
     geometry: KernelGeometry | LinearGeometry,
-    solve: Callable[[Problem, Settings], tuple[Solutions, Status]],
+    solve: Callable[[Problem, Settings], Solutions],
     settings: Settings,
 ) -> Solutions:
     steps = 0
@@ -162,7 +162,8 @@ def solve_hard_margin(
             soft = hard._replace(
                 lower=hard.lower.clip(-C), upper=hard.upper.clip(0, C), start=zeros
             )
-            found, stop = solve(warm_started(soft, guess), inner)
+            found = solve(warm_started(soft, guess), inner)
+            stop = found.certificate.status
             steps, beta = steps + found.certificate.iterations, found.beta
             is_unbound = abs(beta).max() < C
             if (is_unbound and stop is Status.CONVERGED) or not beta.any():
@@ -205,4 +206,6 @@ def solve_hard_margin(
     state = geometry.optimality(problem, found, terms)._replace(
         rounding=blur, doubt=0.0, is_convex=not math.isnan(found.certificate.gap)
     )
-    return found._replace(certificate=certify(state, judge(state, settings), stop, steps))
+    return found._replace(
+        certificate=certify(state, judge(state, settings), stop, steps, found.certificate.method)
+    )

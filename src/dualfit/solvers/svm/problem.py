@@ -30,6 +30,10 @@ class Problem(NamedTuple):
     start: Array  # a feasible β, which also fixes the sums
     groups: Array  # group g is the variables groups[g]:groups[g + 1]
 
+    @property
+    def n_groups(self) -> int:
+        return len(self.groups) - 1
+
     def part(self, first: int, count: int) -> "Problem":
         """The problem made of `count` groups from the `first` on."""
         groups = self.groups[first : first + count + 1]

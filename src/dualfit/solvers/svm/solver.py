@@ -1,49 +1,32 @@
-"""Solve quadratic programmes that share a kernel matrix, and certify each solution."""
+"""Share the threads and the memory among quadratic programmes that have one kernel matrix."""
 
-import dataclasses
 import math
-import threading
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
 
 from dualfit.kernels.matrix import KernelMatrix
-from dualfit.kernels.stored import COSTLY_ENTRY
-from dualfit.runtime import memory
-from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.arrays import Array
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import combine
-from dualfit.runtime.status import Status
 from dualfit.runtime.threads import parallel_map
-from dualfit.solvers.svm.converge import converge
+from dualfit.solvers.svm.converge import run_plan
 from dualfit.solvers.svm.hard_margin import KernelGeometry, LinearGeometry, solve_hard_margin
 from dualfit.solvers.svm.linear import costs
-from dualfit.solvers.svm.linear.solver import LinearSolver
+from dualfit.solvers.svm.methods import SMO, Primal
+from dualfit.solvers.svm.plan import Workload, plan
 from dualfit.solvers.svm.problem import Problem, Scale, Settings, Solutions
-from dualfit.solvers.svm.products import product
 from dualfit.solvers.svm.smo import tiny
-from dualfit.solvers.svm.smo.block import LARGEST_BLOCK, POLISHED_SIZE, BlockSolver
-from dualfit.solvers.svm.smo.rounds import RoundSolver
+from dualfit.solvers.svm.smo.block import LARGEST_BLOCK
+from dualfit.solvers.svm.task import Task, Workspace
 
 Result = TypeVar("Result")
 
 LEAST_PARALLEL_VARIABLES = 2000  # fewer are solved before threads would pay
-LINEAR_ROUNDING = 1e-7  # if SMO's rounding could exceed this, a linear kernel goes to the primal
-
-
-def _primal_suits(kernel: KernelMatrix, sizes: Array, largest_bound: float) -> bool:
-    """For a linear kernel. SMO suits problems that are small, in rows and in features."""
-    size = int(sizes.max())
-    if not EPS * float(kernel.magnitudes.max()) ** 2 * size * largest_bound < LINEAR_ROUNDING:
-        return True
-    if size <= POLISHED_SIZE and kernel.entry_work < COSTLY_ENTRY:
-        return False
-    d = kernel.samples.n_features
-    is_large = size > LARGEST_BLOCK or d > size or kernel.entry_work >= COSTLY_ENTRY
-    return is_large and memory.fits(32.0 * len(sizes) * d)  # each problem's w is dense
 
 
 class Batch:
@@ -62,37 +45,45 @@ class Batch:
         budget: Budget,
         repeats: int | None = None,
     ) -> None:
-        self.kernel, self.tol, self._budget = kernel, float(settings.tol), budget
-        self.is_primal = kernel.is_linear and settings.method == "primal"
-        if kernel.is_linear and settings.method == "auto":
-            self.is_primal = _primal_suits(kernel, sizes, float(largest_bound))
-            if self.is_primal and costs.has_time_for_products(kernel.samples, budget):
-                kernel.samples.hold_products(settings.threads)
+        self.kernel = kernel
+        self.tol = float(settings.tol)
+        self._budget = budget
+        largest = int(sizes.max())
+        workload = Workload(kernel, len(sizes), largest, float(largest_bound), settings.method)
+        self._plan = cache(partial(plan, workload))
+        self.is_primal = isinstance(self._plan(largest)[0], Primal)
+        if (
+            self.is_primal
+            and settings.method == "auto"
+            and costs.has_time_for_products(kernel.samples, budget)
+        ):
+            kernel.samples.hold_products(settings.threads)
+        self.workspace = Workspace(kernel, min(largest, LARGEST_BLOCK))
+
         can_bundle = not self.is_primal and largest_bound < math.inf and repeats is None
-        self._tasks = tiny.bundles(sizes, kernel.entry_work if can_bundle else math.inf)
-        self._workers = min(settings.threads, len(self._tasks))
-        few_and_large = sizes.max() > LARGEST_BLOCK and len(sizes) < 2 * settings.threads
-        if few_and_large or sizes.sum() < LEAST_PARALLEL_VARIABLES:
+        self._runs = tiny.bundles(sizes, kernel.entry_work if can_bundle else math.inf)
+        self._workers = min(settings.threads, len(self._runs))
+        are_few_and_large = largest > LARGEST_BLOCK and len(sizes) < 2 * settings.threads
+        if are_few_and_large or sizes.sum() < LEAST_PARALLEL_VARIABLES:
             self._workers = 1
-        self._repeaters = min(settings.threads // self._workers, repeats or 1)
-        self._repeaters = self._repeaters if sizes.max() >= LEAST_PARALLEL_VARIABLES // 2 else 1
+        self._repeaters = 1
+        if repeats and largest >= LEAST_PARALLEL_VARIABLES // 2:
+            self._repeaters = min(settings.threads // self._workers, repeats)
         sharers = self._workers * self._repeaters
-        self._settings = dataclasses.replace(
+        self._settings = replace(
             settings,
             threads=settings.threads // sharers,
             cache_bytes=settings.cache_bytes / sharers,
         )
-        self._capacity = int(min(sizes.max(), LARGEST_BLOCK))
-        self._local = threading.local()
 
-    def map(self, task: Callable[[range], Result]) -> list[Result]:
-        """Run `task(parts)`, which poses and solves those problems, until every part is done."""
+    def map(self, job: Callable[[range], Result]) -> list[Result]:
+        """Run `job(parts)`, which poses and solves those problems, until every part is done."""
         with serial_blas(self.is_primal):
-            return parallel_map(task, self._tasks, self._workers)
+            return parallel_map(job, self._runs, self._workers)
 
-    def repeat(self, task: Callable[[int], None], count: int) -> None:
-        """Within a task of `map`, run one for each of the repeats."""
-        parallel_map(task, range(count), self._repeaters)
+    def repeat(self, job: Callable[[int], None], count: int) -> None:
+        """Within a job of `map`, run one for each of the repeats."""
+        parallel_map(job, range(count), self._repeaters)
 
     def solve(
         self,
@@ -103,83 +94,59 @@ class Batch:
         *,
         is_fold: bool = False,
     ) -> Solutions:
-        """`problems` is those of the `parts`, laid end to end, each with as many groups.
+        """Solve the `problems` of the `parts`, which lie end to end and have equally many groups.
 
         `residual` is that of their start, if it is known.
         """
-        n_groups, settings = (len(problems.groups) - 1) // len(parts), self._settings
+        n_groups = problems.n_groups // len(parts)
+        settings = self._settings
         if scale != 1 or is_fold:
-            settings = dataclasses.replace(settings, scale=scale, needs_gap=not is_fold)
+            settings = replace(settings, scale=scale, needs_gap=not is_fold)
         if n_groups > 1 or settings.encloses:  # a ν machine sets its own margin
-            settings = dataclasses.replace(settings, most_aim=0.0)
-        if len(parts) == 1 and (problems.upper - problems.lower).max() == math.inf:
-            kernel, solve = self.kernel, partial(self._solve_one, part=parts[0])
-            geometry = (
-                LinearGeometry(kernel.samples) if kernel.is_linear else KernelGeometry(kernel)
-            )
-            return solve_hard_margin(problems, geometry, solve, settings)
-        if len(parts) == 1:
-            return self._solve_one(problems, settings, parts[0], residual)[0]
-        block = self.block(n_groups)
-        beta, residual = problems.start.copy(), problems.target.copy()
-        bias, steps = np.empty((len(parts), n_groups)), np.zeros(len(parts), np.int64)
-        certificates, left = [], list(range(len(parts)))
-        if block.is_lazy and self.is_plain(problems):
-            done, left = tiny.solve(block, problems, settings, beta, residual, bias, steps)
-            certificates.append(done)
-            self._budget.report(parts, "violation", done.violation, self._settings.tol)
-        for k in left:
-            span = slice(*problems.groups[[k * n_groups, (k + 1) * n_groups]])
-            one, _ = self._solve_one(problems.part(k * n_groups, n_groups), settings, parts[k])
-            beta[span], residual[span], bias[k], steps[k] = *one[:2], one.bias[0], one.steps[0]
-            certificates.append(one.certificate)
-        return Solutions(beta, residual, bias, steps, combine(certificates))
+            settings = replace(settings, most_aim=0.0)
+        if len(parts) > 1:
+            return self._solve_bundle(problems, parts, settings)
+        if (problems.upper - problems.lower).max() < math.inf:
+            return self._solve_one(problems, settings, parts[0], residual)
+        kernel = self.kernel
+        geometry = LinearGeometry(kernel.samples) if kernel.is_linear else KernelGeometry(kernel)
+        solve_soft = partial(self._solve_one, part=parts[0])
+        return solve_hard_margin(problems, geometry, solve_soft, settings)
 
-    def is_plain(self, problem: Problem) -> bool:
-        """Whether compiled code may solve and certify it alone."""
+    def allows_compiled_loop(self, size: int) -> bool:
+        """Tell whether compiled code may run the plan of a problem, and measure its solution."""
         return (
-            not self.is_primal
+            isinstance(self._plan(size)[0], SMO)
             and self._settings.max_steps == math.inf
-            and self.kernel.is_positive_semidefinite(problem.rows, problem.start)
+            and self.kernel.is_convex_with_bias
         )
-
-    def block(self, n_groups: int) -> BlockSolver:
-        """This thread's."""
-        blocks = vars(self._local).setdefault("blocks", {})
-        if n_groups not in blocks:
-            blocks[n_groups] = BlockSolver(self.kernel, self._capacity, n_groups)
-        return blocks[n_groups]
 
     def _solve_one(
         self, problem: Problem, settings: Settings, part: int, residual: Array | None = None
-    ) -> tuple[Solutions, Status]:
-        kernel = self.kernel
-        if not self.is_primal:
-            found, stop = self._solve_dual(problem, settings, part, residual)
-            # Units that drown the products between rows do no harm in the primal.
-            if not (stop is Status.STALLED and kernel.is_linear and settings.method == "dual"):
-                return found, stop
-        return converge(
-            LinearSolver(kernel.samples, problem, settings, part), settings, self._budget, part
-        )
+    ) -> Solutions:
+        task = Task(self.kernel, problem, settings, self.workspace, part, residual)
+        return run_plan(task, self._plan(len(problem.rows)), self._budget)
 
-    def _solve_dual(
-        self, problem: Problem, settings: Settings, part: int, residual: Array | None
-    ) -> tuple[Solutions, Status]:
-        kernel, budget = self.kernel, self._budget
-
-        def in_rounds() -> tuple[Solutions, Status]:
-            rounds = RoundSolver(kernel, problem, settings, part, residual)
-            return converge(rounds, settings, budget, part)
-
-        if len(problem.rows) > LARGEST_BLOCK:
-            return in_rounds()
-        solver = self.block(len(problem.groups) - 1)
-        if not solver.reload(problem, residual):
-            if residual is None:
-                values = product(kernel, problem.rows, problem.start, settings.threads, budget)
-                if values is None:  # rounds know how to end without a residual
-                    return in_rounds()
-                residual = problem.target - values
-            solver.load(problem, residual)
-        return converge(solver, settings, budget, part)
+    def _solve_bundle(self, problems: Problem, parts: range, settings: Settings) -> Solutions:
+        """Solve tiny problems in one compiled call, and then any that it left, one by one."""
+        n_groups = problems.n_groups // len(parts)
+        edges = problems.groups[::n_groups]
+        block = self.workspace.block(n_groups)
+        beta = problems.start.copy()
+        residual = problems.target.copy()
+        bias = np.empty((len(parts), n_groups))
+        steps = np.zeros(len(parts), np.int64)
+        certificates = []
+        left = list(range(len(parts)))
+        if block.is_lazy and self.allows_compiled_loop(int(edges[1])):
+            done, left = tiny.solve(block, problems, settings, beta, residual, bias, steps)
+            certificates.append(done)
+            self._budget.report(parts, "violation", done.violation, self.tol)
+        for k in left:
+            found = self._solve_one(problems.part(k * n_groups, n_groups), settings, parts[k])
+            beta[edges[k] : edges[k + 1]] = found.beta
+            residual[edges[k] : edges[k + 1]] = found.residual
+            bias[k] = found.bias[0]
+            steps[k] = found.steps[0]
+            certificates.append(found.certificate)
+        return Solutions(beta, residual, bias, steps, combine(certificates))

@@ -1,6 +1,8 @@
 """One linear machine, with its loss plain or squared, and with or without a bias."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +10,8 @@ import numpy as np
 from dualfit.data.samples import Samples
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
-from dualfit.runtime.status import Status
-from dualfit.solvers.svm.converge import converge
+from dualfit.solvers.loop import Iterate, Method
+from dualfit.solvers.svm.converge import Candidate, Solver, certified_iterates, run_plan
 from dualfit.solvers.svm.hard_margin import LinearGeometry, solve_hard_margin
 from dualfit.solvers.svm.linear.solver import LinearSolver
 from dualfit.solvers.svm.problem import Problem, Settings, Solutions
@@ -34,6 +36,20 @@ class Loss(NamedTuple):
         )
 
 
+@dataclass
+class Driven(Method[Solver, Candidate]):
+    """Runs a linear solver that has been set up."""
+
+    settings: Settings
+    part: int
+    name = "semismooth_newton"
+
+    def iterates(
+        self, solver: Solver, budget: Budget, guess: Candidate | None
+    ) -> Iterator[Iterate[Candidate]]:
+        return certified_iterates(solver, replace(self.settings, needs_gap=True), budget, self.part)
+
+
 def fit_linear(
     samples: Samples,
     problem: Problem,
@@ -45,14 +61,11 @@ def fit_linear(
 ) -> Solutions:
     """`problem` states the plain loss."""
 
-    def solve(
-        posed: Problem, settings: Settings, softness: Array | None = None
-    ) -> tuple[Solutions, Status]:
-        return converge(
-            LinearSolver(samples, posed, settings, part, softness), settings, budget, part
-        )
+    def solve(posed: Problem, settings: Settings, softness: Array | None = None) -> Solutions:
+        solver = LinearSolver(samples, posed, settings, part, softness)
+        return run_plan(solver, [Driven(settings, part)], budget)
 
     if (problem.upper - problem.lower).max() == math.inf:
         return solve_hard_margin(problem, LinearGeometry(samples), solve, settings)
     problem, softness = loss.applied(problem)
-    return solve(problem if guess is None else warm_started(problem, guess), settings, softness)[0]
+    return solve(problem if guess is None else warm_started(problem, guess), settings, softness)

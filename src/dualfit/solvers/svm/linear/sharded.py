@@ -24,6 +24,7 @@ from dualfit.runtime.arrays import EPS, NO_WEIGHT, Array, inner
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm import gap
+from dualfit.solvers.svm.converge import Point, Solver
 from dualfit.solvers.svm.gap import Optimality
 from dualfit.solvers.svm.linear import costs, newton, smoothed, solver
 from dualfit.solvers.svm.linear.fit import Loss
@@ -194,7 +195,7 @@ def _audit(
     return _Audit(plane.pull(beta), inner(beta, beta), sides, [terms])
 
 
-class ShardedSolver:
+class ShardedSolver(Solver):
     """`pose(rows, y, weights)` states a shard's part of the problem with the plain loss."""
 
     def __init__(
@@ -211,7 +212,7 @@ class ShardedSolver:
         n, targets, ranges, largest = data.shards.total(_sizes, self._stages)
         self._d, self._part = data.shards.n_columns, part
         self.steps, self.aim = 0, 0.0
-        self.point = np.zeros(self._d + loss.has_bias)
+        self._point = np.zeros(self._d + loss.has_bias)
         is_small = n <= solver.EXACT_SIZE
         self._largest_tol = solver.EXACT_TOL * (max(largest) or 1.0) if is_small else math.inf
         self._slope = ranges / n
@@ -242,7 +243,7 @@ class ShardedSolver:
     def _search(self, step: Array, decrement: float) -> tuple[float, _Look]:
         low, high, length, curvature = 0.0, math.inf, 1.0, inner(step[: self._d], step[: self._d])
         for trials_left in reversed(range(smoothed.MOST_TRIALS)):
-            look = self._look(self.point + length * step)
+            look = self._look(self._point + length * step)
             slope, bend = -inner(step, look.pull), float(step @ look.moments @ step) + curvature
             if abs(slope) <= smoothed.SLOPE_REDUCTION * decrement or not trials_left:
                 break
@@ -253,27 +254,27 @@ class ShardedSolver:
 
     def _minimise(self, accuracy: float, most_steps: float) -> tuple[_Look, Status | None]:
         self._visits = [None] * len(self._stages)
-        look = self._look(self.point)
+        look = self._look(self._point)
         for _ in range(MOST_STEPS):
             if stop := Allowance(self.steps, most_steps, self._budget).end():
                 return look, stop
             self.steps += 1
             step = newton.solve_in_features(look.moments, self._d, look.pull, self._slope)
-            decrement, w = inner(step, look.pull), self.point[: self._d]
+            decrement, w = inner(step, look.pull), self._point[: self._d]
             if not decrement > EPS**1.5 * (inner(w, w) + look.anchor_move):
                 break
             pieces, (length, look) = look.pieces, self._search(step, decrement)
-            self.point = self.point + length * step
+            self._point = self._point + length * step
             if look.pieces == pieces or decrement * max(length, 1) <= accuracy * look.anchor_move:
                 break
         return look, None
 
     def _audited(self, step: Array | None, sides: Array) -> tuple[Optimality, bool, _Audit]:
         """Also say whether β needs refining. `sides` are its sums, once it has taken the `step`."""
-        data, (w, bias) = self._data, np.split(self.point, [self._d])
+        data, (w, bias) = self._data, np.split(self._point, [self._d])
         shares = sides.min() / (sides + 1e-300) if self._loss.has_bias else np.ones(2)
         rounding, blur = solver.plane_rounding(self._spreads, w, bias, self._settings)
-        audit = partial(_audit, self.point, step, shares, blur)
+        audit = partial(_audit, self._point, step, shares, blur)
         found = _Audit(*data.shards.total(audit, self._stages))
         terms, sizes = gap.together(found.terms), np.sqrt(data.column_squares * found.squares)
         plane = gap.Plane(w, found.implied[: self._d], sizes)
@@ -282,14 +283,14 @@ class ShardedSolver:
 
     def _measure(self, look: _Look) -> Optimality:
         state, needs_refinement, _ = self._audited(None, look.sides)
-        step, even = np.zeros(len(self.point)), np.ones(2)
+        step, even = np.zeros(len(self._point)), np.ones(2)
         descent = look.pull
         for _ in range(solver.MOST_REFINEMENTS):
             if not needs_refinement or self._budget.expired():
                 break
             step = step + newton.solve_in_features(look.moments, self._d, descent, self._slope)
             found = self._audited(step, even)[2]
-            descent = found.implied - np.append(self.point[: self._d], [0] * self._loss.has_bias)
+            descent = found.implied - np.append(self._point[: self._d], [0] * self._loss.has_bias)
             refined, needs_refinement, _ = self._audited(step, found.sides)
             state = refined if refined.gap < state.gap else state
         return state
@@ -300,12 +301,15 @@ class ShardedSolver:
         if softer is None or self._is_softened:
             return False
         self._sharpen(None, softer / self._slope)
-        self.point, self._is_softened = 0 * self.point, True
+        self._point, self._is_softened = 0 * self._point, True
         return True
 
     def aim_at(self, aim: float) -> None:
         self._stages = cluster.hold(self._data.shards.each(partial(_aimed, aim), self._stages))
         self.aim = aim
+
+    def point(self) -> Point:
+        return Point(np.empty(0), np.empty(0), self._point.copy())
 
     def assess(self, settings: Settings) -> Optimality:
         return self._state
@@ -338,5 +342,5 @@ class ShardedSolver:
             if not is_smooth:
                 roundness, taken = self._span / (self._slope * self._scale), self.steps - before
                 factor = solver.sharpening(roundness, violation / self._scale, taken)
-                self._sharpen(self.point, factor)
+                self._sharpen(self._point, factor)
         return Status.STALLED

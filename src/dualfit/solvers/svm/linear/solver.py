@@ -18,6 +18,7 @@ from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm import gap
 from dualfit.solvers.svm.certificate import judge
+from dualfit.solvers.svm.converge import Point, Solver
 from dualfit.solvers.svm.gap import Optimality
 from dualfit.solvers.svm.linear import costs, pairs
 from dualfit.solvers.svm.linear.descent import Descent
@@ -99,8 +100,10 @@ def excess(state: Optimality, aim: float, tol: float, settings: Settings) -> flo
     return max((state.violation - 2 * aim) / tol, relative_gap / settings.tol)
 
 
-class LinearSolver:
+class LinearSolver(Solver):
     """`softness` is a squared loss's D for each variable. A problem without groups has no bias."""
+
+    reports_objectives = True
 
     def __init__(
         self,
@@ -281,6 +284,9 @@ class LinearSolver:
         plane = gap.Plane(self.w, self._implied, samples.term_sizes(beta))
         rounding = max(rounding, self._margin_floor)
         return gap.plane_optimality(terms, plane, bias, rounding, blur), terms
+
+    def point(self) -> Point:
+        return Point(self.beta.copy(), self.posed_residual, self.w.copy())
 
     def assess(self, settings: Settings) -> Optimality:
         if self._softness is not None or not len(self.bias):

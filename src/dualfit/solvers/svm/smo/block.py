@@ -12,6 +12,7 @@ from dualfit.runtime.jit import jit
 from dualfit.runtime.lanes import aligned, padded
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm import gap
+from dualfit.solvers.svm.converge import Point, Solver
 from dualfit.solvers.svm.gap import Optimality
 from dualfit.solvers.svm.problem import Problem, Settings
 from dualfit.solvers.svm.smo.newton import Room, newton_step
@@ -76,7 +77,7 @@ def _unused_source(dtype: type) -> Source:
     return FeatureKernel(Kernel("linear"), np.zeros((1, 1)), dtype).source(0)
 
 
-class BlockSolver:
+class BlockSolver(Solver):
     """Holds the memory for blocks of up to `capacity` variables, and solves one at a time."""
 
     def __init__(self, kernel: KernelMatrix, capacity: int, n_groups: int) -> None:
@@ -165,10 +166,13 @@ class BlockSolver:
             return self.residual
         return self.residual - self.aim * gap.sides(self.block.problem)
 
+    def point(self) -> Point:
+        return Point(self.beta.copy(), self.posed_residual.copy())
+
     def assess(self, settings: Settings) -> Optimality:
         problem = self.block.problem
         state = assess(self.kernel, problem, self.beta, self.posed_residual, self.aim, settings)
-        is_convex = self.kernel.is_positive_semidefinite(problem.rows, self.beta)
+        is_convex = self.kernel.is_convex_with_bias
         return state._replace(is_convex=is_convex)
 
     @property

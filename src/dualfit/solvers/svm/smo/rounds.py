@@ -17,6 +17,7 @@ from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
 from dualfit.runtime.threads import thread_share
 from dualfit.solvers.svm.certificate import AIMED_VIOLATION, judge, next_aim, unmeasured
+from dualfit.solvers.svm.converge import Point, Solver
 from dualfit.solvers.svm.gap import Optimality, chosen_bias, sides
 from dualfit.solvers.svm.problem import Problem, Settings
 from dualfit.solvers.svm.products import SLOW_WORK_RATE, product, sampled_residual
@@ -37,7 +38,7 @@ REFRESH_COST = 2.5  # a float64 value's time, in float32 values
 PATIENCE = 50  # rounds without progress
 
 
-class RoundSolver:
+class RoundSolver(Solver):
     """`posed_residual` is NaN if there was no time to compute it."""
 
     def __init__(
@@ -60,13 +61,16 @@ class RoundSolver:
     def aim_at(self, aim: float) -> None:
         self.aim = aim
 
+    def point(self) -> Point:
+        return Point(self.beta, self.posed_residual)
+
     def assess(self, settings: Settings) -> Optimality:
         kernel, problem, beta = self.kernel, self.problem, self.beta
         if not self._is_measured:
             part, residual = sampled_residual(kernel, problem, beta, settings.threads)
             return unmeasured(chosen_bias(part, part.start, residual, 0.0, 0.0, settings))
         state = assess(kernel, problem, beta, self.posed_residual, self.aim, settings)
-        return state._replace(is_convex=kernel.is_positive_semidefinite(problem.rows, beta))
+        return state._replace(is_convex=kernel.is_convex_with_bias)
 
     def _measure(self, kernel: KernelMatrix, budget: Budget) -> bool:
         """Compute the residual of β with this `kernel`, and say whether there was time."""
@@ -202,7 +206,7 @@ class _Pass:
             self._dual = dual + aim * size
             solver.aim_at(aim)
             return AIMED_VIOLATION * aim
-        return violation * judge(state, settings).tighter(HEADROOM * settings.tol)
+        return violation * judge(state, settings).tightening(HEADROOM * settings.tol)
 
     def _refresh_seconds(self) -> float:
         moved = int(np.count_nonzero(self._has_moved))

@@ -25,6 +25,7 @@ from dualfit.solvers.svm.smo.block import (
 from dualfit.solvers.svm.smo.newton import Room
 from dualfit.solvers.svm.smo.steps import MAY_RISE, Block, compute_rows, synchronise, take_steps
 
+NAME = "bundled_smo"
 FEWEST_BUNDLED = 3
 BUNDLE_WORK = 3e8  # multiply-adds: some 10 ms
 STEP_WORK = 200  # the most that SMO and Newton add to the work of each kernel value
@@ -71,7 +72,7 @@ def solve(
     verdicts = judge_each(states, settings)
     solved = np.asarray(verdicts.is_within & verdicts.has_margin)
     solved &= is_reproducible(states, settings)
-    return certify_together(states, verdicts, steps, solved), (~solved).nonzero()[0].tolist()
+    return certify_together(states, verdicts, steps, solved, NAME), (~solved).nonzero()[0].tolist()
 
 
 @leaf
