@@ -13,6 +13,7 @@ import numpy as np
 
 from dualfit.runtime.arrays import (
     EPS,
+    ROUNDINGS,
     Array,
     Matrix,
 )
@@ -28,7 +29,6 @@ LARGEST_SQUARES = 1e280
 VALUE_WORK = 60  # a stored value's time in a step of conjugate gradients
 SPARSE_PAIR_WORK = 20  # of two sparse values that meet in a Gram matrix
 ROUND_TRIP_WORK = 1e9  # some 30 ms
-ROUNDINGS = 4  # a computed column, such as sin² + cos², is off by up to so many
 
 
 def is_constant(squared_norms: Array, mean: Array, weight: float) -> Array:

@@ -17,6 +17,7 @@ from dualfit.data.double_double import Exact, exact_dot, exact_residual
 from dualfit.data.local import LocalMatrix
 from dualfit.data.matrix import LARGEST_SQUARES
 from dualfit.data.sparse import SparseMatrix
+from dualfit.linalg.whitening import Whitening, whiten
 from dualfit.runtime.arrays import EPS, Array, Matrix, column_dots
 
 DENSE_ENOUGH = 0.4  # a sparse matrix this full is no smaller than the array
@@ -163,6 +164,17 @@ class Regression:
 
     def exact_gradient(self, H: Array, penalty: Array) -> Exact:
         return exact_residual(self.design, self.Y[:, self.cycle(H.shape[1])], H, penalty)
+
+    def exact_normal_times(self, V: Array) -> Array:
+        """Return AᵀAV, computed in double-double."""
+        zeros = np.zeros((self.design.n_rows, V.shape[1]))
+        return -exact_residual(self.design, zeros, V, np.zeros(1)).pull
+
+    def whitening(self, penalty: Array) -> Whitening:
+        """Find the design's rank and an orthonormal basis, of least norm under the `penalty`."""
+        G = self.normal_equations[0]
+        magnitudes = self.design.magnitudes if self.magnitudes is None else self.magnitudes
+        return whiten(self.design, G, penalty, magnitudes, self.exact_normal_times)
 
     def intercept_loss(self, H: Array, intercept: Array, objective: Array) -> Array:
         """Return what the intercept's rounding adds to an `objective` at the best intercept.

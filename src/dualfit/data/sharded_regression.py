@@ -12,15 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualfit.data import double_double
+from dualfit.data.curvature import Curvature
+from dualfit.data.incremental_qr import IncrementalQR
 from dualfit.data.matrix import DataMatrix
 from dualfit.data.moments import Summary
 from dualfit.data.regression import Mean, Regression, design_of
 from dualfit.data.shards import Chunk, Shards
 from dualfit.runtime import cluster, memory
 from dualfit.runtime.arrays import NO_WEIGHT, Array, require_finite
-from dualfit.solvers.ridge.curvature import Curvature
-from dualfit.solvers.ridge.digest import Digest
-from dualfit.solvers.ridge.whitening import whiten
 
 GRAM_COPIES = 4 * cluster.FAN_IN  # that may be in flight
 NARROW_SPARSE = 2048  # with more columns, conjugate gradients may do without a Gram matrix
@@ -140,6 +139,17 @@ class ShardedRegression(Regression):
         )
         return double_double.of_sums(sums, squares, H, penalty, intercept, self.design.centred)
 
+    def exact_normal_times(self, V: Array) -> Array:
+        intercept = -self.design.mean @ V
+
+        def sums(part: Regression) -> tuple[Array, Array]:
+            zeros = np.zeros((part.design.n_rows, V.shape[1]))
+            return double_double.chunk_sums(part.design, zeros, V, intercept)
+
+        total, squares = self.total(sums)
+        centred = self.design.centred
+        return -double_double.of_sums(total, squares, V, np.zeros(1), intercept, centred).pull
+
     def local(self) -> Regression:
         return self._compressed
 
@@ -147,17 +157,17 @@ class ShardedRegression(Regression):
     def _compressed(self) -> Regression:
         """With A = QR for an orthonormal Q = AJ, the rows count only through R and Qᵀb."""
         G, cross = self.normal_equations
-        J, R, *_ = whiten(self.design, G, np.ones(len(G)))
+        J, R, *_ = self.whitening(np.ones(len(G)))
         pull, squares, _ = self.gradient(H := J @ (J.T @ cross), False)
-        digest = Digest.of(self, Curvature(root=R), None, squares, (H, pull))
-        return digest.resolved().problem(self.factors)
+        factor = IncrementalQR.of(self, Curvature(root=R), None, squares, (H, pull))
+        return factor.resolved().problem(self.factors)
 
-    def digest(self) -> Digest:
+    def incremental_qr(self) -> IncrementalQR:
         """By QR, chunk by chunk."""
         centred = self.design.centred
 
-        def of_chunk(chunk: Chunk) -> Digest | None:
+        def of_chunk(chunk: Chunk) -> IncrementalQR | None:
             problem = own_problem(chunk, centred)
-            return None if problem is None else Digest.of_rows(problem)
+            return None if problem is None else IncrementalQR.of_rows(problem)
 
-        return cluster.total(self.design.shards.each(of_chunk), Digest.merged)
+        return cluster.total(self.design.shards.each(of_chunk), IncrementalQR.merged)

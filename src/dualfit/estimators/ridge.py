@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from dualfit.data.curvature import ChangedRowsError
+from dualfit.data.incremental_qr import IncrementalQR
 from dualfit.data.regression import Regression
 from dualfit.data.sharded_regression import ShardedRegression
 from dualfit.estimators import inputs, squares_model
@@ -29,8 +31,7 @@ from dualfit.solvers.lasso.nonnegative import solve_positive
 from dualfit.solvers.least_squares import Fit, Limits
 from dualfit.solvers.ridge import inference
 from dualfit.solvers.ridge import solver as ridge
-from dualfit.solvers.ridge.curvature import ChangedRowsError
-from dualfit.solvers.ridge.digest import Digest
+from dualfit.solvers.ridge.incremental import factor_of_fit
 from dualfit.solvers.ridge.statistics import Statistics
 
 RULES = squares_model.RULES | {
@@ -68,13 +69,13 @@ def dual_coefficients(problem: Regression, fit: Fit, lam: Array) -> Array | None
     return multipliers[:, 0] if len(lam) == 1 else multipliers
 
 
-def _usable(digest: Digest) -> Digest:
-    if digest.curvature.is_single:
+def _usable(factor: IncrementalQR) -> IncrementalQR:
+    if factor.curvature.is_single:
         warn(
             "This model's file held a float32 Gram matrix, so this result may have few correct "
             "digits. Fit the model again."
         )
-    return digest.completed()
+    return factor.completed()
 
 
 class _Ridge(LeastSquaresModel):
@@ -106,15 +107,15 @@ class _Ridge(LeastSquaresModel):
 
 
 class _RidgeRegressor(LinearRegressor, _Ridge):
-    _digest: Digest | None  # None if storing the model left it out
+    _factor: IncrementalQR | None  # None if storing the model left it out
     _statistics: Statistics | None  # computed on first use
 
     def _learn(self, problem: Regression, fit: Fit, lam: Array) -> None:
-        digest = Digest.of_fit(problem, fit, lam)
-        self._keep(digest.completed() if self.store_training_state else digest, fit, lam)
+        factor = factor_of_fit(problem, fit, lam)
+        self._keep(factor.completed() if self.store_training_state else factor, fit, lam)
 
-    def _keep(self, digest: Digest, fit: Fit, lam: Array) -> None:
-        self._digest = digest
+    def _keep(self, factor: IncrementalQR, fit: Fit, lam: Array) -> None:
+        self._factor = factor
         self._statistics = None
         self._lam = lam
         self._squares = fit.squares
@@ -122,61 +123,66 @@ class _RidgeRegressor(LinearRegressor, _Ridge):
     @fitting(RULES)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Take in more rows. The model is then the one that `fit` gives on all the rows so far."""
-        earlier = self._digest_to_continue() if hasattr(self, "_digest") else None
+        earlier = self._factor_to_continue() if hasattr(self, "_factor") else None
         columns = None if earlier is None else self._columns
         X, y, weights = self._data(X, y, sample_weight, first=earlier is None)
         batch = self._problem(X, y, weights, columns)
-        digest = batch.digest() if isinstance(batch, ShardedRegression) else Digest.of_rows(batch)
+        factor = (
+            batch.incremental_qr()
+            if isinstance(batch, ShardedRegression)
+            else IncrementalQR.of_rows(batch)
+        )
         lam = penalties(getattr(self, "alpha", 0), batch.n_targets)
         if earlier is not None and columns is not None:
-            if (len(earlier.squares), earlier.centred) != (len(lam), digest.centred):
+            if (len(earlier.squares), earlier.centred) != (len(lam), factor.centred):
                 raise ValueError("partial_fit needs the same targets and fit_intercept as before.")
-            digest = earlier.widened(columns.within(self._columns)).merged(digest)
-        fit = self._solve(digest.problem(batch.factors), lam, keep=False)
-        self._keep(digest, fit, lam)
+            factor = earlier.widened(columns.within(self._columns)).merged(factor)
+        fit = self._solve(factor.problem(batch.factors), lam, keep=False)
+        self._keep(factor, fit, lam)
         self._keeps_state = True
-        self._remember(digest.complete(fit), y, None)
+        fit.intercept = factor.intercept(fit.coef)
+        self._remember(fit, y, None)
         return self
 
-    def _digest_to_continue(self) -> Digest:
+    def _factor_to_continue(self) -> IncrementalQR:
         if self.solver_ == "sparse_cg":
             raise ValueError(CANNOT_CONTINUE)
-        if self._digest is None:
+        if self._factor is None:
             raise ValueError(NOT_STORED.format("The factor of X that partial_fit needs"))
-        if not (digest := _usable(self._digest)).curvature.has_root:
+        if not (factor := _usable(self._factor)).curvature.has_root:
             raise ValueError(CANNOT_CONTINUE)
-        return digest
+        return factor
 
     def _fitted_statistics(self) -> Statistics:
         inputs.require_fitted(self)
         if self._statistics is None:
             if self.solver_ == "sparse_cg":
                 raise AttributeError(NO_FACTOR)
-            if self._digest is None:
+            if self._factor is None:
                 raise AttributeError(NOT_STORED.format("The factor of X"))
-            self._digest = _usable(self._digest)
-            self._statistics = Statistics.of(self._digest, self._factors())
+            self._factor = _usable(self._factor)
+            self._statistics = Statistics.of(self._factor, self._factors())
         return self._statistics
 
     def _shed(self, keeps_state: bool) -> None:
         super()._shed(keeps_state)
-        if (digest := getattr(self, "_digest", None)) is None:
+        if (factor := getattr(self, "_factor", None)) is None:
             return
         k, targets = len(self._columns), len(self._lam)
-        is_small = 8 * (k + 6) * (k + 2 * targets) <= SPARE_BYTES and digest.count > k
+        is_small = 8 * (k + 6) * (k + 2 * targets) <= SPARE_BYTES and factor.count > k
         if keeps_state or is_small:
-            self._digest = digest = digest.completed()
-            if digest.curvature.has_root:
+            self._factor = factor = factor.completed()
+            if factor.curvature.has_root:
                 return
         # scikit-learn's LinearRegression stores its singular values, so ours does where it can.
         if not (keeps_state or isinstance(self, LinearRegression)):
             self._statistics = None
-        elif digest.curvature.is_known and (
-            keeps_state or min(k, digest.count) <= QUICK_STATISTICS
+        elif factor.curvature.is_known and (
+            keeps_state or min(k, factor.count) <= QUICK_STATISTICS
         ):
             with contextlib.suppress(ChangedRowsError):
                 self._fitted_statistics()
-        self._digest = None
+        self._factor = None
 
     def _check_summary(self, target: int) -> None:
         inputs.require_fitted(self)

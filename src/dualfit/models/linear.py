@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from dualfit.data.curvature import Curvature
+from dualfit.data.incremental_qr import IncrementalQR
 from dualfit.data.regression import Level, Mean
 from dualfit.data.used_columns import UsedColumns
 from dualfit.models.fitted import Fitted
@@ -24,8 +26,6 @@ from dualfit.models.record import (
     require,
 )
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.solvers.ridge.curvature import Curvature
-from dualfit.solvers.ridge.digest import Digest
 from dualfit.solvers.ridge.solver import FactoredPath
 from dualfit.solvers.ridge.statistics import Statistics
 
@@ -77,8 +77,8 @@ class CurvatureRecord(Record):
             require(square is None or has_shape(square, len(square), len(square)), "Gram matrix")
 
 
-@record("digest", Digest)
-class DigestRecord(Record):
+@record("digest", IncrementalQR)
+class IncrementalQRRecord(Record):
     weight: float
     count: int
     has_whole_weights: bool
@@ -210,7 +210,7 @@ class RidgeClassifierFit(LeastSquaresFit):
 class RidgeFit(RidgeClassifierFit):
     penalties: Array = attribute("_lam")
     squares: Array = attribute("_squares")
-    digest: Digest | None = attribute("_digest")
+    digest: IncrementalQR | None = attribute("_factor")
     statistics: Statistics | None = attribute("_statistics")
 
     def check(self) -> None:
@@ -219,7 +219,7 @@ class RidgeFit(RidgeClassifierFit):
         require(is_vector(self.penalties, targets), "penalties")
         require(is_vector(self.squares, targets), "sums")
         if (digest := self.digest) is not None:
-            require(isinstance(digest, Digest), "digest")
+            require(isinstance(digest, IncrementalQR), "digest")
             require((len(digest.x.origin), len(digest.y.origin)) == (k, targets), "digest")
         if (statistics := self.statistics) is not None:
             require(isinstance(statistics, Statistics), "statistics")

@@ -11,6 +11,7 @@ Matrix: TypeAlias = Any  # a two-dimensional NumPy array, or a SciPy CSR matrix 
 
 EPS = float(np.finfo(np.float64).eps)
 EPS_SINGLE = float(np.finfo(np.float32).eps)
+ROUNDINGS = 4  # a computed column, such as sin² + cos², is off by up to so many
 SMALLEST_SQUARES = 1e-280
 LARGE_RESULT = 2**16
 NO_SPLIT = "No split of cv has both training and test rows of positive weight."

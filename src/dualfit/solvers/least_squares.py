@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from dualfit.data.curvature import Curvature
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import PERFECT_SHARE, TIME, Certificate, joined_names
 from dualfit.runtime.status import Status, worst
-from dualfit.solvers.ridge.curvature import Curvature
 
 NOTES = {
     Status.CONVERGED: "",

@@ -153,7 +153,7 @@ def test_nothing_rests_on_a_float32_factor(rng, single_precision, shape, fit_int
     X += 1e-4 * rng.standard_normal(shape)
     y = 50 * X[:, 0] + rng.standard_normal(len(X))
     model = Ridge(fit_intercept=fit_intercept).fit(X[:-9], y[:-9])
-    assert model._digest.curvature.rows is not None
+    assert model._factor.curvature.rows is not None
     values = np.linalg.svdvals(X[:-9] - fit_intercept * X[:-9].mean(axis=0))
     assert_allclose(model.summary().singular_values, values[values > 1e-9], rtol=1e-8)
     if shape[0] > shape[1]:

@@ -4,12 +4,12 @@ import dataclasses
 
 import numpy as np
 
+from dualfit.data.curvature import Curvature
 from dualfit.data.regression import EXACT_GAP, Regression
 from dualfit.runtime.arrays import Array
 from dualfit.solvers.lasso import path
 from dualfit.solvers.least_squares import Fit, Limits, joined
 from dualfit.solvers.ridge import solver as ridge
-from dualfit.solvers.ridge.curvature import Curvature
 
 
 def solve_positive(problem: Regression, lam: Array, limits: Limits) -> Fit:

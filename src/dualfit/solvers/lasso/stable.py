@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from dualfit.data.incremental_qr import IncrementalQR
 from dualfit.data.regression import Regression
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.budget import Budget
 from dualfit.solvers.lasso.gap import DualPoint, Penalty
-from dualfit.solvers.ridge.digest import Digest
 
 MOST_COLUMNS = 500  # each step factors the support anew
 STEPS_PER_COLUMN = 20
@@ -30,7 +30,7 @@ class StableSolver:
     """For a problem with one target."""
 
     def __init__(self, problem: Regression) -> None:
-        small = Digest.of_rows(problem).problem(None)
+        small = IncrementalQR.of_rows(problem).problem(None)
         self._A, self._b = small.design.X, small.Y[:, 0]
         self._norms = np.sqrt(problem.design.squared_norms)
 

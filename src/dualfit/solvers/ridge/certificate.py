@@ -16,10 +16,10 @@ import numpy as np
 
 from dualfit.data.local import LocalMatrix
 from dualfit.data.regression import EXACT_GAP, Regression
+from dualfit.linalg.whitening import LARGEST_DEPENDENT
 from dualfit.runtime.arrays import EPS, Array, column_dots
 from dualfit.runtime.certificate import PERFECT_SHARE
 from dualfit.solvers.least_squares import Fit
-from dualfit.solvers.ridge.whitening import LARGEST_DEPENDENT
 
 #: A mismatch below this, over the norms of its column and of b, is rounding: some 450 of them.
 FEASIBLE = 1e-13

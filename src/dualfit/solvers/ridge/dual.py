@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dualfit.data.curvature import Curvature, HeldRows
 from dualfit.data.local import LocalMatrix
 from dualfit.data.regression import Regression
 from dualfit.linalg.cholesky import Cholesky
@@ -20,7 +21,6 @@ from dualfit.runtime.threads import split
 from dualfit.solvers.least_squares import Fit, Limits
 from dualfit.solvers.ridge import primal
 from dualfit.solvers.ridge.certificate import Correction, Evidence, certify
-from dualfit.solvers.ridge.curvature import Curvature, HeldRows
 from dualfit.solvers.ridge.spectrum import EIGH_WORK
 
 DOUBLE_CONDITION = 1e8

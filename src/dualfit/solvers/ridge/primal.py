@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualfit.data.curvature import Curvature, HeldRows
 from dualfit.data.dense import DenseMatrix
 from dualfit.data.regression import Regression
 from dualfit.linalg.cholesky import Cholesky
@@ -18,9 +19,7 @@ from dualfit.runtime.arrays import EPS, Array, column_dots
 from dualfit.runtime.budget import Budget
 from dualfit.solvers.least_squares import Fit, Limits
 from dualfit.solvers.ridge.certificate import Correction, Evidence, certify
-from dualfit.solvers.ridge.curvature import Curvature, HeldRows
 from dualfit.solvers.ridge.spectrum import Spectrum, decomposition_work
-from dualfit.solvers.ridge.whitening import whiten
 
 # Condition numbers of the scaled Gram matrix up to which each means gives about twelve digits.
 GRAM_CONDITION, DATA_CONDITION = 1e4, 1e7
@@ -62,9 +61,7 @@ def single_precision_pays(problem: Regression, size: int, solutions: int) -> boo
 
 
 def decompose(problem: Regression, largest: float = np.inf) -> Spectrum:
-    G = problem.normal_equations[0]
-    whitening = whiten(problem.design, G, problem.penalty, problem.magnitudes)
-    return Spectrum.of(whitening, problem.penalty, largest)
+    return Spectrum.of(problem.whitening(problem.penalty), problem.penalty, largest)
 
 
 def _is_small(problem: Regression, lam: Array) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from dualfit.data.curvature import Curvature
 from dualfit.data.dense import DenseMatrix
 from dualfit.data.heavy import heavy_columns
 from dualfit.data.layout import with_layout
@@ -21,7 +22,6 @@ from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.solvers.least_squares import Fit, Limits
 from dualfit.solvers.ridge import primal
-from dualfit.solvers.ridge.curvature import Curvature
 
 QR_COPIES = 4  # of the filled-in design
 SMALL_VALUES = 10**5  # up to here QR, which is the more exact, takes milliseconds

@@ -13,8 +13,8 @@ import numpy as np
 from dualfit.data.local import LocalMatrix
 from dualfit.data.regression import Regression
 from dualfit.linalg.lapack import jacobi_svd
+from dualfit.linalg.whitening import LARGEST_DEPENDENT, Whitening
 from dualfit.runtime.arrays import Array
-from dualfit.solvers.ridge.whitening import LARGEST_DEPENDENT, Whitening
 
 # The spread of s that each method resolves to ten digits. Beyond, Jacobi's method resolves any.
 EIGH_SPREAD, SVD_SPREAD = 1e6, 1e12

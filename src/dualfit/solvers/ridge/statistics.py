@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dualfit.data.dense import DenseMatrix
+from dualfit.data.incremental_qr import IncrementalQR
 from dualfit.data.regression import Regression
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.solvers.ridge import primal
-from dualfit.solvers.ridge.digest import Digest
-from dualfit.solvers.ridge.whitening import whiten
 
 IDENTIFIED = 1e-6  # how nearly a coefficient must lie in the span of the rows
 SPANNED = 1e-9  # of a constant's squared norm, which may lie outside the span of the columns
@@ -29,54 +28,53 @@ class Statistics:
     variances: Array  # the diagonal of (XᵀWX)⁻¹, with the intercept first; NaN if undetermined
 
     @classmethod
-    def of(cls, digest: Digest, factors: Array | None) -> "Statistics":
-        """The digest must know its curvature, and have no need of the rows."""
-        eigenvalues, level = np.sort(_eigenvalues(digest, factors))[::-1], digest.level
-        variances = np.full(len(digest.x.origin) + 1, np.nan)  # wide: nothing is determined
-        spans_constant = len(eigenvalues) >= digest.count
-        if digest.curvature.has_root:
-            problem = digest.problem(None)
+    def of(cls, factor: IncrementalQR, factors: Array | None) -> "Statistics":
+        """The factor must know its curvature, and have no need of the rows."""
+        eigenvalues, level = np.sort(_eigenvalues(factor, factors))[::-1], factor.level
+        variances = np.full(len(factor.x.origin) + 1, np.nan)  # wide: nothing is determined
+        spans_constant = len(eigenvalues) >= factor.count
+        if factor.curvature.has_root:
+            problem = factor.problem(None)
             squared_norms = problem.design.squared_norms
-            G = problem.normal_equations[0]
-            J, R, *_ = whiten(problem.design, G, squared_norms, problem.magnitudes)
-            variances = _variances(digest, J, R, np.sqrt(squared_norms))
+            J, R, *_ = problem.whitening(squared_norms)
+            variances = _variances(factor, J, R, np.sqrt(squared_norms))
             if level is not None:
                 inside = level.x_sums @ J
                 spans_constant = inside @ inside >= (1 - SPANNED) * level.weight
         own_constant = level if spans_constant else None
         return cls(
-            weight=digest.weight,
-            count=digest.count,
-            has_whole_weights=digest.has_whole_weights,
-            centred=digest.centred,
-            has_constant=digest.centred or own_constant is not None,
-            total_squares=digest.total_squares if own_constant is None else own_constant.y_squares,
+            weight=factor.weight,
+            count=factor.count,
+            has_whole_weights=factor.has_whole_weights,
+            centred=factor.centred,
+            has_constant=factor.centred or own_constant is not None,
+            total_squares=factor.total_squares if own_constant is None else own_constant.y_squares,
             eigenvalues=eigenvalues,
             variances=variances,
         )
 
 
-def _eigenvalues(digest: Digest, factors: Array | None) -> Array:
-    curvature = digest.curvature
+def _eigenvalues(factor: IncrementalQR, factors: Array | None) -> Array:
+    curvature = factor.curvature
     if curvature.rotated is not None:
         rotated, penalty = curvature.rotated
         R = np.vstack([rotated.dense_root(), np.zeros(len(penalty))])
         problem = Regression(DenseMatrix(R, None, False, 1), np.zeros((len(R), 1)), penalty)
         problem.magnitudes = np.sqrt(column_dots(R, R))
     elif curvature.has_root:
-        problem = digest.problem(factors)
+        problem = factor.problem(factors)
     else:
         return curvature.row_eigenvalues()
     with np.errstate(divide="ignore"):
         return 1 / primal.decompose(problem).s
 
 
-def _variances(digest: Digest, J: Array, R: Array, norms: Array) -> Array:
+def _variances(factor: IncrementalQR, J: Array, R: Array, norms: Array) -> Array:
     """A·J is orthonormal, and A = (AJ)R."""
-    mean = digest.x.value
+    mean = factor.x.value
     along_mean = mean @ J
-    variances = np.append(1 / digest.weight + along_mean @ along_mean, (J * J).sum(axis=1))
+    variances = np.append(1 / factor.weight + along_mean @ along_mean, (J * J).sum(axis=1))
     if len(R) < len(mean):
-        missed = abs(along_mean @ R - mean) > IDENTIFIED * (abs(mean) + norms / digest.weight**0.5)
+        missed = abs(along_mean @ R - mean) > IDENTIFIED * (abs(mean) + norms / factor.weight**0.5)
         variances[np.append(missed.any(), abs(1 - (J * R.T).sum(axis=1)) > IDENTIFIED)] = np.nan
     return variances

@@ -8,6 +8,9 @@ from dualfit.data.local import LocalMatrix
 from dualfit.linalg.lapack import pivoted_cholesky
 from dualfit.runtime.arrays import Array
 
+# How far the same rows, summed again, may differ: the means in float64, and the norms in float32.
+SAME_MEANS = 1e-13
+SAME_NORMS = 1e-3
 CHANGED = (
     "X has been changed since the fit, which needs it again for this. Fit on a copy, or with "
     "store_training_state=True."
@@ -15,7 +18,7 @@ CHANGED = (
 
 
 class ChangedRowsError(ValueError, AttributeError):
-    """Both kinds, so that `dir` and `hasattr` pass over the properties that raise it."""
+    """It is of both kinds, so that `dir` and `hasattr` pass over properties that raise it."""
 
 
 class HeldRows:
@@ -41,12 +44,16 @@ class HeldRows:
         """Multiply them again in float64, if they are still the rows that were fitted."""
         old = self._design
         new = type(old)(old.X, old.weights, old.centred, old.threads)
-        sums = [design.mean if old.centred else design.sums for design in (old, new)]
-        spreads = np.sqrt(old.squared_norms * old.total_weight ** (-1 if old.centred else 1))
+        if old.centred:
+            before, now = old.mean, new.mean
+            spreads = np.sqrt(old.squared_norms / old.total_weight)
+        else:
+            before, now = old.sums, new.sums
+            spreads = np.sqrt(old.squared_norms * old.total_weight)
         if not (
             np.array_equal(self._sample(), self._fingerprint)
-            and (abs(sums[0] - sums[1]) <= 1e-13 * (spreads + abs(sums[0]))).all()
-            and np.allclose(new.squared_norms, old.squared_norms, rtol=1e-3, atol=0)
+            and (abs(before - now) <= SAME_MEANS * (spreads + abs(before))).all()
+            and np.allclose(new.squared_norms, old.squared_norms, rtol=SAME_NORMS, atol=0)
         ):
             raise ChangedRowsError(CHANGED)
         if self._is_wide:
@@ -75,7 +82,7 @@ class Curvature:
 
     @property
     def is_single(self) -> bool:
-        """Only the first version of the model file kept such a matrix."""
+        """Tell whether it is in float32, as only the first version of the model file kept it."""
         return any(M is not None and M.dtype == np.float32 for M in (self.gram, self.row_gram))
 
     def completed(self) -> "Curvature":
@@ -85,10 +92,12 @@ class Curvature:
         return self if self.rows is None else self.rows.curvature()
 
     def dense_root(self) -> Array:
+        """Return an R with RᵀR = AᵀA."""
         if self.gram is None:
             assert self.root is not None
             return self.root
-        G, live = self.gram, (self.gram.diagonal() > 0).nonzero()[0]
+        G = self.gram
+        live = np.flatnonzero(G.diagonal() > 0)
         sizes = np.sqrt(G.diagonal()[live].astype(np.float64))
         scaled = G[np.ix_(live, live)] / sizes / sizes[:, None]
         order, lower = pivoted_cholesky(scaled, 4 * len(G) ** 0.5 * float(np.finfo(G.dtype).eps))
@@ -97,8 +106,9 @@ class Curvature:
         return R
 
     def row_eigenvalues(self) -> Array:
-        """Return those above the rounding."""
-        values, eps = self.eigenvalues, np.finfo(np.float64).eps
+        """Return the eigenvalues of AP⁻¹Aᵀ that stand above its rounding."""
+        values = self.eigenvalues
+        eps = np.finfo(np.float64).eps
         if self.row_gram is not None:
             values = np.linalg.eigvalsh(self.row_gram.astype(np.float64))
             eps = np.finfo(self.row_gram.dtype).eps
