@@ -2,13 +2,16 @@
 
 from typing import Any
 
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from dualfit.data.layout import MOST_FEATURES
 from dualfit.estimators import cells, inputs, lazy, pairing
 from dualfit.kernels.sharded import ShardedRows
+from dualfit.runtime.arrays import Array
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.device import on_host
 from dualfit.runtime.partitions import collected
@@ -21,23 +24,24 @@ class Estimator(BaseEstimator):
     _doc_link_module = "dualfit"
     _doc_link_template = "#{estimator_name}"
 
-    def _set(self, arguments: dict[str, Any]) -> None:
+    def _set(self, arguments: dict[str, object]) -> None:
         """Keep a constructor's `locals()` as attributes, unchanged, as scikit-learn requires."""
         for name, value in arguments.items():
             if name not in ("self", "__class__"):
                 setattr(self, name, value)
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> MetadataRequest:
         """Ask for `groups` if the splitter `cv` does."""
-        request, cv = super().get_metadata_routing(), getattr(self, "cv", None)
+        request = super().get_metadata_routing()
+        cv = getattr(self, "cv", None)
         if hasattr(cv, "split") and get_routing_for_object(cv).consumes("split", ["groups"]):
             request.fit.add_request(param="groups", alias=True)
         return request
 
 
 class Classifier(ClassifierMixin):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy."""
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy: the weighted share of the rows that are predicted right."""
         from sklearn.metrics import accuracy_score
 
         y, predicted, weights = _scored_columns(self, X, y, sample_weight)
@@ -46,8 +50,8 @@ class Classifier(ClassifierMixin):
 
 
 class Regressor(RegressorMixin):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R²."""
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return R², the coefficient of determination."""
         from sklearn.metrics import r2_score
 
         y, predicted, weights = _scored_columns(self, X, y, sample_weight)
@@ -55,12 +59,15 @@ class Regressor(RegressorMixin):
         return float(r2_score(y, predicted, sample_weight=weights))
 
 
-def _scored_columns(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-    """The truth, the predictions and the weights, in this process and in one order."""
+def _scored_columns(
+    model: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
+) -> tuple[Array, Array, Array | None]:
+    """Return the truth, the predictions and the weights, in this process and in one order."""
     X, y, sample_weight = pairing.matched({"X": X, "y": y, "sample_weight": sample_weight}).values()
-    y, predicted, weights = map(on_host, map(collected, (y, model.predict(X), sample_weight)))
+    columns = (y, model.predict(X), sample_weight)
+    truth, predicted, weights = (on_host(collected(column)) for column in columns)
     cells.require_numbers(weights, "sample_weight")
-    return y, predicted, weights
+    return truth, predicted, weights
 
 
 class KernelEstimator(Estimator):
@@ -87,7 +94,7 @@ class KernelEstimator(Estimator):
             raise ValueError(f"Precomputed matrix must be a square matrix; its shape is {X.shape}.")
         return X
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"

@@ -8,12 +8,16 @@ import datetime
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from dualfit.runtime.arrays import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to this size
 LEAST_STEPS = 1000  # a column must span this many of float64's steps, or rounding reshapes it
@@ -24,8 +28,8 @@ _PANDAS_MISSING = {"NaTType": "NaT", "NAType": "pd.NA, which is like NaN"}
 _FILL_IN = "Fill in or drop the missing values."
 
 
-def require_numbers(values: Any, name: str, *, distinct: bool = False) -> None:
-    """With `distinct`, integers that float64 cannot tell apart are refused too."""
+def require_numbers(values: object, name: str, *, distinct: bool = False) -> None:
+    """Refuse times and missing cells, and if `distinct`, integers that float64 would merge."""
     for place, array in _arrays(values, name):
         _require_unmasked(array, place)
         if array.dtype.kind in "mMO":
@@ -35,15 +39,15 @@ def require_numbers(values: Any, name: str, *, distinct: bool = False) -> None:
             _require_distinct(array, place)
 
 
-def require_labels(values: Any, name: str) -> None:
-    """Dates may be labels, but none may be missing."""
+def require_labels(values: object, name: str) -> None:
+    """Refuse missing labels. Dates may be labels."""
     for place, array in _arrays(values, name):
         _require_unmasked(array, place)
         _require_present(array, place)
 
 
-def _arrays(values: Any, name: str) -> Iterator[tuple[str, Array]]:
-    """Its parts that may not be plain floats, each with its name in a message."""
+def _arrays(values: object, name: str) -> Iterator[tuple[str, Array]]:
+    """Yield the parts that may not be plain floats, each with its name in a message."""
     if isinstance(values, np.ndarray) and values.dtype.names:
         for field in values.dtype.names:
             yield from _arrays(values[field], f"Field {field!r} of {name}")
@@ -60,8 +64,11 @@ def _arrays(values: Any, name: str) -> Iterator[tuple[str, Array]]:
             yield name, np.asanyarray(values)
 
 
-def _columns(table: Any) -> Iterator[tuple[Any, Any]] | None:
-    """Those of a pandas, Polars or Arrow table that are not floats. None if it is no table."""
+def _columns(table: Any) -> Iterator[tuple[object, ArrayLike]] | None:
+    """Name the columns of a pandas, Polars or Arrow table that are not floats.
+
+    The result is None for anything but a table.
+    """
     if hasattr(table, "iloc") and table.ndim == 2:
         return ((table.columns[k], table.iloc[:, k]) for k in _doubtful_columns(table))
     if hasattr(table, "get_columns"):
@@ -72,8 +79,8 @@ def _columns(table: Any) -> Iterator[tuple[Any, Any]] | None:
     return None
 
 
-def _doubtful_columns(frame: Any) -> Array:
-    """Taking a column from a pandas frame is slow, so those of modest integers are skipped too."""
+def _doubtful_columns(frame: "pd.DataFrame") -> Array:
+    """Find the columns to check. Taking one is slow, so modest integers are skipped too."""
     kinds = np.array([dtype.kind for dtype in frame.dtypes], str)
     is_doubtful = ~np.isin(kinds, _NUMBER_KINDS)
     if len(frame) and (is_integer := np.isin(kinds, ("i", "u"))).any():
@@ -83,12 +90,15 @@ def _doubtful_columns(frame: Any) -> Array:
 
 
 def _may_be_huge(first_row: Array) -> Array:
-    """A column that is huge and narrow is huge in every row, so its first row shows it."""
+    """Flag the columns that may be huge and narrow. Such a column is huge in every row."""
     return (first_row > EXACT_INTEGERS // 2) | (first_row < -EXACT_INTEGERS // 2)
 
 
 def _listed_arrays(rows: list[Any] | tuple[Any, ...], name: str) -> Iterator[tuple[str, Array]]:
-    """NumPy would drop the masks of listed rows, and make text of what stands beside text."""
+    """Yield the parts of a list of rows, as `_arrays` does.
+
+    NumPy would drop the masks of listed rows, and make text of what stands beside text.
+    """
     types = set(map(type, rows))
     if types <= {list, tuple}:
         types = set(map(type, itertools.chain.from_iterable(rows)))
@@ -113,7 +123,7 @@ def _require_unmasked(array: Array, place: str) -> None:
 
 
 def _require_present(array: Array, place: str) -> None:
-    """NaN is left to the check that every number is finite."""
+    """Refuse NaT and pd.NA. NaN is left to the check that every number is finite."""
     if array.dtype.kind in "mM" and (is_missing := np.isnat(array)).any():
         raise ValueError(f"{place} contains NaT{_position(is_missing)}. {_FILL_IN}")
     if array.dtype.kind == "O" and any(map(_may_be_missing, set(map(type, array.flat)))):
@@ -128,7 +138,7 @@ def _may_be_missing(kind: type) -> bool:
     return is_numpy or kind.__name__ in _PANDAS_MISSING
 
 
-def _missing_word(cell: Any) -> str | None:
+def _missing_word(cell: object) -> str | None:
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return "NaT" if np.isnat(cell) else None
     if isinstance(cell, np.ma.MaskedArray):
@@ -165,7 +175,8 @@ def _require_distinct(array: Array, place: str) -> None:
         return
     columns = array.reshape(len(array), -1)
     for k in np.flatnonzero(_may_be_huge(columns[0])):
-        low, high = int(columns[:, k].min()), int(columns[:, k].max())
+        low = int(columns[:, k].min())
+        high = int(columns[:, k].max())
         size = max(-low, high)
         if size > EXACT_INTEGERS and 0 < high - low < LEAST_STEPS * np.spacing(float(size)):
             where = f"Column {k} of {place}" if array.ndim == 2 else place
@@ -176,7 +187,7 @@ def _require_distinct(array: Array, place: str) -> None:
 
 
 def _position(flags: Array) -> str:
-    """Where the first flag is set."""
+    """Say where the first flag is set."""
     first = np.unravel_index(np.argmax(flags), flags.shape)
     if len(first) == 2:
         return f", first at row {first[0]} and column {first[1]}"

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
@@ -21,18 +23,20 @@ class Classes:
     As in scikit-learn, a class without weight keeps its place. Bagging and boosting rely on that.
     """
 
-    def __init__(self, estimator: Any, y: Any, sample_weight: Any, n_rows: int) -> None:
+    def __init__(
+        self, estimator: BaseEstimator, y: ArrayLike, sample_weight: ArrayLike | None, n_rows: int
+    ) -> None:
         inputs.require_target(estimator, y)
-        y = inputs.class_labels(on_host(collected(y)))
-        inputs.require_length(len(y), "y", n_rows)
+        self.y = inputs.class_labels(on_host(collected(y)))
+        inputs.require_length(len(self.y), "y", n_rows)
         weights = inputs.row_weights(sample_weight, n_rows)
-        names = np.unique(y)
-        labels = np.searchsorted(names, y)
-        require_several(len(names))
-        totals = np.bincount(labels, weights)
-        self.y, self.names, self.labels = y, names, labels
-        self.factors = _class_factors(estimator.class_weight, names, totals)
-        self.weights, self.totals = weights * self.factors[labels], totals * self.factors
+        self.names = np.unique(self.y)
+        self.labels = np.searchsorted(self.names, self.y)
+        require_several(len(self.names))
+        totals = np.bincount(self.labels, weights)
+        self.factors = _class_factors(estimator.class_weight, self.names, totals)
+        self.weights = weights * self.factors[self.labels]
+        self.totals = totals * self.factors
         if not self.totals.any():
             raise ValueError("class_weight is zero for every class whose rows have any weight.")
 
@@ -44,7 +48,10 @@ def require_several(n_classes: int) -> None:
         )
 
 
-def _class_factors(class_weight: Any, names: Array, totals: Array) -> Array:
+def _class_factors(
+    class_weight: Mapping[object, float] | str | None, names: Array, totals: Array
+) -> Array:
+    """Return each class's factor on the weights. "balanced" makes their totals equal."""
     if class_weight is None:
         return np.ones(len(names))
     if not isinstance(class_weight, Mapping):
@@ -63,9 +70,9 @@ def _class_factors(class_weight: Any, names: Array, totals: Array) -> Array:
 
 
 def label_indicators(
-    estimator: Any, y: Any, sample_weight: Any, n_rows: int
+    estimator: BaseEstimator, y: ArrayLike | None, sample_weight: ArrayLike | None, n_rows: int
 ) -> tuple[Array, Array] | None:
-    """Where each row may have several labels: which it has, and the rows' weights."""
+    """Return which labels each row has, and the rows' weights, or None if each has one label."""
     if y is None or getattr(y, "ndim", 2) == 1 or not is_multilabel(y):
         return None
     members = inputs.numbers(y, "y") > 0

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
@@ -18,9 +19,9 @@ _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 def features(
-    estimator: Any, X: Any, *, fitting: bool, finite: bool = True, by_column: bool = False
+    estimator: BaseEstimator, X: Any, *, fitting: bool, finite: bool = True, by_column: bool = False
 ) -> Matrix:
-    """A float array, or a CSR array with sorted, unrepeated entries. X itself is never changed.
+    """Return a float array, or a CSR array with sorted, unrepeated entries. X is never changed.
 
     With `finite=False`, the caller looks for NaN and infinity itself. With `by_column`, a CSC
     matrix may stay one.
@@ -50,14 +51,14 @@ def features(
 
 
 def _frame_values(X: Any) -> Array | None:
-    """Those of a pandas frame of plain floats, for which scikit-learn's checks are slow."""
+    """Return the values of a pandas frame of plain floats, which scikit-learn checks slowly."""
     if type(X).__name__ != "DataFrame" or not hasattr(X, "iloc") or 0 in X.shape:
         return None
     return X.to_numpy() if set(X.dtypes.tolist()) <= set(_FLOATS) else None
 
 
 def matrix(X: Any, name: str) -> Matrix:
-    """As `features`, for a function. The caller looks for NaN and infinity."""
+    """Check X as `features` does, for a function. The caller looks for NaN and infinity."""
     if not _is_plain(X):
         X = on_host(collected(X))
         _require_convertible(X, name, fitting=True)
@@ -65,7 +66,7 @@ def matrix(X: Any, name: str) -> Matrix:
     return canonical(X)
 
 
-def _require_convertible(values: Any, name: str, *, fitting: bool) -> None:
+def _require_convertible(values: object, name: str, *, fitting: bool) -> None:
     """Refuse what a conversion to floats, or to CSR, would misread or crash on."""
     if sparse.issparse(values):
         require_sound(values, name)
@@ -80,6 +81,7 @@ def _is_plain(X: Any, by_column: bool = False) -> bool:
 
 
 def canonical(X: Matrix) -> Matrix:
+    """Return X with its sparse entries sorted and its repeats summed, as a copy if need be."""
     if isinstance(X, np.ndarray):
         return X
     require_sound(X, "X")
@@ -89,12 +91,12 @@ def canonical(X: Matrix) -> Matrix:
     return X
 
 
-def require_fitted(estimator: Any) -> None:
+def require_fitted(estimator: BaseEstimator) -> None:
     if not estimator.__sklearn_is_fitted__():
         check_is_fitted(estimator)
 
 
-def require_target(estimator: Any, y: Any) -> None:
+def require_target(estimator: BaseEstimator, y: object) -> None:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
@@ -109,7 +111,7 @@ def require_length(length: int, name: str, n_rows: int) -> None:
 
 
 def numbers(values: Any, name: str) -> Array:
-    """A finite float64 array of one or two dimensions."""
+    """Return a finite float64 array of one or two dimensions."""
     values = on_host(collected(values))
     if not (type(values) is np.ndarray and values.dtype.kind == "f"):
         _require_convertible(values, name, fitting=True)
@@ -123,7 +125,8 @@ def numbers(values: Any, name: str) -> Array:
     return values
 
 
-def targets(estimator: Any, y: Any, n_rows: int, *, several: bool) -> Array:
+def targets(estimator: BaseEstimator, y: Any, n_rows: int, *, several: bool) -> Array:
+    """Check the targets of a regression, which may have `several` columns."""
     require_target(estimator, y)
     y = numbers(y, "y")
     if y.ndim == 2 and not several:
@@ -142,6 +145,7 @@ def penalty_factors(values: Any, n_features: int) -> Array | None:
 
 
 def row_weights(sample_weight: Any, n_rows: int, *, may_be_zero: bool = False) -> Array:
+    """Check the rows' weights. Only if they `may_be_zero` can all of them be."""
     if sample_weight is None:
         return np.ones(n_rows)
     if np.isscalar(sample_weight):

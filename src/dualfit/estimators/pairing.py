@@ -4,24 +4,32 @@ Rows are matched by position, as in scikit-learn, wherever both sides have one o
 have not, they are matched by their labels if those prove which row is which, or else refused.
 """
 
+from __future__ import annotations
+
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from dualfit.runtime import partitions, row_order
+from dualfit.runtime.arrays import Array
 from dualfit.runtime.partitions import is_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Result = TypeVar("Result")
 
 BY_ROW = ("X", "y", "sample_weight", "groups")
 
 
-def with_matched_rows(method: Any) -> Callable[..., Any]:
+def with_matched_rows(method: Callable[..., Result]) -> Callable[..., Result]:
     """Decorate a method that takes X, and others of `BY_ROW`."""
 
     @functools.wraps(method)
-    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+    def call(self: object, *arguments: object, **keywords: object) -> Result:
         if not any(map(is_frame, (*arguments, *keywords.values()))):
             return method(self, *arguments, **keywords)
         bound = inspect.signature(method).bind(self, *arguments, **keywords)
@@ -33,7 +41,7 @@ def with_matched_rows(method: Any) -> Callable[..., Any]:
 
 
 def matched(given: dict[str, Any]) -> dict[str, Any]:
-    """The same values, in one fixed order of the rows. `given` has X under the name "X"."""
+    """Return the values in one fixed order of the rows. `given` has X under the name "X"."""
     rows = _Rows(given["X"])
     return {
         name: rows.settled if name == "X" else _in_order_of(rows, _Rows(values), name)
@@ -58,7 +66,7 @@ class _Rows:
         return not self.is_lazy or row_order.is_fixed(self.values)
 
     @functools.cached_property
-    def labels(self) -> Any:
+    def labels(self) -> pd.Index:
         return partitions.index_of(self.settled) if self.is_lazy else self.values.index
 
     @property
@@ -67,14 +75,15 @@ class _Rows:
 
     @property
     def is_numbered(self) -> bool:
-        """Whether the labels only count the rows, perhaps from 0 again in each partition."""
+        """Tell whether the labels only count the rows, perhaps from 0 again in each partition."""
         if self.labels.name is not None or self.labels.dtype.kind not in "iu":
             return False
         numbers = self.labels.to_numpy()
         return bool(np.all((numbers == 0) | (np.diff(numbers, prepend=-1) == 1)))
 
 
-def _in_order_of(X: _Rows, other: _Rows, name: str) -> Any:
+def _in_order_of(X: _Rows, other: _Rows, name: str) -> object:
+    """Return the values of `other`, row for row with X, or refuse if that cannot be known."""
     if other.values is None or np.isscalar(other.values) or not (X.is_lazy or other.is_lazy):
         return other.values
     are_lazy = X.is_lazy and other.is_lazy
@@ -104,9 +113,10 @@ def _in_order_of(X: _Rows, other: _Rows, name: str) -> Any:
     return other.settled
 
 
-def _after_user_code(X: _Rows, other: _Rows, name: str) -> Any:
-    """A function of the user's has seen only one side. The labels show if it moved the rows."""
-    labels, others = X.labels, other.labels
+def _after_user_code(X: _Rows, other: _Rows, name: str) -> object:
+    """Match rows after a user's function saw one side. The labels show if it moved them."""
+    labels = X.labels
+    others = other.labels
     if len(labels) != len(others) or labels.equals(others):
         return other.settled
     if (positions := _positions(labels, others)) is not None:
@@ -117,7 +127,10 @@ def _after_user_code(X: _Rows, other: _Rows, name: str) -> Any:
 
 
 def _labels_disagree(X: _Rows, other: _Rows, is_one_table: bool) -> bool:
-    """Unrelated labels say nothing. The same labels in another order, or one table's, do."""
+    """Tell whether the labels show two different orders.
+
+    Unrelated labels say nothing. The same labels in another order do, and so do one table's.
+    """
     if is_one_table and X.labels.names != other.labels.names:
         return True
     if X.labels.equals(other.labels) or (X.is_numbered and other.is_numbered):
@@ -125,8 +138,8 @@ def _labels_disagree(X: _Rows, other: _Rows, is_one_table: bool) -> bool:
     return is_one_table or set(X.labels.unique()) == set(other.labels.unique())
 
 
-def _positions(wanted: Any, labels: Any) -> Any:
-    """Where each wanted label is, or None unless the two indexes name the same rows once each."""
+def _positions(wanted: pd.Index, labels: pd.Index) -> Array | None:
+    """Find each wanted label, or return None unless both name the same rows once each."""
     if wanted.names != labels.names or not (wanted.is_unique and labels.is_unique):
         return None
     positions = labels.get_indexer(wanted)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from sklearn import config_context, get_config
+from sklearn.base import BaseEstimator
 
 from dualfit.estimators.pairing import with_matched_rows
 from dualfit.runtime.threads import interruptibly, is_large
@@ -22,7 +23,7 @@ class InvalidParameterError(ValueError, TypeError):
 
 class Rule(NamedTuple):
     description: str
-    accepts: Callable[[Any], Any]
+    accepts: Callable[[Any], object]
 
     def __or__(self, other: "Rule") -> "Rule":
         return Rule(
@@ -31,14 +32,14 @@ class Rule(NamedTuple):
         )
 
 
-def _is_a(value: Any, usual: type, kind: type) -> bool:
+def _is_a(value: object, usual: type, kind: type) -> bool:
     return type(value) is usual or isinstance(value, kind)  # abstract classes are slow to test
 
 
 def number(low: float, high: float, brackets: str) -> Rule:
-    """A number in an interval with these `brackets`, such as "(]"."""
+    """Accept a number in an interval with these `brackets`, such as "(]"."""
 
-    def accepts(value: Any) -> Any:
+    def accepts(value: float) -> bool:
         return _is_a(value, float, Real) and (
             low < value < high
             or (value == low and brackets[0] == "[")
@@ -70,7 +71,7 @@ POSITIVE = number(0, math.inf, "()")
 NON_NEGATIVE = number(0, math.inf, "[)")
 
 
-def _are_non_negative(values: Any) -> bool:
+def _are_non_negative(values: object) -> bool:
     try:
         array = np.asarray(values)
     except ValueError:
@@ -105,34 +106,40 @@ COMMON = {
 }
 
 
-def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:
+def check_value(owner: str, name: str, value: object, rule: Rule) -> None:
     if not rule.accepts(value):
         raise InvalidParameterError(
             f"The {name!r} parameter of {owner} must be {rule.description}. Got {value!r} instead."
         )
 
 
-def _may_be_long(estimator: Any, X: Any) -> bool:
-    """Whether one call within the fit might be. A kernel's matrix has a side for each row."""
+def _may_be_long(estimator: BaseEstimator, X: object) -> bool:
+    """Tell whether one call within the fit might be long."""
     sides = [side for side in getattr(X, "shape", ()) if isinstance(side, int)] or [0]
-    return is_large(sides[0], sides[0] if hasattr(estimator, "kernel") else sides[-1])
+    rows = sides[0]
+    columns = rows if hasattr(estimator, "kernel") else sides[-1]  # a kernel matrix is square
+    return is_large(rows, columns)
 
 
 def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
-    """Decorate `fit`: check those of `rules` that the estimator has, and if the fit then fails or
-    is interrupted, leave the estimator as it was."""
+    """Decorate `fit`, so that it checks those of the `rules` that the estimator has.
+
+    If the fit then fails or is interrupted, the estimator stays as it was.
+    """
 
     def decorate(fit: Method) -> Method:
         @functools.wraps(fit)
-        def guarded(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        def guarded(self: BaseEstimator, *arguments: object, **keywords: object) -> BaseEstimator:
             for name, value in vars(self).items():
                 if name in rules:
                     check_value(type(self).__name__, name, value, rules[name])
-            draft, settings = object.__new__(type(self)), get_config()
+            settings = get_config()
+            draft = object.__new__(type(self))
             vars(draft).update(vars(self))
             vars(draft).pop("_keeps_state", None)  # it was true of the last fit
 
             def work() -> None:
+                # scikit-learn's settings belong to a thread, and this may be another one.
                 with config_context(**settings) if get_config() != settings else nullcontext():
                     fit(draft, *arguments, **keywords)
 

@@ -1,18 +1,18 @@
 """Check a sparse matrix's index arrays, which SciPy's compiled code and ours both trust."""
 
-from typing import Any
-
 import numpy as np
+from scipy import sparse
 
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.arrays import Array, SparseMatrix
 
 
-def require_sound(X: Any, name: str) -> None:
+def require_sound(X: sparse.sparray, name: str) -> None:
+    """Refuse a sparse matrix, of any format, whose indices point outside it."""
     if fault := _fault(X):
         raise ValueError(f"{name} is a damaged sparse matrix: {fault}.")
 
 
-def _fault(X: Any) -> str | None:
+def _fault(X: sparse.sparray) -> str | None:
     if X.format == "coo":
         if any(axis.shape != X.data.shape for axis in X.coords):
             return "it has not as many indices as values"
@@ -22,7 +22,8 @@ def _fault(X: Any) -> str | None:
         return None
     lines, width = X.shape[::-1] if X.format == "csc" else X.shape
     if X.format == "bsr":
-        lines, width = lines // X.blocksize[0], width // X.blocksize[1]
+        lines //= X.blocksize[0]
+        width //= X.blocksize[1]
     pointers = X.indptr
     if pointers.dtype.kind != "i" or X.indices.dtype.kind != "i":
         return "its indices are not signed integers"
@@ -36,13 +37,13 @@ def _fault(X: Any) -> str | None:
 
 
 def _is_within(indices: Array, size: int) -> bool:
-    """Read as unsigned, a negative index is too large, so one pass finds both faults."""
+    """Tell whether all lie in `range(size)`. Read as unsigned, a negative one is too large."""
     unsigned = indices.view(f"u{indices.itemsize}")
     return not len(indices) or int(unsigned.max()) < min(size, 2 ** (8 * indices.itemsize - 1))
 
 
-def is_canonical(X: Matrix) -> bool:
-    """Whether a sound CSR or CSC matrix has rising indices in each line, and no spare room.
+def is_canonical(X: SparseMatrix) -> bool:
+    """Tell whether a sound CSR or CSC matrix has rising indices in each line, and no spare room.
 
     SciPy's `has_canonical_format` remembers its first answer, even if the indices then change.
     """

@@ -5,11 +5,14 @@ import os
 import threading
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from threadpoolctl import LibController
 
 
 @cache
-def _libraries() -> list[Any]:
+def _libraries() -> list["LibController"]:
     import scipy.linalg  # noqa: F401  (it brings a BLAS of its own)
     from threadpoolctl import ThreadpoolController
 
@@ -17,7 +20,10 @@ def _libraries() -> list[Any]:
 
 
 def _set_threads(counts: list[int]) -> None:
-    """threadpoolctl obeys only the first thread that asked. So ask afresh, and then let go."""
+    """Set each library's number of threads.
+
+    threadpoolctl obeys only the first thread that asked. So this asks afresh, and then lets go.
+    """
     from threadpoolctl import OpenBLASController
 
     OpenBLASController.clear_controlling_thread(force=True)
@@ -30,13 +36,16 @@ class _Holders:
     """The limit is process-wide, so the first fit to enter sets it and the last restores it."""
 
     def __init__(self) -> None:
-        self.lock, self.count = threading.Lock(), 0
-        self.before: list[int] = []
+        self.lock = threading.Lock()
+        self.count = 0
+        self.threads_before: list[int] = []
 
     def forget(self) -> None:
+        """Start afresh in a forked child, which has none of its parent's fits."""
         if self.count:
-            _set_threads(self.before)
-        self.lock, self.count = threading.Lock(), 0
+            _set_threads(self.threads_before)
+        self.lock = threading.Lock()
+        self.count = 0
 
 
 _holders = _Holders()
@@ -46,13 +55,14 @@ if hasattr(os, "register_at_fork"):
 
 @contextlib.contextmanager
 def serial_blas(wanted: bool = True) -> Iterator[None]:
+    """Hold BLAS to one thread within the block, if that is `wanted`."""
     if not wanted:
         yield
         return
     with _holders.lock:
         if not _holders.count:
-            _holders.before = [library.get_num_threads() for library in _libraries()]
-            _set_threads([1] * len(_holders.before))
+            _holders.threads_before = [library.get_num_threads() for library in _libraries()]
+            _set_threads([1] * len(_holders.threads_before))
         _holders.count += 1
     try:
         yield
@@ -60,4 +70,4 @@ def serial_blas(wanted: bool = True) -> Iterator[None]:
         with _holders.lock:
             _holders.count -= 1
             if not _holders.count:
-                _set_threads(_holders.before)
+                _set_threads(_holders.threads_before)

@@ -32,7 +32,7 @@ _VERSIONS = {
 
 
 def headroom() -> float:
-    """The least that the process's group, or any group above it, has left."""
+    """Return the least that the process's group, or any group above it, has left."""
     return min((_headroom(*group) for group in _groups(PROCESS)), default=math.inf)
 
 
@@ -51,7 +51,7 @@ def _headroom(folder: Path, version: _Version) -> float:
 
 @cache
 def _groups(process: Path) -> list[tuple[Path, _Version]]:
-    """The folders of the process's groups, and of those above them as far as they are mounted."""
+    """List the folders of the process's groups, and of the mounted groups above them."""
     own = {}
     for controllers, path in re.findall(r"^\d+:(.*?):(.*)$", _text(process / "cgroup"), re.M):
         if not controllers or "memory" in controllers.split(","):
@@ -59,7 +59,9 @@ def _groups(process: Path) -> list[tuple[Path, _Version]]:
     groups = []
     for line in _text(process / "mountinfo").splitlines():
         mount, _, source = line.partition(" - ")
-        kind, options = source.split(" ")[0], source.split(" ")[-1].split(",")
+        fields = source.split(" ")
+        kind = fields[0]
+        options = fields[-1].split(",")
         if kind not in own or (kind == "cgroup" and "memory" not in options):
             continue
         root, mount_point = map(_unescaped, mount.split(" ")[3:5])
@@ -71,12 +73,12 @@ def _groups(process: Path) -> list[tuple[Path, _Version]]:
 
 
 def _unescaped(field: str) -> str:
-    """mountinfo writes spaces and backslashes in octal."""
+    """Restore the spaces and backslashes that mountinfo writes in octal."""
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
 
 
 def _text(path: Path) -> str:
-    """A file that this system lacks, or hides, reads as empty."""
+    """Read a file. One that this system lacks, or hides, reads as empty."""
     try:
         return path.read_text(errors="surrogateescape").strip()
     except OSError:

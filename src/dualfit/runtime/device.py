@@ -1,15 +1,20 @@
 """A GPU, through CuPy. Code that uses it keeps to the array API standard."""
 
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.extras import extra
 
-TILE_SHARE, TILE_COPIES = 0.5, 4  # of the free memory; and the temporaries of a tile's size
-MOST_TILE_VALUES, LEAST_TILE_VALUES = 2**27, 2**12
+DeviceArray: TypeAlias = Any  # an array of CuPy's, which has no type stubs
+
+TILE_SHARE = 0.5  # of the free memory, since other programs may use the GPU too
+TILE_COPIES = 4  # arrays of a tile's size that exist at one time
+MOST_TILE_VALUES = 2**27  # a gibibyte keeps any GPU busy
+LEAST_TILE_VALUES = 2**12  # on smaller tiles, a fit would do little but launch kernels
 
 
 class DeviceError(OSError):
@@ -18,13 +23,12 @@ class DeviceError(OSError):
 
 @dataclass(frozen=True)
 class Device:
-    xp: Any
+    xp: ModuleType
 
     def free_bytes(self) -> int:
-        """CuPy keeps freed memory in a pool, which the driver counts as used."""
-        return int(
-            self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes()
-        )
+        """Count the free memory, with that in CuPy's pool, which the driver counts as used."""
+        free, _total = self.xp.cuda.runtime.memGetInfo()
+        return int(free + self.xp.get_default_memory_pool().free_bytes())
 
     def require(self, size: float, purpose: str) -> None:
         if size > (free := self.free_bytes()):
@@ -34,13 +38,14 @@ class Device:
             )
 
     def tile_values(self) -> int:
+        """Return the number of kernel values to compute at one time."""
         self.require(8 * TILE_COPIES * LEAST_TILE_VALUES / TILE_SHARE, "One tile of the kernel")
         return min(int(TILE_SHARE * self.free_bytes() / (8 * TILE_COPIES)), MOST_TILE_VALUES)
 
-    def put(self, array: Array) -> Any:
+    def put(self, array: Array) -> DeviceArray:
         return self.xp.asarray(array)
 
-    def get(self, array: Any) -> Array:
+    def get(self, array: DeviceArray) -> Array:
         return np.asarray(self.xp.asnumpy(array))
 
 
@@ -63,5 +68,5 @@ def cuda_if_present() -> Device | None:
 
 
 def on_host(values: Any) -> Any:
-    """A CuPy array as a NumPy one. Anything else stays as it is."""
+    """Turn a CuPy array into a NumPy one. Anything else stays as it is."""
     return values.get() if type(values).__module__.startswith("cupy") else values

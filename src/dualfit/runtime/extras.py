@@ -1,10 +1,11 @@
 """Import what only an extra installs."""
 
 import importlib
-from typing import Any
+from types import ModuleType
 
 
-def extra(module: str, name: str) -> Any:
+def extra(module: str, name: str) -> ModuleType:
+    """Import a module, or say that the extra of this `name` installs it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

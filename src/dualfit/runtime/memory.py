@@ -7,6 +7,7 @@ import time
 from dualfit.runtime import cgroups
 
 NEGLIGIBLE_BYTES = 2**22  # half a thread's stack: a process that lacks this fails in any case
+USABLE_SHARE = 0.8  # of the available memory, since estimates of need leave out small arrays
 # A reading costs as much as a tiny fit. So it is reused for the time in which a tenth of what
 # it found could be filled, at 10 GB a second.
 REUSE_SECONDS_PER_BYTE = 0.1 / 10e9
@@ -32,7 +33,7 @@ _physical_memory = _PhysicalMemory()
 
 
 def _address_headroom() -> float:
-    """What `ulimit -v` and `ulimit -d` leave. They count reserved memory, even if untouched."""
+    """Return what `ulimit -v` and `ulimit -d` leave. They count untouched memory too."""
     headroom = math.inf
     if sys.platform != "win32":
         import resource
@@ -52,14 +53,14 @@ def available_bytes() -> int:
 
 
 def affordable(wanted: float, share: float = 0.5) -> float:
-    """`wanted` bytes, or that `share` of the available memory if it is less."""
+    """Return `wanted` bytes, or that `share` of the available memory if it is less."""
     if wanted <= NEGLIGIBLE_BYTES:
         return wanted
     return min(wanted, max(share * available_bytes(), NEGLIGIBLE_BYTES))
 
 
 def fits(wanted: float) -> bool:
-    return affordable(wanted, 0.8) == wanted
+    return affordable(wanted, USABLE_SHARE) == wanted
 
 
 def require(wanted: float, purpose: str, advice: str) -> None:

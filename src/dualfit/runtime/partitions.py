@@ -1,14 +1,20 @@
 """The rows of a Dask collection, in an order that is the same for X and y, and in every pass."""
 
+from __future__ import annotations
+
 import math
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dualfit.runtime import cluster, row_order
 from dualfit.runtime.cluster import Task, is_lazy
 from dualfit.runtime.extras import extra
+from dualfit.runtime.row_order import Frame
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Tasks of the shuffles that order rows as they happen to arrive.
 UNORDERED_TASKS = ("zpartd-", "shuffle-transfer-", "hash-join-transfer-")
@@ -21,12 +27,13 @@ NO_FIXED_ORDER = (
 )
 
 
-def is_frame(values: Any) -> bool:
+def is_frame(values: object) -> bool:
+    """Tell whether the values are a Dask data frame or series."""
     return hasattr(values, "map_partitions")
 
 
 def blocks(values: Any) -> tuple[list[Task], list[Any]]:
-    """Blocks of whole rows in the order that the user sees, and their lengths, NaN if unknown."""
+    """Return blocks of whole rows in the user's order, and their lengths, NaN if unknown."""
     if is_frame(values):
         if not row_order.is_fixed(values):
             raise ValueError(NO_FIXED_ORDER.format("other arrays or with predictions"))
@@ -38,8 +45,8 @@ def blocks(values: Any) -> tuple[list[Task], list[Any]]:
     return _ordered(tasks), list(values.chunks[0])
 
 
-def _repeatable_partitions(frame: Any) -> list[Task]:
-    """Dask's optimiser would give X and y each a graph of its own, with its own partitions."""
+def _repeatable_partitions(frame: Frame) -> list[Task]:
+    """Return the partitions without Dask's optimiser, which would split X and y differently."""
     with extra("dask", "dask").config.set({"dataframe.shuffle.method": "tasks"}):
         if row_order.is_blockwise(frame):
             frame = frame.simplify()  # reads only the columns in use, and moves no row
@@ -47,6 +54,7 @@ def _repeatable_partitions(frame: Any) -> list[Task]:
 
 
 def _ordered(tasks: list[Task]) -> list[Task]:
+    """Return the tasks, unless one of them orders rows as they happen to arrive."""
     names = (key[0] if isinstance(key, tuple) else key for key in tasks[0].dask)
     if any(str(name).startswith(UNORDERED_TASKS) for name in names):
         raise ValueError(NO_FIXED_ORDER.format("their targets or with predictions"))
@@ -54,7 +62,7 @@ def _ordered(tasks: list[Task]) -> list[Task]:
 
 
 def settled(values: Any) -> Any:
-    """A frame in an order that is fixed, and the same for all frames of the same origin.
+    """Put a frame in an order that is fixed, and the same for all frames of the same origin.
 
     It need not be the order in which the user's own `compute` returns the rows.
     """
@@ -67,23 +75,26 @@ def settled(values: Any) -> Any:
     )
 
 
-def index_of(frame: Any) -> Any:
-    """The labels of all its rows, in this process."""
+def index_of(frame: Frame) -> pd.Index:
+    """Collect the labels of all the frame's rows in this process."""
     tasks = [cluster.task(lambda block: block.index, block) for block in blocks(frame)[0]]
     first, *others = cluster.compute(tasks)
     return first.append(others)
 
 
-def _measure(block: Any) -> tuple[int, Any]:
-    """Its length, and a few of its labels if it is a frame."""
+def _measure(block: Any) -> tuple[int, pd.Index | None]:
+    """Return a block's length, and a few of its labels if it is a frame."""
     length = block.shape[0]
     if not hasattr(block, "iloc"):
         return length, None
     return length, block.index.take(np.arange(0, length, length // SAMPLED_LABELS + 1))
 
 
-def _unchanged(length: int, labels: Any, block: Any) -> Any:
-    """No plan shows that a function of the user's draws or orders rows at random."""
+def _unchanged(length: int, labels: pd.Index | None, block: object) -> object:
+    """Return the block, unless it differs from when it was measured.
+
+    No plan shows that a function of the user's draws or orders rows at random.
+    """
     length_now, labels_now = _measure(block)
     if length_now != length or not (labels is None or labels.equals(labels_now)):
         raise ValueError(NO_FIXED_ORDER.format("their targets"))
@@ -91,7 +102,7 @@ def _unchanged(length: int, labels: Any, block: Any) -> Any:
 
 
 def measured(collections: list[Any]) -> list[tuple[list[Task], list[int]]]:
-    """Each one's blocks and their lengths. One pass finds all those that are unknown."""
+    """Return each one's blocks and their lengths. One pass finds all the unknown lengths."""
     found = list(map(blocks, collections))
     unknown = [
         (tasks, lengths, k)
@@ -108,11 +119,11 @@ def measured(collections: list[Any]) -> list[tuple[list[Task], list[int]]]:
 
 
 def collected(values: Any) -> Any:
-    """In this process, whether or not `values` is a Dask collection."""
+    """Bring a Dask collection into this process. Anything else stays as it is."""
     if not is_lazy(values):
         return values
-    is_opaque = is_frame(values) and bool(row_order.user_code(values))
-    tasks, _ = measured([values])[0] if is_opaque else blocks(values)
+    has_user_code = is_frame(values) and bool(row_order.user_code(values))
+    tasks, _ = measured([values])[0] if has_user_code else blocks(values)
     if is_frame(values):
         return extra("pandas", "dask").concat(cluster.compute(tasks))
     return values.compute()

@@ -28,7 +28,7 @@ class _Pool:
 
     def clear(self) -> None:
         self._lock = threading.Lock()
-        self._queue: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[Future[Any], Callable[[], object]]] = SimpleQueue()
         self._thread_count = 0
         self._unfinished: set[Future[Any]] = set()
 
@@ -84,10 +84,10 @@ if hasattr(os, "register_at_fork"):  # a child inherits the pool, but none of it
 
 @atexit.register
 def _leave_abandoned_work() -> None:
-    """Python shuts down as usual, but BLAS must not.
+    """Let Python shut down as usual, but not BLAS, while a call still runs.
 
-    Its destructor joins its threads and unmaps its buffers, which hangs or crashes a call that
-    still runs. Where the destructor cannot be avoided, the exit waits for that call.
+    BLAS's destructor joins its threads and unmaps its buffers, which hangs or crashes that call.
+    Where the destructor cannot be avoided, the exit waits for the call.
     """
     running = [future for future in unfinished() if not future.cancel()]
     if not running:
@@ -109,13 +109,13 @@ def _skip_library_destructors() -> bool:
 
 
 def _ends_by_signal() -> bool:
-    """After an uncaught Ctrl-C, Python ends a script with SIGINT, which runs no destructor."""
+    """Tell whether an uncaught Ctrl-C will end the script by SIGINT, which runs no destructor."""
     is_interrupted = type(getattr(sys, "last_value", None)) is KeyboardInterrupt
     return is_interrupted and os.name == "posix" and not hasattr(sys, "ps1")
 
 
 def _flush_open_files() -> None:
-    """Python does not close a file that a running thread can reach, as through a user's kernel."""
+    """Flush every file, since Python closes none that a running thread can reach."""
     for value in gc.get_objects():
         if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
             with contextlib.suppress(OSError, ValueError):  # it may be closed, or its disk full

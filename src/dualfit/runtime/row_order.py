@@ -5,13 +5,20 @@ Parquet partitions, more of them for fewer columns, which changes the order afte
 depends on the partitions. So two computations of one frame need not give the same order.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from dualfit.runtime.extras import extra
 
-Frame: TypeAlias = Any  # a Dask data frame or series
-Step: TypeAlias = Any  # an expression in its plan
+if TYPE_CHECKING:
+    import pandas as pd
+    from dask.dataframe import DataFrame, Series
+    from dask.dataframe.dask_expr import Expr
+
+Frame: TypeAlias = "DataFrame | Series"
+Step: TypeAlias = "Expr"  # an expression in a frame's plan
 
 # Dask's classes of expressions, by name.
 _SAMPLES = ("Sample", "Split")
@@ -25,12 +32,12 @@ def _is(step: Step, *names: str) -> bool:
     return any(kind.__name__ in names for kind in type(step).__mro__)
 
 
-def _operand(step: Step, name: str) -> Any:
+def _operand(step: Step, name: str) -> object:
     return step.operand(name) if name in step._parameters else None
 
 
 def is_blockwise(frame: Frame) -> bool:
-    """Whether each partition is made from one partition of the source."""
+    """Tell whether each partition is made from one partition of the source."""
     return all(_is(step, "Blockwise") for step in frame.expr.walk())
 
 
@@ -40,16 +47,18 @@ def user_code(frame: Frame) -> set[str]:
 
 
 def sources(frame: Frame) -> set[str]:
+    """Name the steps that read the rows."""
     return {step._name for step in frame.expr.walk() if _is(step, "IO")}
 
 
 def origins(frame: Frame) -> set[str]:
-    """The last steps that read or arranged the rows. Frames that share them have one order."""
+    """Name the last steps that read or arranged the rows. Frames that share them agree."""
     return {step._name for step in _origins(frame)}
 
 
 def _origins(frame: Frame) -> Iterator[Step]:
-    waiting, seen = [frame.expr], set()
+    waiting = [frame.expr]
+    seen = set()
     while waiting:
         step = waiting.pop()
         if step._name in seen:
@@ -62,24 +71,25 @@ def _origins(frame: Frame) -> Iterator[Step]:
 
 
 def _row_inputs(step: Step) -> list[Step]:
-    """Its inputs, without those that every partition gets whole, such as the columns' means."""
+    """List its inputs, without those that every partition gets whole, such as means."""
     inputs = [part for part in step.dependencies() if not _is(part, "_DelayedExpr")]
     ndim = max((part.ndim for part in inputs), default=0)
     return [part for part in inputs if part.npartitions > 1 or part.ndim == ndim]
 
 
 def is_rearranged(frame: Frame) -> bool:
+    """Tell whether any step after reading may have changed the order of the rows."""
     return not all(_is(step, "IO") for step in _origins(frame))
 
 
 def keeps_labels(frame: Frame) -> bool:
-    """Whether the index still says which row is which."""
+    """Tell whether the index still says which row is which."""
     steps = frame.expr.walk()
     return not any(_is(step, *_RENUMBER) or _operand(step, "ignore_index") for step in steps)
 
 
 def is_fixed(frame: Frame) -> bool:
-    """Whether every computation of it gives one order, with the optimiser or without."""
+    """Tell whether every computation of it gives one order, with the optimiser or without."""
     if not is_rearranged(frame):
         return True
     plans = (frame.expr, frame.expr.lower_completely(), frame.expr.optimize(fuse=False))
@@ -91,13 +101,17 @@ def is_fixed(frame: Frame) -> bool:
 
 
 def _is_by_partition(step: Step) -> bool:
+    """Tell whether the order after this step depends on where the partitions begin."""
     if _is(step, "BlockwiseMerge"):  # each partition follows the order of its left side
         return bool(step.left.npartitions < step.right.npartitions)
     return _is(step, *_BY_PARTITION)
 
 
 def _is_sorted_without_ties(frame: Frame) -> bool:
-    """This takes a pass. Equal keys lie in one partition, so each is checked by itself."""
+    """Tell, in one pass, whether a sort has left only one possible order.
+
+    Equal keys lie in one partition, so each partition is checked by itself.
+    """
     step, *others = _origins(frame)
     if others or not _is(step, "SetIndex", "SortValues") or _operand(step, "sort_function"):
         return False
@@ -108,5 +122,5 @@ def _is_sorted_without_ties(frame: Frame) -> bool:
     return not any(keys.map_partitions(_has_ties, meta=(None, bool)).compute())
 
 
-def _has_ties(keys: Any) -> Any:
+def _has_ties(keys: pd.Index | pd.DataFrame) -> pd.Series:
     return extra("pandas", "dask").Series([keys.duplicated().any()])

@@ -6,5 +6,5 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out."""
+    """Spell out the control characters, which a terminal would obey."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)

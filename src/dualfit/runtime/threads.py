@@ -10,13 +10,18 @@ from typing import Any, TypeVar
 
 from dualfit.runtime import pool
 from dualfit.runtime.pool import MOST_THREADS
-from dualfit.runtime.warning import deferred_warnings, warn
+from dualfit.runtime.warning import Deferred, deferred_warnings, warn
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-LEAST_AWAITED = 1000
-WAKE_SECONDS, GRACE_SECONDS = 0.1, 0.2
+# One LAPACK call on a matrix with both sides this long, or one side far longer, may outlast the
+# time in which Ctrl-C should be answered.
+LARGE_SHORT_SIDE = 1000
+LARGE_LONG_SIDE = 100_000
+WAKE_SECONDS = 0.1  # a person does not notice so short a delay after Ctrl-C
+GRACE_SECONDS = 0.2  # abandoned work usually meets a checkpoint within this
+ITEMS_AHEAD = 4  # for each thread: enough to even out their times, and few enough to hold
 
 _abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
 
@@ -26,7 +31,10 @@ class _AbandonedError(Exception):
 
 
 def thread_count(n_jobs: int | None = None) -> int:
-    """`None` is every core that the process may use; -1 is all cores, -2 all but one."""
+    """Turn `n_jobs` into a number of threads.
+
+    None is every core that the process may use, -1 is all cores, and -2 is all but one.
+    """
     if n_jobs is not None and n_jobs > 0:
         return min(n_jobs, MOST_THREADS)
     cores = _usable_cores()
@@ -37,6 +45,7 @@ def thread_count(n_jobs: int | None = None) -> int:
 
 
 def thread_share(threads: int) -> float:
+    """Return the share of the usable cores that so many threads take."""
     return min(threads / _usable_cores(), 1.0)
 
 
@@ -57,7 +66,7 @@ def checkpoint() -> None:
 def parallel_map(
     function: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> list[Result]:
-    """`[function(item) for item in items]`, with the calling thread as one of the workers."""
+    """Return `[function(item) for item in items]`. The calling thread is one of the workers."""
     results: list[Any] = [None] * len(items)
     queue = iter(range(len(items)))
 
@@ -85,34 +94,37 @@ def parallel_map(
             _abandoned.reset(token)
 
     try:
-        helpers = [pool.submit(work) for _ in range(min(threads, len(items)) - 1)]
+        others = [pool.submit(work) for _ in range(min(threads, len(items)) - 1)]
         work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        for other in others:
+            if not other.cancel():
+                other.result()
     finally:
-        failed.set()  # Ctrl-C while we wait must stop the helpers too
+        failed.set()  # Ctrl-C while we wait must stop the other threads too
     if errors:
         raise errors[0]
     return results
 
 
 def is_large(rows: int, columns: int) -> bool:
-    return min(rows, columns) >= LEAST_AWAITED or max(rows, columns) >= 100 * LEAST_AWAITED
+    """Tell whether a single call on a matrix of this shape may take long."""
+    return min(rows, columns) >= LARGE_SHORT_SIDE or max(rows, columns) >= LARGE_LONG_SIDE
 
 
 def interruptibly(work: Callable[[], Result], may_be_long: bool) -> Result:
-    """Python answers Ctrl-C only between calls, and one LAPACK call can take minutes.
+    """Run `work` so that Ctrl-C is answered at once.
 
-    So for work whose calls `may_be_long`, the main thread only waits. Work that is
-    abandoned ends at its next `checkpoint`, and must have no effects but its result.
+    Python answers it only between calls, and one LAPACK call can take minutes. So for work whose
+    calls `may_be_long`, the main thread only waits. Work that is abandoned ends at its next
+    `checkpoint`, and must have no effects but its result.
     """
     if not may_be_long or threading.current_thread() is not threading.main_thread():
         return work()
     abandoned = threading.Event()
     context = copy_context()
     context.run(_abandoned.set, (abandoned,))
-    context.run(deferred_warnings.set, warnings := list[Any]())
+    warnings: list[Deferred] = []
+    context.run(deferred_warnings.set, warnings)
     outcome = None
     try:
         outcome = pool.submit(partial(context.run, work))
@@ -131,13 +143,18 @@ def interruptibly(work: Callable[[], Result], may_be_long: bool) -> Result:
 def stream_map(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Result]:
-    """`map(function, items)`, a few items ahead. One thread draws an item while others work."""
-    lock, numbered, ahead = threading.Lock(), enumerate(items), 4 * threads
+    """Yield `map(function, items)`, a few items ahead. One thread draws while others work."""
+    lock = threading.Lock()
+    numbered = enumerate(items)
+    ahead = ITEMS_AHEAD * threads
 
     def take(_: int) -> tuple[int, Result] | None:
         with lock:
             drawn = next(numbered, None)
-        return drawn and (drawn[0], function(drawn[1]))
+        if drawn is None:
+            return None
+        number, item = drawn
+        return number, function(item)
 
     while True:
         results = dict(filter(None, parallel_map(take, range(ahead), threads)))
