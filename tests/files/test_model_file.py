@@ -3,6 +3,7 @@ import json
 import pickle
 import re
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,8 +15,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 import dualfit
-from dualfit.cli import report
+from dualfit.cli.description import describe
 from dualfit.files import model_file
+from dualfit.runtime.status import Status
 
 SAVED = sorted(FOLDER.glob("*/*.dualfit"))
 
@@ -143,6 +145,67 @@ def rewritten(source, target, change, compression=zipfile.ZIP_STORED):
     return target
 
 
+@pytest.mark.parametrize("status", list(Status))
+def test_a_saved_model_keeps_its_status_and_method(status, tmp_path):
+    model = dualfit.Ridge().fit(X, VALUES)
+    model.certificate_ = replace(model.certificate_, status=status, method="cholesky+qr")
+    dualfit.save(model, tmp_path / "model")
+    loaded = dualfit.load(tmp_path / "model").certificate_
+    assert loaded.status is status
+    assert loaded.method == "cholesky+qr"
+    assert loaded == model.certificate_
+
+
+def with_certificate(folder, **changes):
+    """Save a converged model, and edit its certificate's fields. None removes one."""
+
+    def edit(name, data):
+        if name != "model.json":
+            return data
+        document = json.loads(data)
+        record = document["model"]["fitted"]["fields"]["certificate"]
+        fields = record["fields"] | changes
+        record["fields"] = {key: value for key, value in fields.items() if value is not None}
+        return json.dumps(document)
+
+    dualfit.save(dualfit.Ridge().fit(X, VALUES), folder / "model")
+    return rewritten(folder / "model", folder / "edited", edit)
+
+
+@pytest.mark.parametrize(("converged", "status"), [(True, "converged"), (False, "unknown")])
+def test_a_file_without_a_status_says_only_whether_it_converged(converged, status, tmp_path):
+    path = with_certificate(tmp_path, converged=converged, status=None, method=None)
+    certificate = dualfit.load(path).certificate_
+    assert certificate.status == status
+    assert certificate.converged == converged
+    assert certificate.method == ""
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"status": "finished"},
+        {"status": ""},
+        {"status": 0},
+        {"status": ["converged"]},
+        {"status": "stalled"},
+        {"converged": False},
+        {"method": 3},
+    ],
+    ids=str,
+)
+def test_an_edited_status_or_method_is_refused(changes, tmp_path):
+    with pytest.raises(ValueError, match="damaged: its certificate cannot be right"):
+        dualfit.load(with_certificate(tmp_path, **changes))
+
+
+def test_inspect_names_the_method_if_the_file_does(tmp_path, command):
+    path = with_certificate(tmp_path, method="cholesky")
+    assert re.search(r"^Method +cholesky\nCertificate", command(f"inspect {path}").out, re.M)
+    assert command(f"inspect {path} --json").json["certificate"]["method"] == "cholesky"
+    assert "Method" not in command(f"inspect {with_certificate(tmp_path, method=None)}").out
+
+
 def test_other_files_are_named_for_what_they_are(tmp_path, monkeypatch):
     source, path = FOLDER / "1/SVC.dualfit", tmp_path / "model"
     for content, cause in [
@@ -225,7 +288,7 @@ def use_or_refuse(path, source):
     else:
         assert len(predicted) == 18
     assert not refusal or re.search("feature|column|overflows|break_ties|device|matrix", refusal)
-    report.describe(model)
+    describe(model)
 
 
 @given(st.sampled_from(SAVED), st.integers(0, 500), st.sampled_from(EDITS))

@@ -1,18 +1,19 @@
-"""`dualfit fit`."""
+"""The command `dualfit fit`."""
 
 import ast
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+from typer.models import OptionInfo
 
 from dualfit.cli import options
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": float("inf")}
 
 
-def _names(help: str) -> Any:
+def _column_option(help: str) -> OptionInfo:
     return typer.Option(metavar="COLUMN", help=help)
 
 
@@ -24,7 +25,7 @@ def fit(
             help="CSV, TSV, Parquet or LIBSVM text, packed or not; a folder; or 'parts/*.csv'."
         ),
     ],
-    target: Annotated[str | None, _names("The column to predict.")] = None,
+    target: Annotated[str | None, _column_option("The column to predict.")] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Save the model here.")
     ] = None,
@@ -64,9 +65,11 @@ def fit(
     no_scale: Annotated[
         bool, typer.Option("--no-scale", help="Leave numbers in their units.")
     ] = False,
-    ignore: Annotated[list[str] | None, _names("Leave this column out.")] = None,
-    categorical: Annotated[list[str] | None, _names("Read this column as categories.")] = None,
-    numeric: Annotated[list[str] | None, _names("Read this column as numbers.")] = None,
+    ignore: Annotated[list[str] | None, _column_option("Leave this column out.")] = None,
+    categorical: Annotated[
+        list[str] | None, _column_option("Read this column as categories.")
+    ] = None,
+    numeric: Annotated[list[str] | None, _column_option("Read this column as numbers.")] = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8",
@@ -95,6 +98,7 @@ def fit(
     dialect = options.dialect(context)
 
     from dualfit.cli import picture, report
+    from dualfit.cli.description import describe
     from dualfit.files.model_file import save
     from dualfit.files.tables import TableFiles
     from dualfit.runtime.cluster import connected
@@ -105,19 +109,30 @@ def fit(
     if plot is not None:
         picture.check(plot)
     roles = Roles(target, categorical or (), numeric or (), ignore or ())
-    parameters |= {"probability": True} if probability else {}
-    parameters |= {} if device == "cpu" else {"device": device}
-    request = Request(model, parameters, tune, holdout, seed, not no_scale, sys.stderr.isatty())
+    if probability:
+        parameters["probability"] = True
+    if device != "cpu":
+        parameters["device"] = device
+    request = Request(
+        model,
+        parameters,
+        tunes=tune,
+        holdout=holdout,
+        seed=seed,
+        scales=not no_scale,
+        verbose=sys.stderr.isatty(),
+    )
     with TableFiles(data, dialect, roles.names) as table, connected(scheduler):
         outcome = fit_table(table, roles, request)
     if output is not None:
         save(outcome.model, output)
-    report.show(report.describe(outcome.model) | {"output": output and str(output)}, json)
+    report.show(describe(outcome.model) | {"output": output and str(output)}, json)
     if plot is not None:
         picture.draw(outcome, plot)
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def _setting(text: str) -> tuple[str, object]:
+    """Parse one NAME=VALUE. A value that is no Python literal is text."""
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (name and equals and value):
         raise ValueError(f"--set takes NAME=VALUE, such as C=10. Got {text!r}.")

@@ -1,4 +1,4 @@
-"""`dualfit inspect`."""
+"""The command `dualfit inspect`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -14,10 +14,11 @@ def inspect(
 ) -> None:
     """Show what a saved model is, and how it was fitted."""
     from dualfit.cli import report
+    from dualfit.cli.description import describe
     from dualfit.files.model_file import load
 
     loaded = load(model)
     try:
-        report.show(report.describe(loaded), json)
+        report.show(describe(loaded), json)
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"{model}: the model file's report is damaged: {error!r}.") from None

@@ -1,12 +1,16 @@
-"""Train and predict with LIBSVM's conventions. It avoids scikit-learn, which is slow to load."""
+"""Train with LIBSVM's conventions. This avoids scikit-learn, which is slow to load."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from dualfit.cli.libsvm_output import error_model, machine_lines
+from dualfit.cli.libsvm_prediction import decision_values, predict
 from dualfit.files.libsvm_data import Lines, number_text
 from dualfit.files.libsvm_model import DENSITY_MARKS, KERNELS, KINDS, LibsvmModel
 from dualfit.kernels.functions import Kernel
@@ -14,50 +18,25 @@ from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.polynomial import PolynomialExpansion
 from dualfit.kernels.training import KernelChoice
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import thread_count
 from dualfit.runtime.warning import warn
-from dualfit.solvers.svm import decisions
 from dualfit.solvers.svm.calibration import FOLDS
 from dualfit.solvers.svm.one_vs_one import MOST_CLASSES, by_pair, pair_number
 from dualfit.solvers.svm.problem import Settings
 from dualfit.solvers.svm.training import Trained, Trainer
 
 OUTLYING_ERROR = 5 * 2**0.5  # mean errors: five standard deviations of a Laplace distribution
-OUTERMOST_PROBABILITY = 0.001
+PRECOMPUTED_BYTES = 24.0  # for each kernel value, which is held both sparse and dense
 
 
-def _values(model: LibsvmModel, X: Matrix, finish: decisions.Finish, only_sign: bool) -> Array:
-    return decisions.evaluate(
-        model.function, model.intercepts, X, finish, thread_count(), only_sign
-    )
-
-
-def predict(model: LibsvmModel, X: Matrix) -> Array:
-    if model.labels is not None:
-        k, precedence = len(model.labels), model.precedence
-        return model.labels[_values(model, X, lambda f: decisions.winners(f, k, precedence), True)]
-    values = _values(model, X, lambda f: f[0], model.kind == "one_class")
-    return np.where(values > 0, 1.0, -1.0) if model.kind == "one_class" else values
-
-
-def predict_probabilities(model: LibsvmModel, X: Matrix) -> tuple[Array, Array]:
-    """The likeliest labels, and a column for each class in the order of the file."""
-    if model.marks is not None:
-        values = _values(model, X, lambda f: f[0], False)
-        shares = (values[:, None] >= model.marks).mean(axis=1)
-        normal = shares.clip(OUTERMOST_PROBABILITY, 1 - OUTERMOST_PROBABILITY)
-        return np.where(values > 0, 1.0, -1.0), np.column_stack([normal, 1 - normal])
-    labels, sigmoids = model.labels, model.sigmoids
-    assert labels is not None
-    assert sigmoids is not None
-    if len(labels) == 1:
-        return labels.repeat(X.shape[0]), np.ones((X.shape[0], 1))
-    p = _values(model, X, lambda f: decisions.probabilities(f, sigmoids, len(labels)), False)
-    p = p[:, model.precedence]
-    return labels[model.precedence][p.argmax(axis=1)], p
+class _Classes(NamedTuple):
+    labels: Array  # sorted
+    precedence: Array  # the classes in LIBSVM's order, which is that of their first rows
+    of_rows: Array
+    factors: Array  # on C, for each class
 
 
 @dataclass
@@ -81,11 +60,11 @@ class Recipe:
     weights: dict[float, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.kind, self.y = KINDS[self.svm_type], self.data.leading[:, 0]
+        self.kind = KINDS[self.svm_type]
+        self.y = self.data.leading[:, 0]
         gamma = self.gamma or 1 / max(self.data.X.shape[1] - 1, 1)
-        self.kernel = Kernel(
-            list(KERNELS.values())[self.kernel_type], gamma, self.degree, self.coef0
-        )
+        name = list(KERNELS.values())[self.kernel_type]
+        self.kernel = Kernel(name, gamma, self.degree, self.coef0)
         if self.weights and self.kind != "c_svc":
             warn("-wi has no effect except in C-SVC.")
             self.weights = {}
@@ -99,7 +78,7 @@ class Recipe:
 
     @cached_property
     def _serials(self) -> Array:
-        """For a precomputed kernel: the column that holds the values with each row."""
+        """Find, for each row, the column of a precomputed kernel that holds its values."""
         X = self.data.X
         serials = X[:, :1].toarray()[:, 0]
         if (is_bad := (serials % 1 != 0) | (serials < 1) | (serials >= X.shape[1])).any():
@@ -110,10 +89,17 @@ class Recipe:
         return np.asarray(serials.astype(np.int64))
 
     def _fit(self, rows: Array, calibrate: bool = False) -> tuple[LibsvmModel, Trained]:
-        X, y, kernel, labels, precedence = self.data.X, self.y[rows], self.kernel, None, None
-        X, ones = X if len(rows) == X.shape[0] else X[rows], np.ones(len(rows))
+        X = self.data.X
+        if len(rows) < X.shape[0]:
+            X = X[rows]
+        y = self.y[rows]
+        ones = np.ones(len(rows))
+        kernel = self.kernel
+        labels = None
+        precedence = None
         if kernel.name == "precomputed":
-            memory.require(24.0 * len(rows) ** 2, "The precomputed kernel", "Use fewer rows.")
+            size = PRECOMPUTED_BYTES * len(rows) ** 2
+            memory.require(size, "The precomputed kernel", "Use fewer rows.")
             X = X[:, self._serials[rows]].toarray()
         trainer = Trainer(
             KernelChoice(kernel.name, kernel.gamma, kernel.degree, kernel.coef0),
@@ -131,13 +117,21 @@ class Recipe:
         else:
             labels, precedence, classes, factors = self._classes(y)
             trained = trainer.classifier(X, classes, factors[classes], factors, calibrate)
-        machine, vectors = trained.machine, trained.vectors
+        machine = trained.machine
+        vectors = trained.vectors
         warn_unless_converged(machine.certificate)
         if kernel.name == "precomputed":
             vectors = sparse.csr_array(self._serials[rows[trained.support], None] * 1.0)
-        parts = machine.coefficients, machine.intercepts, trained.counts
         model = LibsvmModel(
-            self.kind, kernel, vectors, *parts, labels, precedence, machine.sigmoids
+            self.kind,
+            kernel,
+            vectors,
+            machine.coefficients,
+            machine.intercepts,
+            trained.counts,
+            labels,
+            precedence,
+            machine.sigmoids,
         )
         if isinstance(trained.function, LinearExpansion):
             model = model.with_plane(trained.function.w)
@@ -145,8 +139,7 @@ class Recipe:
             model.warn_unless_like(trained.function, vectors)
         return model, trained
 
-    def _classes(self, y: Array) -> tuple[Array, Array, Array, Array]:
-        """The labels, their order of appearance, each row's class, and each class's weight."""
+    def _classes(self, y: Array) -> _Classes:
         labels, first, classes = np.unique(y, return_index=True, return_inverse=True)
         if not 2 <= len(labels) <= MOST_CLASSES:
             raise ValueError(
@@ -154,21 +147,33 @@ class Recipe:
                 f"{len(labels):,}. For one class use -s 2, and for regression -s 3."
             )
         precedence = np.array([1, 0]) if labels.tolist() == [-1, 1] else np.argsort(first)
-        return labels, precedence, classes, np.array([self.weights.get(k, 1.0) for k in labels])
+        factors = np.array([self.weights.get(label, 1.0) for label in labels])
+        return _Classes(labels, precedence, classes, factors)
 
-    def _is_foregone(self, rows: Array) -> bool:
-        """Whether these rows leave no two of the file's classes to tell apart."""
+    def _with_weightless_classes(self, model: LibsvmModel) -> LibsvmModel:
+        classes = self._classes(self.y)
+        return model.among(classes.labels, classes.precedence)
+
+    def _has_one_class(self, rows: Array) -> bool:
+        """Tell whether these rows leave no two of the file's classes to tell apart."""
         return self.kind.endswith("svc") and len(np.unique(self.y[rows])) < 2 and np.ptp(self.y) > 0
 
     def _constant_model(self, label: float) -> LibsvmModel:
-        sigmoids = np.empty((0, 2)) if self.probability else None
-        parts = np.empty((0, 0)), np.empty(0), np.zeros(1, int), np.array([label])
-        vectors = sparse.csr_array((0, 1))
-        return LibsvmModel(self.kind, self.kernel, vectors, *parts, sigmoids=sigmoids)
+        return LibsvmModel(
+            self.kind,
+            self.kernel,
+            vectors=sparse.csr_array((0, 1)),
+            coefficients=np.empty((0, 0)),
+            intercepts=np.empty(0),
+            counts=np.zeros(1, int),
+            labels=np.array([label]),
+            sigmoids=np.empty((0, 2)) if self.probability else None,
+        )
 
     def held_out(self, folds: int) -> Array:
-        """Each row's prediction by a model that has not seen it, on seeded, stratified folds."""
-        order, predicted = np.random.default_rng(0).permutation(len(self.y)), np.empty(len(self.y))
+        """Predict each row by a model that has not seen it, on seeded, stratified folds."""
+        order = np.random.default_rng(0).permutation(len(self.y))
+        predicted = np.empty(len(self.y))
         if self.kind.endswith("svc"):
             order = order[np.argsort(self.y[order], kind="stable")]
         if len(order) < 2:
@@ -177,97 +182,98 @@ class Recipe:
         for fold in range(min(folds, len(order))):
             test = order[fold::folds]
             train = np.setdiff1d(weighted, test)
-            if self._is_foregone(train):
+            if self._has_one_class(train):
                 predicted[test] = self.y[(train if len(train) else weighted)[0]]
             else:
                 predicted[test] = predict(self._fit(train)[0], self.data.X[test])
         return predicted
 
     def train(self) -> tuple[LibsvmModel, list[str]]:
-        """The model, and the lines that svm-train prints."""
+        """Return the model, and the lines that svm-train prints."""
         rows = self._has_weight.nonzero()[0]
-        if self._is_foregone(rows):
+        if self._has_one_class(rows):
             label = self.y[rows[0]]
             warn(f"Only the label {number_text(label)} has weight, so it is always predicted.")
-            return self._constant_model(label).among(*self._classes(self.y)[:2]), ["Total nSV = 0"]
+            return self._with_weightless_classes(self._constant_model(label)), ["Total nSV = 0"]
         model, trained = self._fit(rows, bool(self.probability))
-        lines = self._results(model, trained)
+        if model.labels is None:
+            lines = list(self._single_machine_lines(trained))
+        else:
+            lines = list(self._pair_lines(model, trained))
         if len(rows) < len(self.y):
-            model = model.among(*self._classes(self.y)[:2])
+            model = self._with_weightless_classes(model)
         if self.probability and self.kind.endswith("svr"):
             errors = abs(self.y - self.held_out(FOLDS))
             sigma = float(errors[errors <= OUTLYING_ERROR * errors.mean()].mean())
-            model, lines = replace(model, sigma=sigma), [*error_model(sigma), *lines]
+            model = replace(model, sigma=sigma)
+            lines = [*error_model(sigma), *lines]
         elif self.probability and self.kind == "one_class":
-            model = replace(model, marks=_marks(_values(model, self.data.X, lambda f: f[0], False)))
+            model = replace(model, marks=_density_marks(decision_values(model, self.data.X)))
         return model, [*lines, f"certificate: {trained.machine.certificate}"]
 
-    def _results(self, model: LibsvmModel, trained: Trained) -> list[str]:
-        machine, n = trained.machine, len(self.y)
-        classes = np.arange(len(trained.counts)).repeat(trained.counts)
-        by_machine = sparse.csc_array(by_pair(machine.coefficients, classes))
-        if model.labels is None:
-            beta, bound = abs(by_machine.data), 1.0 if self.kind == "one_class" else self.C
-            found = {
-                "epsilon_svr": [f"nu = {beta.sum() / (self.C * n):f}"],
-                "nu_svr": [f"epsilon = {machine.epsilon:f}"],
-            }.get(self.kind, [])
-            objective, rho = machine.objective, -machine.intercepts[0]
-            return _result(machine.steps[0], found, objective, rho, beta / bound)
+    def _single_machine_lines(self, trained: Trained) -> Iterator[str]:
+        machine = trained.machine
+        beta = abs(_by_machine(trained).data)
+        bound = 1.0 if self.kind == "one_class" else self.C
+        equivalent = ""
+        if self.kind == "epsilon_svr":
+            equivalent = f"nu = {beta.sum() / (self.C * len(self.y)):f}"
+        elif self.kind == "nu_svr":
+            equivalent = f"epsilon = {machine.epsilon:f}"
+        rho = -machine.intercepts[0]
+        return machine_lines(machine.steps[0], equivalent, machine.objective, rho, beta / bound)
 
+    def _pair_lines(self, model: LibsvmModel, trained: Trained) -> Iterator[str]:
+        machine = trained.machine
         assert model.precedence is not None
         assert machine.squared_norms is not None
-        _, _, labels, factors = self._classes(self.y[self._has_weight])
-        k = len(model.labels)
-        lines = []
-        sizes, pairs = np.bincount(labels), list(itertools.combinations(range(k), 2))
-        for i, j in model.precedence[np.array(pairs)].tolist():
-            p, size = pair_number(i, j, k), sizes[i] + sizes[j]
-            stored = slice(*by_machine.indptr[p : p + 2])
-            alpha, objective = abs(by_machine.data[stored]), machine.squared_norms[p] / 2
+        by_machine = _by_machine(trained)
+        classes = self._classes(self.y[self._has_weight])
+        n_classes = len(classes.labels)
+        sizes = np.bincount(classes.of_rows)
+        factors = classes.factors
+        vector_bounds = self.C * factors.repeat(trained.counts)
+        for i, j in itertools.combinations(model.precedence.tolist(), 2):
+            pair = pair_number(i, j, n_classes)
+            n_rows = sizes[i] + sizes[j]
+            stored = slice(*by_machine.indptr[pair : pair + 2])
+            alpha = abs(by_machine.data[stored])
+            objective = machine.squared_norms[pair] / 2
+            equivalent = ""
             if self.kind == "nu_svc":
-                C = alpha.sum() / (self.nu * size)
-                found = [f"C = {C:f}"]
+                bounds = alpha.sum() / (self.nu * n_rows)
+                equivalent = f"C = {bounds:f}"
             else:
-                C, objective = (
-                    self.C * factors[classes[by_machine.indices[stored]]],
-                    objective - alpha.sum(),
-                )
-                found = [f"nu = {alpha.sum() / (self.C * factors[i] * size):f}"]
-                found *= bool(factors[i] == factors[j])
-            rho = machine.intercepts[p] * (-1 if (i < j) == (k > 2) else 1)
-            lines += _result(machine.steps[p], found, objective, rho, alpha / C)
-        return [*lines, f"Total nSV = {len(classes)}"]
+                bounds = vector_bounds[by_machine.indices[stored]]
+                objective -= alpha.sum()
+                if factors[i] == factors[j]:
+                    equivalent = f"nu = {alpha.sum() / (self.C * factors[i] * n_rows):f}"
+            # LIBSVM's positive class is i. Ours is the lower one, or of only two, the higher.
+            positive = min(i, j) if n_classes > 2 else max(i, j)
+            rho = -machine.intercepts[pair] if positive == i else machine.intercepts[pair]
+            yield from machine_lines(
+                machine.steps[pair], equivalent, objective, rho, alpha / bounds
+            )
+        yield f"Total nSV = {len(vector_bounds)}"
 
 
-def _result(
-    steps: int, found: list[str], objective: float, rho: float, fullness: Array
-) -> list[str]:
-    return [
-        f"optimization finished, #iter = {steps}",
-        *found,
-        f"obj = {objective:f}, rho = {rho:f}",
-        f"nSV = {len(fullness)}, nBSV = {np.count_nonzero(fullness > 1 - 1e-9)}",
-    ]
+def _by_machine(trained: Trained) -> sparse.csc_array:
+    """Return the multipliers, with a row for each vector and a column for each machine."""
+    classes = np.arange(len(trained.counts)).repeat(trained.counts)
+    return sparse.csc_array(by_pair(trained.machine.coefficients, classes))
 
 
-def error_model(sigma: float) -> list[str]:
-    return [
-        "Prob. model for test data: target value = predicted value + z,",
-        f"z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={sigma:g}",
-    ]
-
-
-def _marks(values: Array) -> Array | None:
-    """Midway between the quintiles of the negative decision values, and of the others."""
-    half, values = DENSITY_MARKS // 2, np.sort(values)
-    outside, inside, steps = values[values < 0], values[values >= 0], np.arange(half)
+def _density_marks(values: Array) -> Array | None:
+    """Put marks midway between the quintiles of the negative decision values, and of the others."""
+    half = DENSITY_MARKS // 2
+    values = np.sort(values)
+    outside = values[values < 0]
+    inside = values[values >= 0]
     if min(len(outside), len(inside)) < half:
         warn(f"Probabilities need {half} rows on each side of the boundary; the model has none.")
         return None
-    below, above = (
-        outside[steps * len(outside) // half],
-        inside[(steps + 1) * len(inside) // half - 1],
-    )
+    steps = np.arange(half)
+    below = outside[steps * len(outside) // half]
+    above = inside[(steps + 1) * len(inside) // half - 1]
     edges = np.concatenate([below, [0], above])
     return np.asarray((edges[:-1] + edges[1:]) / 2)

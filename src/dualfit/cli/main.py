@@ -5,14 +5,16 @@ import os
 import signal
 import sys
 import warnings
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from dualfit.cli import fit, inspect, predict, svm_predict, svm_train
 from dualfit.cli.terminal import say
 
-FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
+FAILED = 1
+INTERRUPTED = 130  # as a shell reports SIGINT
+PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
 app = typer.Typer(
     add_completion=False,
@@ -24,8 +26,8 @@ app.command()(fit.fit)
 app.command()(predict.predict)
 app.command()(inspect.inspect)
 # LIBSVM's flags, such as -w-1 and -h, follow no parser's conventions.
-_RAW: Any = {"ignore_unknown_options": True, "allow_extra_args": True}
-app.command(context_settings=_RAW, options_metavar=svm_train.USAGE)(svm_train.svm_train)
+_UNPARSED = {"ignore_unknown_options": True, "allow_extra_args": True}
+app.command(context_settings=_UNPARSED, options_metavar=svm_train.USAGE)(svm_train.svm_train)
 app.command()(svm_predict.svm_predict)
 
 

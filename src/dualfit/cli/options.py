@@ -42,7 +42,7 @@ DayFirst = Annotated[
 
 
 def dialect(context: typer.Context, usual: "Schema | None" = None) -> "Dialect":
-    """From the options above. `usual` is the schema of the model that the table is for."""
+    """Build the dialect from the options above. `usual` is the schema of the table's model."""
     given = context.params
     separator = "\t" if given["separator"] in ("tab", "\\t") else given["separator"]
     if separator is not None and not re.fullmatch(r"[\t !#-~]", separator):
@@ -53,13 +53,14 @@ def dialect(context: typer.Context, usual: "Schema | None" = None) -> "Dialect":
     from dualfit.tabular.table import MISSING
 
     markers = [*(usual.markers if usual else MISSING), *map(str.strip, given["missing"] or ())]
+    not_missing = given.get("not_missing") or ()
     return Dialect(
-        separator,
-        given["decimal"],
-        given["encoding"],
-        not given["no_header"],
-        not given["no_quotes"],
-        tuple(dict.fromkeys(m for m in markers if m not in (given.get("not_missing") or ()))),
-        given["day_first"],
-        usual.decimal if usual else None,
+        separator=separator,
+        decimal=given["decimal"],
+        encoding=given["encoding"],
+        has_header=not given["no_header"],
+        has_quotes=not given["no_quotes"],
+        missing=tuple(dict.fromkeys(marker for marker in markers if marker not in not_missing)),
+        day_first=given["day_first"],
+        usual_decimal=usual.decimal if usual else None,
     )

@@ -1,4 +1,4 @@
-"""`dualfit predict`."""
+"""The command `dualfit predict`."""
 
 import contextlib
 import sys
@@ -53,14 +53,15 @@ def predict(
     names += keep or ()
     sink = contextlib.nullcontext(sys.stdout.buffer) if output is None else replacing(output)
     with TableFiles(data, options.dialect(context, schema), names) as table, sink as file:
-        predictor, total = Predictor(loaded, table.head(), keep or ()), Tally()
+        predictor = Predictor(loaded, table.head(), keep or ())
+        total = Tally()
         header = predictions.header_text(predictor.names)
 
-        def answer(batch: "Table") -> tuple[bytes, Tally]:
+        def predict_batch(batch: "Table") -> tuple[bytes, Tally]:
             columns, tally = predictor(batch)
             return predictions.rows_text(list(map(predictions.as_field, columns))), tally
 
-        for text, tally in stream_map(answer, table.batches(), thread_count()):
+        for text, tally in stream_map(predict_batch, table.batches(), thread_count()):
             predictions.write(file, header + text)
             header = b""
             total.include(tally)
@@ -69,7 +70,4 @@ def predict(
     if json:
         say_json(summary, error=output is None)
     else:
-        lines = list(report.prediction_lines(summary))
-        if total.has_row_names:
-            lines.insert(1, "  Left out the first cell of each row: its name, which has no header")
-        say(*lines, error=output is None)
+        say(*report.prediction_lines(summary), error=output is None)

@@ -1,4 +1,4 @@
-"""`dualfit svm-predict`."""
+"""The command `dualfit svm-predict`."""
 
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated
@@ -21,12 +21,13 @@ def svm_predict(
     quiet: Annotated[bool, typer.Option("-q", help="Print nothing.")] = False,
 ) -> None:
     """Predict as LIBSVM's svm-predict does, from its model file or ours."""
-    from dualfit.cli.libsvm_training import error_model
+    from dualfit.cli.libsvm_output import error_model
     from dualfit.files import libsvm_model
     from dualfit.files.atomic import check_outputs, replacing
 
     check_outputs([output_file], [test_file, model_file])
-    model, lines = libsvm_model.read(model_file), []
+    model = libsvm_model.read(model_file)
+    lines = []
     has_estimates = any(part is not None for part in (model.sigmoids, model.sigma, model.marks))
     if probability and not has_estimates:
         raise ValueError(f"{model_file}: the model has no probability estimates. Train with -b 1.")
@@ -43,25 +44,29 @@ def svm_predict(
 def _predict(
     model: "LibsvmModel", path: Path, output: IO[bytes], with_estimates: bool
 ) -> list[str]:
-    from dualfit.cli.libsvm_training import predict, predict_probabilities
+    """Write a line for each row of the file, and return the lines about the score."""
+    from dualfit.cli.libsvm_prediction import predict, predict_probabilities
     from dualfit.files import libsvm_data
     from dualfit.files.libsvm_data import number_text
     from dualfit.files.sources import opened
     from dualfit.tabular.scores import Errors
 
     if with_estimates:
-        labels = [] if model.labels is None else model.labels[model.precedence].tolist()
-        header = (
-            " ".join(["labels", *map(number_text, labels)]) if labels else "label normal outlier"
-        )
+        if model.labels is None:
+            header = "label normal outlier"
+        else:
+            labels = model.labels[model.precedence].tolist()
+            header = " ".join(["labels", *map(number_text, labels)])
         output.write(f"{header}\n".encode())
-    errors, correct = Errors(), 0
+    errors = Errors()
+    correct = 0
     with opened(path) as file:
         for y, X, _ in libsvm_data.blocks(file, path):
             if with_estimates:
-                predicted, p = predict_probabilities(model, X)
-                line = "{}" + " {:g}" * p.shape[1]
-                lines = map(line.format, map(number_text, predicted.tolist()), *p.T.tolist())
+                predicted, estimates = predict_probabilities(model, X)
+                line = "{}" + " {:g}" * estimates.shape[1]
+                texts = map(number_text, predicted.tolist())
+                lines = map(line.format, texts, *estimates.T.tolist())
             else:
                 predicted = predict(model, X)
                 lines = map(number_text, predicted.tolist())
@@ -75,5 +80,5 @@ def _predict(
             f"Mean squared error = {errors.mean_square:g} (regression)",
             f"Squared correlation coefficient = {errors.squared_correlation:g} (regression)",
         ]
-    share = 100 * correct / errors.count
-    return [f"Accuracy = {share:g}% ({correct}/{errors.count}) (classification)"]
+    percent = 100 * correct / errors.count
+    return [f"Accuracy = {percent:g}% ({correct}/{errors.count}) (classification)"]

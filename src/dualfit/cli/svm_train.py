@@ -1,4 +1,4 @@
-"""`dualfit svm-train`."""
+"""The command `dualfit svm-train`."""
 
 import math
 from pathlib import Path
@@ -12,24 +12,27 @@ if TYPE_CHECKING:
     from dualfit.cli.libsvm_training import Recipe
 
 USAGE = "[OPTIONS] TRAINING_FILE [MODEL_FILE]"
+TINY = 1e-300  # as a least value, it means "above 0"
+HUGE = 1e300  # as a limit, it means "any finite number"
 
 
 class Flag(NamedTuple):
+    """One of svm-train's options: its name in a `Recipe`, and the values that it may have."""
+
     name: str
     kind: type
-    least: float
-    most: float = 1e300
+    least: float = -HUGE
+    most: float = HUGE
     # The option that decides whether this one is used, and the values with which it is.
     used_with: tuple[str, tuple[int, ...]] | None = None
 
 
-TINY = 1e-300
 FLAGS = {
     "-s": Flag("svm_type", int, 0, 4),
     "-t": Flag("kernel_type", int, 0, 4),
     "-d": Flag("degree", int, 0, 2**31 - 2, used_with=("-t", (1,))),
     "-g": Flag("gamma", float, 0, used_with=("-t", (1, 2, 3))),
-    "-r": Flag("coef0", float, -1e300),
+    "-r": Flag("coef0", float),
     "-c": Flag("C", float, TINY, used_with=("-s", (0, 3, 4))),
     "-n": Flag("nu", float, TINY, 1, used_with=("-s", (1, 2, 4))),
     "-p": Flag("epsilon", float, 0, used_with=("-s", (3,))),
@@ -40,7 +43,7 @@ FLAGS = {
     "-v": Flag("folds", int, 2),
 }
 WEIGHT = Flag("weight", float, 0, used_with=("-s", (0,)))
-LABEL = Flag("label", float, -1e300)
+LABEL = Flag("label", float)
 DEFAULTS = {"-s": "0", "-t": "2"}
 
 
@@ -65,7 +68,8 @@ def svm_train(context: typer.Context) -> None:
     -q            quiet
     """
     options, files = _parse(context.args)
-    is_quiet, folds = options.pop("quiet", False), options.pop("folds", None)
+    is_quiet = options.pop("quiet", False)
+    folds = options.pop("folds", None)
     from dualfit.files.atomic import check_outputs
 
     output = files[1] if len(files) == 2 else f"{Path(files[0]).name}.model"
@@ -87,7 +91,8 @@ def svm_train(context: typer.Context) -> None:
 def _cross_validate(recipe: "Recipe", folds: int) -> None:
     from dualfit.tabular.scores import Errors
 
-    predicted, y = recipe.held_out(folds), recipe.y
+    predicted = recipe.held_out(folds)
+    y = recipe.y
     if recipe.kind.endswith("svr"):
         errors = Errors.of(y, predicted)
         say(f"Cross Validation Mean squared error = {errors.mean_square:g}")
@@ -96,21 +101,32 @@ def _cross_validate(recipe: "Recipe", folds: int) -> None:
         say(f"Cross Validation Accuracy = {100 * (predicted == y).mean():g}%")
 
 
-def _value(flag: str, text: str, rule: Flag) -> Any:
+def _value(flag: str, text: str, rule: Flag) -> float:
     try:
         value = float(text)
     except ValueError:
         value = math.nan
     if not rule.least <= value <= rule.most or (rule.kind is int and value % 1):
-        limits = [" above 0" if rule.least == TINY else f" from {rule.least}" * (rule.least >= 0)]
-        limits += [f" up to {rule.most}" * (rule.most < 1e300)]
-        noun = "a whole number" if rule.kind is int else "a number"
-        raise ValueError(f"{flag} ({rule.name}) must be {noun}{''.join(limits)}, not {text!r}.")
+        raise ValueError(f"{flag} ({rule.name}) must be {_allowed(rule)}, not {text!r}.")
     return rule.kind(value)
 
 
+def _allowed(rule: Flag) -> str:
+    words = "a whole number" if rule.kind is int else "a number"
+    if rule.least == TINY:
+        words += " above 0"
+    elif rule.least >= 0:
+        words += f" from {rule.least}"
+    if rule.most < HUGE:
+        words += f" up to {rule.most}"
+    return words
+
+
 def _parse(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
-    """As in LIBSVM, the last of a repeated flag counts, but repeated weights multiply."""
+    """Return the options and the files.
+
+    As in LIBSVM, the last of a repeated flag counts, but repeated weights multiply.
+    """
     options: dict[str, Any] = {"weights": {}}
     texts = dict(DEFAULTS)
     weights = []
@@ -134,9 +150,9 @@ def _parse(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
         flag, values = rule.used_with
         return _value(flag, texts[flag], FLAGS[flag]) in values
 
-    def checked(flag: str, text: str, rule: Flag) -> Any:
-        """A value that is not used may be any number."""
-        return _value(flag, text, rule if is_used(rule) else Flag(rule.name, float, -1e300))
+    def checked(flag: str, text: str, rule: Flag) -> float:
+        """Read a value. One that is not used may be any number."""
+        return _value(flag, text, rule if is_used(rule) else Flag(rule.name, float))
 
     for flag, text in texts.items():
         value = checked(flag, text, FLAGS[flag])

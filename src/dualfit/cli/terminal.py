@@ -5,7 +5,6 @@ import math
 import sys
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 from dualfit.runtime.text import printable
 
@@ -14,32 +13,34 @@ def say(*lines: str, error: bool = False) -> None:
     print(*map(printable, lines), sep="\n", file=sys.stderr if error else sys.stdout, flush=True)
 
 
-def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+def _json_safe(value: object) -> object:
+    """Replace NaN by null and infinity by text, since JSON has neither."""
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: _json_safe(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
+        return [_json_safe(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value
 
 
-def say_json(value: Any, *, error: bool = False) -> None:
-    say(*json.dumps(_strict(value), indent=2, default=repr).splitlines(), error=error)
+def say_json(value: object, *, error: bool = False) -> None:
+    say(*json.dumps(_json_safe(value), indent=2, default=repr).splitlines(), error=error)
 
 
 def _width(text: str) -> int:
-    return sum(
-        1 + (unicodedata.east_asian_width(c) in "WF") - bool(unicodedata.combining(c)) for c in text
-    )
+    """Count the terminal's columns that the text takes."""
+    wide = sum(1 for letter in text if unicodedata.east_asian_width(letter) in "WF")
+    combining = sum(1 for letter in text if unicodedata.combining(letter))
+    return len(text) + wide - combining
 
 
 def aligned(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
+    """Lay the rows out as lines, with each column as wide as its widest cell."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    return [
-        indent
-        + "  ".join(c + " " * (w - _width(c)) for c, w in zip(row, widths, strict=True)).rstrip()
-        for row in cells
-    ]
+    return [indent + "  ".join(map(_padded, row, widths)).rstrip() for row in cells]
+
+
+def _padded(cell: str, width: int) -> str:
+    return cell + " " * (width - _width(cell))

@@ -1,25 +1,37 @@
 """Coefficients against the penalty."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dualfit.plot import canvas
 from dualfit.runtime.arrays import Array
 
-NAMED, DRAWN, STEPS = 8, 300, 60
-LASSO_RANGE = 1e-3
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+    from sklearn.base import BaseEstimator
+
+COLOURS = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8")  # C7 is grey, as unnamed paths are
+MOST_DRAWN = 300  # more grey paths would only make a blur
+STEPS = 60  # penalties along a path: enough for it to look smooth
+# The first and last penalties. LASSO's are multiples of the least one that zeroes every
+# coefficient, and ridge's of the largest squared norm of a column.
+LASSO_RANGE = 1.2, 1e-3
+RIDGE_RANGE = 1e3, 1e-3
 
 
-def _draw(ax: Any, alphas: Array, coef: Array, order: Array, names: Sequence[str] | None) -> None:
-    """The first in `order` are coloured and named."""
-    if len(order) > NAMED:
-        ax.plot(alphas, coef[:, order[NAMED:DRAWN]], color="0.75", lw=0.7)
-    named = order[:NAMED]
+def _draw(ax: Axes, alphas: Array, coef: Array, order: Array, names: Sequence[str] | None) -> None:
+    """Draw a path for each coefficient. The first in `order` are coloured and named."""
+    named = order[: len(COLOURS)]
+    if len(order) > len(named):
+        ax.plot(alphas, coef[:, order[len(named) : MOST_DRAWN]], color="0.75", lw=0.7)
     lines = [
-        ax.plot(alphas, coef[:, j], color=f"C{k + (k >= 7)}", lw=1.6)[0]
-        for k, j in enumerate(named)
+        ax.plot(alphas, coef[:, j], color=colour, lw=1.6)[0]
+        for j, colour in zip(named, COLOURS, strict=False)
     ]
     ax.axhline(0, color="black", lw=0.6)
     canvas.legend(ax, lines, [f"x{j}" if names is None else names[j] for j in named], loc="best")
@@ -30,7 +42,9 @@ def _strongest(coef: Array) -> Array:
     return np.argsort(-abs(coef).sum(axis=0), kind="stable")
 
 
-def path(model: Any, *, names: Sequence[str] | None = None, ax: Any = None) -> Any:
+def path(
+    model: BaseEstimator, *, names: Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
     """Draw the coefficients of a fitted `RidgeCV`, `LassoCV` or `ElasticNetCV`, and its alpha.
 
     Parameters
@@ -56,7 +70,8 @@ def path(model: Any, *, names: Sequence[str] | None = None, ax: Any = None) -> A
     """
     if getattr(model, "coef_path_", np.empty(0)).ndim != 2:
         raise ValueError("path needs a fitted RidgeCV, LassoCV or ElasticNetCV with one target.")
-    ax, coef = canvas.axes(ax), model.coef_path_
+    ax = canvas.axes(ax)
+    coef = model.coef_path_
     names = getattr(model, "feature_names_in_", None) if names is None else names
     _draw(ax, canvas.searched_alphas(model), coef, _strongest(coef), names)
     ax.axvline(model.alpha_, color="black", ls="dashed", lw=1)
@@ -64,7 +79,13 @@ def path(model: Any, *, names: Sequence[str] | None = None, ax: Any = None) -> A
     return ax
 
 
-def paths(X: Any, y: Any, *, names: Sequence[str] | None = None, ax: Any = None) -> Any:
+def paths(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    names: Sequence[str] | None = None,
+    ax: Sequence[Axes] | None = None,
+) -> Sequence[Axes]:
     """Draw the paths of ridge and LASSO side by side, on the same data, with an intercept.
 
     Parameters
@@ -97,22 +118,20 @@ def paths(X: Any, y: Any, *, names: Sequence[str] | None = None, ax: Any = None)
     from dualfit.solvers.least_squares import Limits
 
     names = getattr(X, "columns", None) if names is None else names
-    X = inputs.matrix(X, "X")
-    y = inputs.targets(None, y, X.shape[0], several=False)
-    problem = Regression(design_of(X, None, True, thread_count()), y[:, None])
-    ax, zeros = canvas.axes(ax, 2), np.zeros(STEPS)
-    l1 = (elastic_net.largest_useful_l1(problem, False) or 1.0) * np.geomspace(
-        1.2, LASSO_RANGE, STEPS
-    )
-    l2 = (problem.design.squared_norms.max() or 1.0) * np.geomspace(1e3, 1e-3, STEPS)
-    ridge, lasso = (
-        elastic_net.solve(problem, *pair, False, Limits()).coef.T
-        for pair in [(zeros, l2), (l1, zeros)]
-    )
-    _draw(ax[0], l2, ridge, _strongest(lasso), names)
-    _draw(ax[1], l1 / len(y), lasso, _strongest(lasso), names)
-    ax[0].set_title("Ridge shrinks every coefficient")
-    ax[1].set_title("LASSO sets them to zero in turn")
-    ax[1].sharey(ax[0])
-    ax[1].autoscale()
-    return ax
+    rows = inputs.matrix(X, "X")
+    y = inputs.targets(None, y, rows.shape[0], several=False)
+    problem = Regression(design_of(rows, None, True, thread_count()), y[:, None])
+    pair = canvas.new_axes(2) if ax is None else ax
+    zeros = np.zeros(STEPS)
+    l1 = (elastic_net.largest_useful_l1(problem, False) or 1.0) * np.geomspace(*LASSO_RANGE, STEPS)
+    l2 = (problem.design.squared_norms.max() or 1.0) * np.geomspace(*RIDGE_RANGE, STEPS)
+    ridge = elastic_net.solve(problem, zeros, l2, False, Limits()).coef.T
+    lasso = elastic_net.solve(problem, l1, zeros, False, Limits()).coef.T
+    left, right = pair[:2]
+    _draw(left, l2, ridge, _strongest(lasso), names)
+    _draw(right, l1 / len(y), lasso, _strongest(lasso), names)
+    left.set_title("Ridge shrinks every coefficient")
+    right.set_title("LASSO sets them to zero in turn")
+    right.sharey(left)
+    right.autoscale()
+    return pair

@@ -1,17 +1,18 @@
 """A fitted estimator, together with all that turns a table into its input."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 
 from dualfit.data.layout import with_layout
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import Certificate
 from dualfit.tabular.encoder import Encoder
+from dualfit.tabular.report import Report
 from dualfit.tabular.schema import Schema
-from dualfit.tabular.table import Spelling, Table
+from dualfit.tabular.table import Frame, Spelling, Table
 from dualfit.tabular.target import Target
 
 
@@ -53,9 +54,9 @@ class TableModel:
 
     schema: Schema
     encoder: Encoder
-    estimator: Any
+    estimator: BaseEstimator
     target: Target | None
-    report: dict[str, Any] = field(default_factory=dict)
+    report: Report = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"TableModel({self.estimator!r}, target={self.target and self.target.name!r})"
@@ -78,29 +79,32 @@ class TableModel:
             [int(key) if key.lstrip("-").isdigit() else float(key) for key in classes.keys]
         )
 
-    def transform(self, frame: Any) -> Matrix:
-        """The estimator's input."""
+    def transform(self, frame: Frame) -> Matrix:
+        """Encode the frame's rows as the estimator's input."""
         if self.schema.indices is None:
             spelling = Spelling.after(self.schema.decimal, self.schema.markers)
-            table = Table.of_frame(
-                frame, spelling, [feature.name for feature in self.schema.features]
-            )
+            names = [feature.name for feature in self.schema.features]
+            table = Table.of_frame(frame, spelling, names)
         else:
             table = Table.of_matrix(frame, self.schema.first_index)
         schema = self.schema.for_source(table)
         return self.encoder.encode(schema.records(schema.parse(table)))
 
-    def predict(self, frame: Any) -> Array:
+    def predict(self, frame: Frame) -> Array:
         predicted = np.asarray(self.estimator.predict(self.transform(frame)))
         return self.classes_[predicted] if is_classifier(self.estimator) else predicted
 
-    def predict_proba(self, frame: Any) -> Array:
+    def predict_proba(self, frame: Frame) -> Array:
         return np.asarray(self.estimator.predict_proba(self.transform(frame)))
 
-    def decision_function(self, frame: Any) -> Array:
+    def decision_function(self, frame: Frame) -> Array:
         return np.asarray(self.estimator.decision_function(self.transform(frame)))
 
     def coefficients(self) -> tuple[Array, Array]:
-        """A linear model's `coef_`, for each of `feature_names` in its own unit, and intercepts."""
+        """Return a linear model's `coef_`, each in its column's own unit, and its intercepts."""
         coef = with_layout(self.estimator.coef_, False)
         return self.encoder.in_own_units(coef, self.estimator.intercept_)
+
+
+#: What a model file may hold.
+Model: TypeAlias = TableModel | BaseEstimator

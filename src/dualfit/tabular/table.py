@@ -19,7 +19,8 @@ from dualfit.data.layout import shifted
 from dualfit.runtime.arrays import Array, Matrix, require_finite
 from dualfit.tabular import durations
 
-Cells: TypeAlias = Any  # a pyarrow array
+Cells: TypeAlias = pa.Array
+Frame: TypeAlias = Any  # a pandas or Polars frame, or a dict of columns: they share no type
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 ROW_NAMES = "row.names"  # as R calls the column that has no cell in the header
