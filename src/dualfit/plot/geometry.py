@@ -141,7 +141,7 @@ def boundary(
     size = _marker_size(len(rows))
 
     def scatter(which: Array, colour: Array) -> Artist:
-color=colour, linewidths=0)
+        return ax.scatter(X[rows[which], 0], X[rows[which], 1], size, color=colour, linewidths=0)
 
     y = np.asarray(model.predict(frame) if y is None else y)
     entries = _draw_classes(model, y[rows], scatter)
