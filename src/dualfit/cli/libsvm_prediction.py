@@ -3,6 +3,7 @@
 import numpy as np
 
 from dualfit.files.libsvm_model import LibsvmModel
+from dualfit.kernels.model import Finish, KernelModel
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.threads import thread_count
 from dualfit.solvers.svm import decisions
@@ -10,9 +11,9 @@ from dualfit.solvers.svm import decisions
 OUTERMOST_PROBABILITY = 0.001  # of a one-class machine, as in LIBSVM
 
 
-def _evaluate(model: LibsvmModel, X: Matrix, finish: decisions.Finish, only_sign: bool) -> Array:
-    return decisions.evaluate(
-        model.function, model.intercepts, X, finish, thread_count(), only_sign
+def _evaluate(model: LibsvmModel, X: Matrix, finish: Finish, only_sign: bool) -> Array:
+    return KernelModel(model.function, model.intercepts).evaluate(
+        X, finish, thread_count(), only_sign=only_sign
     )
 
 

@@ -22,16 +22,15 @@ from dualfit.estimators.parameters import (
     one_of,
 )
 from dualfit.kernels.any_width import AnyWidth
-from dualfit.kernels.expansion import Finish
 from dualfit.kernels.functions import KERNEL_NAMES
 from dualfit.kernels.linear import LinearExpansion
-from dualfit.kernels.training import KernelChoice, placed
+from dualfit.kernels.model import Finish, KernelModel
+from dualfit.kernels.training import KernelChoice
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import thread_count
-from dualfit.solvers.svm.decisions import evaluate
 from dualfit.solvers.svm.problem import Settings
 from dualfit.solvers.svm.training import Trained, Trainer
 
@@ -77,7 +76,8 @@ class KernelMachine(KernelEstimator):
         return KernelChoice(self.kernel, self.gamma, self.degree, self.coef0, self.device)
 
     def _trainer(self, budget: Budget, n_rows: int, n_columns: int = 1) -> Trainer:
-        C, nu = getattr(self, "C", 1.0), getattr(self, "nu", None)
+        C = getattr(self, "C", 1.0)
+        nu = getattr(self, "nu", None)
         start = self._last_coefficients(n_rows, n_columns) if self.warm_start else None
         return Trainer(self._choice(), self._settings(), budget, C, nu, start)
 
@@ -92,13 +92,18 @@ class KernelMachine(KernelEstimator):
         return table * (ratio if 0 < ratio < np.inf else 1)
 
     def _store(self, trained: Trained, shape: tuple[int, ...]) -> None:
-        machine, vectors = trained.machine, trained.vectors
+        machine = trained.machine
+        vectors = trained.vectors
         dual_coef: Matrix = np.ascontiguousarray(machine.coefficients.T)
         self.dual_coef_ = type(vectors)(dual_coef) if sparse.issparse(vectors) else dual_coef
-        self.support_, self.support_vectors_ = trained.support.astype(np.int32), vectors
-        self.n_support_, self.shape_fit_ = trained.counts.astype(np.int32), shape
-        self._function, self._gamma = trained.function, trained.gamma
-        self.intercept_, self._fitted_C = machine.intercepts, getattr(self, "C", 1.0)
+        self.support_ = trained.support.astype(np.int32)
+        self.support_vectors_ = vectors
+        self.n_support_ = trained.counts.astype(np.int32)
+        self.shape_fit_ = shape
+        self._function = trained.function
+        self._gamma = trained.gamma
+        self.intercept_ = machine.intercepts
+        self._fitted_C = getattr(self, "C", 1.0)
         self.n_iter_ = machine.steps if is_classifier(self) else int(machine.steps[0])
         self.certificate_ = machine.certificate
         self.fit_status_ = int(not self.certificate_.converged)
@@ -108,10 +113,10 @@ class KernelMachine(KernelEstimator):
         warn_unless_converged(self.certificate_)
 
     def _evaluate(self, X: Any, finish: Finish, *, only_sign: bool = False) -> Array:
-        X, threads = self._checked(X, fitting=False), thread_count(self.n_jobs)
-        return evaluate(
-            placed(self._function, self.device), self.intercept_, X, finish, threads, only_sign
-        )
+        X = self._checked(X, fitting=False)
+        threads = thread_count(self.n_jobs)
+        model = KernelModel(self._function, self.intercept_)
+        return model.evaluate(X, finish, threads, self.device, only_sign)
 
     @property
     def coef_(self) -> Matrix:

@@ -27,7 +27,7 @@ from dualfit.kernels.functions import KERNEL_NAMES, resolve_gamma
 from dualfit.kernels.given import PairwiseKernel
 from dualfit.kernels.polynomial import Polynomial, is_kernel_better
 from dualfit.kernels.sharded import ShardedRows
-from dualfit.kernels.training import KernelChoice, TrainingSet, placed
+from dualfit.kernels.training import KernelChoice, TrainingSet
 from dualfit.runtime.arrays import EPS, Array, Matrix
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.budget import Budget
@@ -229,7 +229,7 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
     @lazily
     def predict(self, X: Any) -> Array:
         X = self._features(X, fitting=False)
-        values = placed(self._function, self.device)(X, np.transpose, thread_count(self.n_jobs))
+        values = self._function.on_device(self.device)(X, np.transpose, thread_count(self.n_jobs))
         if not np.isfinite(values).all():
             raise ValueError("X holds values so large that the kernel overflows.")
         return np.asarray(values.reshape(-1, *np.shape(self.intercept_)) + self.intercept_)

@@ -34,22 +34,26 @@ class _Classifier(Classifier, KernelMachine):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X = self._checked(X, fitting=True)
         classes = Classes(self, y, sample_weight, row_count(X))
-        n_classes, calibrate = len(classes.names), hasattr(self, "predict_proba")
+        n_classes = len(classes.names)
+        calibrate = hasattr(self, "predict_proba")
         with Budget(self.time_limit, self.verbose, pair_count(n_classes)) as budget:
             trained = self._trainer(budget, row_count(X), n_classes - 1).classifier(
                 X, classes.labels, classes.weights, classes.factors, calibrate
             )
-        self.classes_, self.class_weight_ = classes.names, classes.factors
-        self._sigmoids, self._precedence = trained.machine.sigmoids, None
+        self.classes_ = classes.names
+        self.class_weight_ = classes.factors
+        self._sigmoids = trained.machine.sigmoids
+        self._precedence = None
         self._conclude(trained, X)
         return self
 
     @available_if(_has_probabilities)
     @lazily
     def predict_proba(self, X: Any) -> Array:
-        """Calibrated probabilities. Near the boundary, `predict` may not pick the likeliest."""
+        """Return calibrated probabilities. Near the boundary, `predict` may pick another class."""
         inputs.require_fitted(self)
-        sigmoids, n_classes = self._sigmoids, len(self.classes_)
+        sigmoids = self._sigmoids
+        n_classes = len(self.classes_)
         if sigmoids is None:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
@@ -74,7 +78,7 @@ class _Classifier(Classifier, KernelMachine):
 
     @lazily
     def decision_function(self, X: Any) -> Array:
-        """One value for two classes; else one for each class ("ovr") or each pair ("ovo")."""
+        """Return one value for two classes, or one for each class ("ovr") or each pair ("ovo")."""
         return self._evaluate(X, self._decisions)
 
     def _decisions(self, values: Array) -> Array:
@@ -221,7 +225,7 @@ class SVC(_Classifier):
 
     @property
     def margin_(self) -> float:
-        """2 / ‖w‖, for two classes. NaN if the kernel is not positive semi-definite."""
+        """Return 2 / ‖w‖ for two classes, or NaN if the kernel is not positive semi-definite."""
         inputs.require_fitted(self)
         if len(self.classes_) != 2:
             raise AttributeError("margin_ is only available for two classes")

@@ -343,7 +343,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
 
     @lazily
     def decision_function(self, X: Any) -> Array:
-        """Positive inside the region, and negative outside."""
+        """Return a value that is positive inside the region, and negative outside."""
         return self._evaluate(X, lambda values: values[0])
 
     @lazily

@@ -49,17 +49,20 @@ class SVMSolution:
     _y: Array = field(repr=False)
 
     def decision(self, X: Any) -> Array:
-        """wᵀφ(x) + b."""
+        """Return wᵀφ(x) + b for each row."""
         return self._model.decision_function(X)
 
     def distance(self, X: Any) -> Array:
-        """|wᵀφ(x) + b| / ‖w‖."""
+        """Return each row's distance from the plane, |wᵀφ(x) + b| / ‖w‖."""
         return abs(self.decision(X)) * self.margin / 2
 
     def check(self) -> Checks:
         """Recompute the optimality conditions from the data. Residuals are relative."""
-        y, alpha, C = self._y, self.multipliers, self._model.C
-        slack, size = 1 - y * self.decision(self._X), alpha.max() or 1.0
+        y = self._y
+        alpha = self.multipliers
+        C = self._model.C
+        slack = 1 - y * self.decision(self._X)
+        size = alpha.max() or 1.0
         checks = []
         if self.w is not None:
             X = self._model.support_vectors_
@@ -145,13 +148,15 @@ def solve_svm(
             f"solve_svm separates two classes, but y has {len(labels)}; SVC takes more."
         )
     model = _Observed(C=C, kernel=kernel, **options)
-    model.method, model.history = method, []
+    model.method = method
+    model.history = []
     model.fit(X, y)
     signs = np.where(np.ravel(y) == model.classes_[1], 1.0, -1.0)
     multipliers = np.zeros(len(signs))
     multipliers[model.support_] = abs(with_layout(model.dual_coef_, False)[0])
     w = with_layout(model.coef_, False)[0] if kernel == "linear" else None
-    proof, b = model.certificate_, float(model.intercept_[0])
+    proof = model.certificate_
+    b = float(model.intercept_[0])
     history = [*model.history[:-1], Round(proof.primal, proof.dual)]
     return SVMSolution(
         w, b, model.margin_, np.sort(model.support_), multipliers, proof, history, model, X, signs

@@ -5,9 +5,10 @@ from typing import Any
 from scipy import sparse
 
 from dualfit.data.layout import with_layout
-from dualfit.kernels.expansion import Expansion, Finish
+from dualfit.kernels.expansion import Expansion
 from dualfit.kernels.given import GivenExpansion
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.model import Finish, Function
 from dualfit.runtime.arrays import Array, Matrix
 
 
@@ -18,7 +19,7 @@ def resized(X: Matrix, width: int) -> Matrix:
     return sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
 
 
-class AnyWidth:
+class AnyWidth(Function):
     def __init__(self, function: Expansion | LinearExpansion | GivenExpansion) -> None:
         self.function = self._widest = function
 

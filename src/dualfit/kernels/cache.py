@@ -12,7 +12,8 @@ from dualfit.runtime.threads import parallel_map, split
 
 # Writing a value to fresh memory and reading it back costs about this many multiply-adds.
 WORTH_CACHING = 100
-BAND, FEWEST_BANDS = 512, 8  # rows filled by one task; its square on the diagonal is computed whole
+BAND = 512  # rows that one task fills
+FEWEST_BANDS = 8  # since each band's square on the diagonal is computed whole
 PARALLEL_VALUES = 500_000  # fewer are read sooner than a thread wakes
 
 
@@ -37,11 +38,13 @@ class RowCache:
     """
 
     def __init__(self, kernel: KernelMatrix, rows: Array, most_bytes: float, share: float) -> None:
-        """`share` is this fit's part of the machine: others may be running beside it."""
-        self.kernel, n = kernel, len(kernel.diagonal)
+        """Take the memory. `share` is this fit's part of a machine that others may use."""
+        self.kernel = kernel
+        n = len(kernel.diagonal)
         self._set_rows(rows)
         rows = self.rows
-        item, size = kernel.dtype.itemsize, 0
+        item = kernel.dtype.itemsize
+        size = 0
         if kernel.entry_work >= WORTH_CACHING and not kernel.is_remote:
             wanted = min(most_bytes, len(rows) * padded(len(rows), kernel.dtype) * item)
             size = int(affordable(wanted, share / 2) / item)
@@ -51,9 +54,10 @@ class RowCache:
         self.is_complete = False
 
     def _set_rows(self, rows: Array) -> None:
-        """Regression names each row twice, but it is computed once."""
+        """Note the distinct rows. Regression names each row twice, but it is computed once."""
         is_present = np.bincount(rows) > 0
-        self.rows, self._place = is_present.nonzero()[0], (is_present.cumsum() - 1)[rows]
+        self.rows = is_present.nonzero()[0]
+        self._place = (is_present.cumsum() - 1)[rows]
 
     def _shaped(self) -> Array:
         length = padded(len(self.rows), self.kernel.dtype)
@@ -61,12 +65,14 @@ class RowCache:
         return self._memory[: count * length].reshape(count, length)
 
     def matvec(self, columns: Array, v: Array, keep: Array, threads: int) -> Array:
-        """K[rows, columns] @ v. Of these columns, hold on to those marked `keep`."""
+        """Return K[rows, columns] @ v, and hold on to the columns that are marked `keep`."""
         if not len(self._matrix):
             return self.kernel.matvec(self.rows, columns, v, threads)[self._place]
         slots = self._slot_of[columns]
         hit = slots >= 0
-        product, hit_slots, hit_v = np.zeros(len(self.rows)), slots[hit], v[hit]
+        product = np.zeros(len(self.rows))
+        hit_slots = slots[hit]
+        hit_v = v[hit]
         parts = split(len(product), min(threads, len(product) * len(hit_v) // PARALLEL_VALUES))
         parallel_map(
             lambda part: add_rows(self._matrix, hit_slots, hit_v, part.start, product[part]),
@@ -80,7 +86,8 @@ class RowCache:
         vacant = np.ones(len(self._matrix) + 1, bool)
         vacant[self._slot_of] = False
         vacant = np.flatnonzero(vacant[:-1])
-        missed, slots = columns[~hit], np.full(len(columns) - len(hit_v), -1)
+        missed = columns[~hit]
+        slots = np.full(len(columns) - len(hit_v), -1)
         admitted = np.flatnonzero(keep[~hit])[: len(vacant)]
         slots[admitted] = self._slot_of[missed[admitted]] = vacant[: len(admitted)]
         store = Store(self._matrix, slots)
@@ -90,11 +97,14 @@ class RowCache:
 
     def fill(self, threads: int) -> None:
         """Compute the whole matrix, if it fits."""
-        rows, matrix, n = self.rows, self._matrix, len(self.rows)
+        rows = self.rows
+        matrix = self._matrix
+        n = len(self.rows)
         if len(matrix) < n:
             return
         fill_symmetric(self.kernel, rows, matrix, threads)
-        self._slot_of[rows], self.is_complete = np.arange(n), True
+        self._slot_of[rows] = np.arange(n)
+        self.is_complete = True
 
     def read(self, positions: Array, store: Store, threads: int) -> None:
         """Copy K[rows[positions[j]], rows[positions]] into the store for each j that is cached.
@@ -118,7 +128,8 @@ class RowCache:
         """Keep only `rows[stay]`, which makes room for more columns."""
         before = self.rows
         self._set_rows(before[self._place[stay]])
-        old, self._matrix = self._matrix, self._shaped()
+        old = self._matrix
+        self._matrix = self._shaped()
         if not len(old):
             return
         columns = self.rows[self._slot_of[self.rows] >= 0]
@@ -130,12 +141,17 @@ class RowCache:
 
 @jit
 def add_rows(matrix: Array, slots: Array, v: Array, start: int, out: Array) -> None:
-    """Four rows at a time, which keeps four streams from memory busy."""
+    """Add v[j] times row slots[j] to `out`. Four rows at a time keep four memory streams busy."""
     whole = len(slots) - len(slots) % 4
     for j in range(0, whole, 4):
-        a, b = matrix[slots[j]][start:], matrix[slots[j + 1]][start:]
-        c, d = matrix[slots[j + 2]][start:], matrix[slots[j + 3]][start:]
-        va, vb, vc, vd = v[j], v[j + 1], v[j + 2], v[j + 3]
+        a = matrix[slots[j]][start:]
+        b = matrix[slots[j + 1]][start:]
+        c = matrix[slots[j + 2]][start:]
+        d = matrix[slots[j + 3]][start:]
+        va = v[j]
+        vb = v[j + 1]
+        vc = v[j + 2]
+        vd = v[j + 3]
         for i in range(len(out)):
             out[i] += va * a[i] + vb * b[i] + vc * c[i] + vd * d[i]
     for j in range(whole, len(slots)):
@@ -146,9 +162,10 @@ def add_rows(matrix: Array, slots: Array, v: Array, start: int, out: Array) -> N
 
 @jit
 def gather(matrix: Array, slots: Array, positions: Array, out: Array) -> None:
-    """out[j] = matrix[slots[j], positions]. If both indices ascend, it is safe in place."""
+    """Set out[j] = matrix[slots[j], positions]. If both indices ascend, that is safe in place."""
     for j in range(len(slots)):
-        row, target = matrix[slots[j]], out[j]
+        row = matrix[slots[j]]
+        target = out[j]
         for i in range(len(positions)):
             target[i] = row[np.uint64(positions[i])]
         for i in range(len(positions), len(target)):

@@ -24,11 +24,13 @@ def on_columns(X: Matrix, used: Array | None, rest_norm: int | None = None) -> M
     """
     if used is None:
         return X
-    X, n = with_layout(X, True), X.shape[0]
+    X = with_layout(X, True)
+    n = X.shape[0]
     places = np.searchsorted(used, X.indices)
     is_used = used.take(places, mode="clip") == X.indices
     starts = np.concatenate([[0], is_used.cumsum()])[X.indptr]
-    values, places = X.data[is_used].astype(np.float64, copy=False), places[is_used]
+    values = X.data[is_used].astype(np.float64, copy=False)
+    places = places[is_used]
     if rest_norm is None:
         return sparse.csr_array((values, places, starts), (n, len(used)))
     owners = np.arange(n).repeat(np.diff(X.indptr))[~is_used]

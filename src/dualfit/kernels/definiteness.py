@@ -28,7 +28,8 @@ LANCZOS_STEPS = 20
 INVERSE_ITERATIONS = 4
 RANDOM_SHARE = 0.03  # of the start, so that it reaches rows that are unlike all the factored ones
 # Where a value costs more multiply-adds than this, each step takes about as long as an SVM.
-COSTLY_ENTRY, COSTLY_STEPS = 100, 3
+COSTLY_ENTRY = 100
+COSTLY_STEPS = 3
 
 
 class Symmetric(Protocol):
@@ -60,7 +61,8 @@ def is_semidefinite(K: Symmetric, sample: Array, rounding: float, noise: float =
     pattern, and by `noise` times the diagonal, independently of the others.
     """
     n = len(K.diagonal)
-    scales, rows = row_scales(K.diagonal, sample), sample_of(n)
+    scales = row_scales(K.diagonal, sample)
+    rows = sample_of(n)
     sample = sample * scales[rows] * scales[rows, None]
     frobenius_norm = max(np.sqrt(np.mean(sample * sample)) * n, n**0.5)
     slack = rounding * frobenius_norm + noise * max(n, SAMPLE_ROWS) ** 0.5
@@ -90,18 +92,19 @@ def _factor(M: Array, slack: float) -> Array | None:
 
 
 def _scaled_block(K: Symmetric, rows: Array, scales: Array, dtype: type) -> Array:
-    """Only the upper triangle is filled, since the factor reads no more."""
+    """Return the scaled block of these rows. Only the upper triangle is filled, for the factor."""
     M: Array = np.zeros((len(rows), len(rows)), dtype)
     for band in split(len(rows), M.size // BAND_VALUES):
         checkpoint()
-        own, later = rows[band], rows[band.start :]
+        own = rows[band]
+        later = rows[band.start :]
         values = K.block(own, later) * scales[later]
         np.multiply(values, scales[own, None], out=M[band, band.start :], casting="same_kind")
     return M
 
 
 def _factor_on(K: Symmetric, rows: Array, scales: Array, slack: float) -> Array | None:
-    """Float32 takes half the time, but its own rounding may be what makes it fail."""
+    """Factor that block in float32, which is twice as fast, and in float64 if that fails."""
     if slack > EPS_SINGLE * len(rows) ** 0.5:
         with np.errstate(over="ignore"):
             factor = _factor(_scaled_block(K, rows, scales, np.float32), slack)
@@ -122,7 +125,7 @@ def _start(factor: Array, rows: Array, n: int) -> Array:
 
 
 def _passes_lanczos(K: Symmetric, scales: Array, slack: float, vector: Array) -> bool:
-    """The least Ritz value is never below the least eigenvalue, so a failure is a proof."""
+    """Look for a negative Ritz value. None is below the least eigenvalue, so one is a proof."""
     steps = COSTLY_STEPS if K.entry_work > COSTLY_ENTRY else LANCZOS_STEPS
     basis = np.zeros((steps, len(scales)))
     projected = np.zeros((steps, steps))

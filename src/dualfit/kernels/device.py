@@ -1,14 +1,16 @@
 """Kernel values by matrix products on a device, in tiles that fit its free memory."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualfit.data.layout import with_layout
-from dualfit.kernels.expansion import Expansion, Finish, in_chunks
 from dualfit.kernels.functions import EXP2, PRODUCT, SQUARED_DIFFERENCE, TANH, Form, Kernel
 from dualfit.kernels.matrix import FormulaKernel, KernelMatrix, Store
+from dualfit.kernels.model import Finish, Function, in_chunks
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.device import Device
@@ -63,12 +65,10 @@ def _tile(xp: Any, form: Form, rows: _Points, columns: _Points) -> Any:
 def _product(
     device: Device, form: Form, own: _Points, rows: Array, other: _Points, columns: Array, V: Matrix
 ) -> Array:
-    """K[own[rows], other[columns]] @ V. Only the sums of whole bands come back."""
-    product, values, features = (
-        np.zeros((len(rows), V.shape[1])),
-        device.tile_values(),
-        own.X.shape[1],
-    )
+    """Return K[own[rows], other[columns]] @ V. Only the sums of whole bands come back."""
+    product = np.zeros((len(rows), V.shape[1]))
+    values = device.tile_values()
+    features = own.X.shape[1]
     widest = max(min(TILE_COLUMNS, values // max(features, V.shape[1], math.isqrt(values))), 1)
     for part in split(len(columns), -(-len(columns) // widest)):
         chosen = other.take(device, columns[part])
@@ -85,10 +85,12 @@ def _product(
 class DeviceKernel(FormulaKernel):
     """K[i, j] = kernel(X[i], X[j]). The rows stay on the device, and blocks are solved here."""
 
-    is_remote, entry_work = True, 1
+    is_remote = True
+    entry_work = 1
 
     def __init__(self, device: Device, kernel: Kernel, X: Matrix, dtype: type = np.float64) -> None:
-        self._device, self._X = device, kernel.centre(_dense(X))[1]
+        self._device = device
+        self._X = kernel.centre(_dense(X))[1]
         super().__init__(kernel, _squared_norms(self._X), dtype)
         self._points = _Points.of(device, self.form, self._X, dtype)
 
@@ -96,7 +98,8 @@ class DeviceKernel(FormulaKernel):
         return DeviceKernel(self._device, self.kernel, self._X, np.float32)
 
     def block(self, rows: Array, columns: Array, threads: int = 1) -> Array:
-        device, block = self._device, np.empty((len(rows), len(columns)), self.dtype)
+        device = self._device
+        block = np.empty((len(rows), len(columns)), self.dtype)
         side = max(min(math.isqrt(values := device.tile_values()), values // self._X.shape[1]), 1)
         for i in split(len(rows), -(-len(rows) // side)):
             for j in split(len(columns), -(-len(columns) // side)):
@@ -114,20 +117,27 @@ class DeviceKernel(FormulaKernel):
         return self.matmul(rows, columns, v[:, None])[:, 0]
 
 
-class DeviceExpansion(NamedTuple):
-    """The same function, evaluated on the device."""
+@dataclass(frozen=True)
+class DeviceExpansion(Function):
+    """An `Expansion` that is evaluated on the device."""
 
     device: Device
-    function: Expansion
+    kernel: Kernel
+    vectors: Matrix
+    coefficients: Matrix
+    narrowed: Callable[[Matrix], Matrix]
 
     def __call__(
         self, X: Matrix, finish: Finish, threads: int, threshold: float | None = None
     ) -> Array:
-        device, kernel, V = self.device, self.function.kernel, self.function.coefficients
-        X = self.function.narrowed(X)
-        centre, vectors = kernel.centre(_dense(self.function.narrowed(self.function.vectors)))
+        device = self.device
+        kernel = self.kernel
+        V = self.coefficients
+        X = self.narrowed(X)
+        centre, vectors = kernel.centre(_dense(self.narrowed(self.vectors)))
         form = kernel.form(_squared_norms(vectors).max())
-        model, columns = _Points.of(device, form, vectors, np.float64), np.arange(len(vectors))
+        model = _Points.of(device, form, vectors, np.float64)
+        columns = np.arange(len(vectors))
 
         def values(part: slice) -> Array:
             rows = _dense(X[part])

@@ -1,7 +1,6 @@
 """A fitted kernel model's function, f(x) = Σⱼ coefficients[j] K(vectors[j], x), at new rows."""
 
 import threading
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +10,9 @@ from scipy import sparse
 from dualfit.data.layout import fastest_layout, with_layout
 from dualfit.data.rows import Rows
 from dualfit.kernels.columns import columns_in_use, on_columns
+from dualfit.kernels.device import DeviceExpansion
 from dualfit.kernels.functions import Form, Kernel
+from dualfit.kernels.model import Finish, Function, in_chunks
 from dualfit.kernels.tiles import (
     Points,
     Scratch,
@@ -23,35 +24,22 @@ from dualfit.kernels.tiles import (
     sweep_all,
 )
 from dualfit.runtime.arrays import EPS_SINGLE, Array, Matrix
+from dualfit.runtime.device import cuda_if_present
 from dualfit.runtime.lanes import padded
-from dualfit.runtime.threads import parallel_map, split
 
-#: Turns the values of some rows, with one line for each output, into one result for each row.
-Finish = Callable[[Array], Array]
-
-CHUNK_VALUES = 2**19  # features or outputs that one task holds
 FEW_ROWS = 8  # so few would leave most lanes idle
 WORTH_SCREENING = 1e8  # multiply-adds in all, and below in each value
 SCREENED_ENTRY_WORK = 100
 _FLOAT64 = np.dtype(np.float64)
 
 
-def in_chunks(
-    values: Callable[[slice], Array], tasks: list[slice], width: int, finish: Finish, threads: int
-) -> Array:
-    """`finish(values(part))` for all rows, cut further if rows of this `width` would not fit."""
-    n = tasks[-1].stop
-    if (tasks[0].stop - tasks[0].start) * width > CHUNK_VALUES:
-        tasks = split(n, n * width // CHUNK_VALUES + 1, padded(1, np.float32))
-    results = parallel_map(lambda part: finish(values(part)), tasks, threads)
-    return results[0] if len(results) == 1 else np.concatenate(results)
-
-
-class Expansion:
+class Expansion(Function):
     """`coefficients` has a row for each vector and a column for each output; it may be sparse."""
 
     def __init__(self, kernel: Kernel, vectors: Matrix, coefficients: Matrix) -> None:
-        self.kernel, self.vectors, self.coefficients = kernel, vectors, coefficients
+        self.kernel = kernel
+        self.vectors = vectors
+        self.coefficients = coefficients
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expansion, (self.kernel, self.vectors, self.coefficients)  # layouts are per machine
@@ -67,6 +55,12 @@ class Expansion:
         """
         return on_columns(X, self._used, 1 if self.kernel.name == "laplacian" else 2)
 
+    def on_device(self, device: str) -> Function:
+        present = cuda_if_present() if device == "cuda" and self.vectors.shape[0] else None
+        if present is None:
+            return self
+        return DeviceExpansion(present, self.kernel, self.vectors, self.coefficients, self.narrowed)
+
     @cached_property
     def _prepared(self) -> "_Prepared":
         vectors = fastest_layout(self.narrowed(self.vectors))
@@ -75,7 +69,6 @@ class Expansion:
     def __call__(
         self, X: Matrix, finish: Finish, threads: int, threshold: float | None = None
     ) -> Array:
-        """Given a `threshold`, a value is only sure to be on the right side of it."""
         if not self.vectors.shape[0]:
             return finish(np.zeros((self.coefficients.shape[1], X.shape[0])))
         return self._prepared(self.narrowed(X), finish, threads, threshold)
@@ -109,7 +102,9 @@ class _Screen:
     SMALLEST_VALUE = 2.0**-60  # `exp2` goes no lower
 
     def __init__(self, form: Form, vectors: Points, beta: Array) -> None:
-        self._form, self._vectors, self._scale = form, self._single(vectors), abs(beta).max()
+        self._form = form
+        self._vectors = self._single(vectors)
+        self._scale = abs(beta).max()
         both = np.column_stack([beta, abs(beta)]) / self._scale
         self._weights = Weights.of_table(both, np.dtype(np.float32))
         self._terms = np.diff(vectors.rows.starts).max() + 6
@@ -135,21 +130,25 @@ class _Prepared:
         rows = Rows.of(vectors)
         norms = rows.squared_norms()
         self.form = kernel.form(norms.max())
-        self.points, self.index = Points(rows, self.form.offsets(norms)), np.arange(len(norms))
+        self.points = Points(rows, self.form.offsets(norms))
+        self.index = np.arange(len(norms))
         self.outputs = coefficients.shape[1]
         if self.outputs == 1:
             vector = with_layout(coefficients, False)[:, 0]
-            self.weights, self.by_output = Weights.of(vector, _FLOAT64), vector[None]
+            self.weights = Weights.of(vector, _FLOAT64)
+            self.by_output = vector[None]
         else:
             table = sparse.csr_array(coefficients)
             indices = (table.indices.astype(np.int64), table.indptr.astype(np.int64))
-            self.weights, self.by_output = Weights(table.data.copy(), *indices), table.T.tocsr()
+            self.weights = Weights(table.data.copy(), *indices)
+            self.by_output = table.T.tocsr()
         self.work = len(norms) * entry_work(self.form, rows) + len(self.weights.values)
         self._packed: Scratch | None = None
         self._lock = threading.Lock()
 
     def __call__(self, X: Matrix, finish: Finish, threads: int, threshold: float | None) -> Array:
-        n, rows = X.shape[0], self.points.rows
+        n = X.shape[0]
+        rows = self.points.rows
         if n <= FEW_ROWS and not rows.is_sparse:
             return finish(self._few_values(X))
         stays_sparse = rows.is_sparse and not isinstance(X, np.ndarray)
@@ -184,9 +183,12 @@ class _Prepared:
         return Points(rows, self.form.offsets(rows.squared_norms()))
 
     def _few_values(self, X: Matrix) -> Array:
-        """Here the model's vectors fill the lanes, and stay packed for the next call."""
-        n, count, points = X.shape[0], len(self.index), self._points(X)
-        K, slots = np.empty((n, padded(count, _FLOAT64))), np.arange(n)
+        """Evaluate a few rows. The model's vectors fill the lanes, and stay packed for later."""
+        n = X.shape[0]
+        count = len(self.index)
+        points = self._points(X)
+        K = np.empty((n, padded(count, _FLOAT64)))
+        slots = np.arange(n)
         nothing = Sink.nothing(_FLOAT64)
         sink = Sink(*nothing[:2], K, slots, *nothing[4:])
         with self._lock:

@@ -56,11 +56,12 @@ class Kernel:
 
     @property
     def is_always_semidefinite(self) -> bool:
-        """Whether its matrix is positive semi-definite on any rows."""
+        """Tell whether its matrix is positive semi-definite on any rows."""
         return self.coef0 >= 0 if self.name == "poly" else self.name != "sigmoid"
 
     def form(self, largest_squared_norm: float) -> Form:
-        gamma, rate = float(self.gamma), float(self.gamma) * LOG2_E
+        gamma = float(self.gamma)
+        rate = float(self.gamma) * LOG2_E
         match self.name:
             case "linear":
                 return Form(PRODUCT, POWER, 1.0)
@@ -85,7 +86,7 @@ class Kernel:
         return centre, moved
 
     def diagonal(self, squared_norms: Array) -> Array:
-        """K(x, x)."""
+        """Return K(x, x) for each row."""
         if self.name == "linear":
             return squared_norms
         if self.name == "poly":
@@ -95,7 +96,7 @@ class Kernel:
         return np.ones(len(squared_norms))
 
     def bounds(self, squared_norms: Array) -> Array:
-        """|K(x, z)|² ≤ bound(x) · bound(z)."""
+        """Return a bound for each row, such that |K(x, z)|² ≤ bound(x) · bound(z)."""
         if self.name == "poly":
             with np.errstate(over="ignore"):
                 return (self.gamma * squared_norms + abs(self.coef0)) ** self.degree
@@ -105,7 +106,7 @@ class Kernel:
 def resolve_gamma(
     gamma: float | str, moments: Callable[[float], Array], weights: Array, n_features: int
 ) -> float:
-    """`"auto"` is 1 / features. `"scale"` divides that by the variance of all of X's entries."""
+    """Return γ. "auto" is 1 / features, and "scale" divides that by the variance of X's entries."""
     if not isinstance(gamma, str):
         return float(gamma)
     if gamma == "auto":

@@ -12,8 +12,8 @@ from dualfit.data.rows import row_count, take_rows
 from dualfit.kernels import definiteness
 from dualfit.kernels.cache import gather
 from dualfit.kernels.columns import columns_in_use, on_columns
-from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.kernels.matrix import LARGEST_VALUE, KernelMatrix, Store
+from dualfit.kernels.model import Finish, Function, in_chunks
 from dualfit.kernels.stored import StoredKernel
 from dualfit.runtime.arrays import EPS_SINGLE, Array, Matrix, read_only
 from dualfit.runtime.blas import serial_blas
@@ -24,7 +24,8 @@ Blocks = Callable[[Array, Array], Array]
 
 TILE_VALUES = 2**20  # values asked for at a time
 # The diagonal comes from blocks of so many rows: fewer if each value is a call in Python.
-DIAGONAL, PAIRED_DIAGONAL = 64, 8
+DIAGONAL = 64
+PAIRED_DIAGONAL = 8
 CAST_VALUES = 2**16  # that are multiplied while still in the cache
 ASYMMETRY = 1e-5  # a kernel that was computed in float32 is symmetric only this nearly
 SINGLE_ROUNDING = 4 * EPS_SINGLE  # of each value of such a kernel
@@ -61,11 +62,13 @@ class PairwiseKernel(NamedTuple):
     def __call__(self, A: Matrix, B: Matrix) -> Array:
         from sklearn.metrics.pairwise import pairwise_kernels
 
-        A, B = A.astype(float), B.astype(float)
+        A = A.astype(float)
+        B = B.astype(float)
         # scikit-learn's default γ depends on the width, and so may a function of the user's.
         ignores_width = self.metric == "cosine" or (self.metric == "poly" and self.options["gamma"])
         if ignores_width and (used := columns_in_use(B)) is not None:
-            A, B = on_columns(A, used, 2), on_columns(B, used, 2)
+            A = on_columns(A, used, 2)
+            B = on_columns(B, used, 2)
         return np.asarray(pairwise_kernels(A, B, self.metric, **self.options))
 
 
@@ -77,9 +80,11 @@ class GivenKernel(KernelMatrix):
     def __init__(
         self, blocks: Blocks, diagonal: Array, entry_work: float, is_trusted: bool = False
     ) -> None:
-        """A kernel that `is_trusted` is known to be symmetric and positive semi-definite."""
+        """Check a sample of the values. A kernel that `is_trusted` needs no further test."""
         super().__init__()
-        self._blocks, self.diagonal, self.entry_work = blocks, diagonal, entry_work
+        self._blocks = blocks
+        self.diagonal = diagonal
+        self.entry_work = entry_work
         self.magnitudes = np.sqrt(abs(diagonal))
         self.is_trusted = is_trusted
         rows = definiteness.sample_of(len(diagonal))
@@ -91,7 +96,7 @@ class GivenKernel(KernelMatrix):
 
     @classmethod
     def precomputed(cls, K: Array, rows: Array, is_trusted: bool = False) -> KernelMatrix:
-        """K[rows, rows], with no copy."""
+        """Return the matrix K[rows, rows], with no copy."""
         given = _Precomputed(K, rows, is_trusted)
         return (
             StoredKernel(K if K.flags.c_contiguous else K.T, rows, given) if K.flags.forc else given
@@ -101,10 +106,11 @@ class GivenKernel(KernelMatrix):
     def of_function(
         cls, function: Callable[[Any, Any], Any], X: Any, rows: Array, most_bytes: float
     ) -> KernelMatrix:
-        """One call if the whole matrix fits in `most_bytes`; otherwise a call for each tile."""
+        """Call the function once if the matrix fits in `most_bytes`, or else for each tile."""
 
         def blocks(i: Array, j: Array) -> Array:
-            A, B = take_rows(X, rows[i]), take_rows(X, rows[j])
+            A = take_rows(X, rows[i])
+            B = take_rows(X, rows[j])
             return call_kernel(function, A, B, (len(i), len(j)))
 
         everything = np.arange(len(rows))
@@ -143,7 +149,9 @@ class GivenKernel(KernelMatrix):
 
     def _both_products(self, v: Array) -> tuple[Array, Array]:
         """Return Kv and Kᵀv."""
-        every, product, transposed = np.arange(len(v)), np.empty(len(v)), np.zeros(len(v))
+        every = np.arange(len(v))
+        product = np.empty(len(v))
+        transposed = np.zeros(len(v))
         for part in split(len(v), len(v) ** 2 // TILE_VALUES + 1):
             checkpoint()
             band = self._blocks(every[part], every)
@@ -153,7 +161,8 @@ class GivenKernel(KernelMatrix):
 
     def _require_symmetric(self) -> None:
         """Compare Kv with Kᵀv for random signs, where a single unequal pair shows."""
-        n, scales = len(self.diagonal), definiteness.row_scales(self.diagonal, self._sample)
+        n = len(self.diagonal)
+        scales = definiteness.row_scales(self.diagonal, self._sample)
         signs = np.random.default_rng(0).choice([-1.0, 1.0], n)
         with serial_blas():
             product, transposed = scales * np.array(self._both_products(scales * signs))
@@ -183,7 +192,8 @@ class _Precomputed(GivenKernel):
     """K[index, index] of an array, whose products read it in the order in which it is stored."""
 
     def __init__(self, K: Array, index: Array, is_trusted: bool) -> None:
-        self._K, self._index = K, index
+        self._K = K
+        self._index = index
         diagonal = K[index, index].astype(np.float64)
         super().__init__(lambda i, j: _gathered(K, index[i], index[j]), diagonal, 1, is_trusted)
 
@@ -217,24 +227,28 @@ class _Precomputed(GivenKernel):
         return product[:, 0], transposed[:, 0]
 
 
-class GivenExpansion:
+class GivenExpansion(Function):
     """Σⱼ coefficients[j] K(x, support[j]), where K is `function`, or else X holds K's rows."""
 
     def __init__(
         self, coefficients: Matrix, function: Callable[[Any, Any], Any] | None, support: Any
     ) -> None:
-        self.coefficients, self.function, self.support = coefficients, function, support
+        self.coefficients = coefficients
+        self.function = function
+        self.support = support
 
     def __call__(
         self, X: Any, finish: Finish, threads: int, threshold: float | None = None
     ) -> Array:
-        n, (count, outputs) = row_count(X), self.coefficients.shape
+        n = row_count(X)
+        (count, outputs) = self.coefficients.shape
 
         def values(part: slice) -> Array:
             if self.function is None:
                 K = with_layout(X[part][:, self.support], False)
             else:
-                rows, shape = take_rows(X, part), (part.stop - part.start, count)
+                rows = take_rows(X, part)
+                shape = (part.stop - part.start, count)
                 K = (
                     call_kernel(self.function, rows, self.support, shape)
                     if count

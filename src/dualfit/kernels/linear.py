@@ -7,12 +7,12 @@ from scipy import sparse
 
 from dualfit.data.layout import with_layout
 from dualfit.kernels.columns import columns_in_use, on_columns
-from dualfit.kernels.expansion import Finish, in_chunks
+from dualfit.kernels.model import Finish, Function, in_chunks
 from dualfit.runtime.arrays import Array, Matrix
 
 
 @dataclass(frozen=True)
-class LinearExpansion:
+class LinearExpansion(Function):
     """`w` has a row for each output. The solver saw centred rows, so its f(x) is wᵀx − `shift`."""
 
     w: Matrix
@@ -32,10 +32,12 @@ class LinearExpansion:
     def __call__(
         self, X: Matrix, finish: Finish, threads: int, threshold: float | None = None
     ) -> Array:
-        w, n = self.w, X.shape[0]
+        w = self.w
+        n = X.shape[0]
         if not isinstance(X, np.ndarray):
             used = columns_in_use(w)
-            w, X = on_columns(w, used), on_columns(X, used)
+            w = on_columns(w, used)
+            X = on_columns(X, used)
 
         def values(part: slice) -> Array:
             rows = X if part == slice(0, n) else X[part]

@@ -26,7 +26,9 @@ from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.lanes import padded
 from dualfit.runtime.threads import parallel_map, split
 
-BLOCK_VALUES = 2**19
+DENSE_BATCH = 8  # few, since SMO may never need some of them
+SPARSE_BATCH = 32  # sparse rows are packed anew for each batch
+BLOCK_VALUES = 2**19  # these stay in the cache while BLAS multiplies them
 LARGEST_VALUE = 1e150  # solvers square kernel values
 
 
@@ -44,6 +46,11 @@ class Source(NamedTuple):
     points: Points
     scratch: Scratch
     nothing: Sink
+
+    @property
+    def batch(self) -> int:
+        """Return how many rows of K are best computed together."""
+        return SPARSE_BATCH if self.points.rows.is_sparse else DENSE_BATCH
 
 
 class KernelMatrix(ABC):
@@ -67,14 +74,14 @@ class KernelMatrix(ABC):
     def matvec(
         self, rows: Array, columns: Array, v: Array, threads: int = 1, store: Store | None = None
     ) -> Array:
-        """K[rows, columns] @ v."""
+        """Return K[rows, columns] @ v, and copy the columns into the `store`, if there is one."""
 
     @abstractmethod
     def _test_semidefinite(self) -> bool: ...
 
     @property
     def is_semidefinite(self) -> bool:
-        """Whether K is positive semi-definite, up to rounding. It is tested once."""
+        """Tell whether K is positive semi-definite, up to rounding. It is tested once."""
         if self.is_trusted:
             return True
         with self._testing:
@@ -84,7 +91,7 @@ class KernelMatrix(ABC):
 
     @property
     def is_convex_with_bias(self) -> bool:
-        """Whether βᵀKβ is convex where the sum of β is fixed, as it is by a free bias."""
+        """Tell whether βᵀKβ is convex where the sum of β is fixed, as it is by a free bias."""
         return self.is_semidefinite
 
     def whole_times(self, v: Array) -> Array:
@@ -93,14 +100,14 @@ class KernelMatrix(ABC):
         return self.matmul(every, every, v[:, None])[:, 0]
 
     def block(self, rows: Array, columns: Array, threads: int = 1) -> Array:
-        """K[rows, columns]."""
+        """Return K[rows, columns]."""
         matrix = np.empty((len(rows), padded(len(columns), self.dtype)), self.dtype)
         store = Store(matrix, np.arange(len(rows)))
         self.matvec(columns, rows, np.zeros(len(rows)), threads, store)
         return matrix[:, : len(columns)]
 
     def matmul(self, rows: Array, columns: Array, V: Array, threads: int = 1) -> Array:
-        """K[rows, columns] @ V."""
+        """Return K[rows, columns] @ V."""
 
         def band(part: slice) -> Array:
             chunks = split(len(V), len(V) * (part.stop - part.start) // BLOCK_VALUES)
@@ -110,20 +117,21 @@ class KernelMatrix(ABC):
             return np.concatenate(parallel_map(band, split(len(rows), len(rows) // 512), threads))
 
     def write_block(self, rows: Array, columns: Array, out: Array) -> None:
-        """`block`, into a matrix that may be wider. The rest of it is set to zero."""
-        out[:, : len(columns)], out[:, len(columns) :] = self.block(rows, columns), 0
+        """Write K[rows, columns] into `out`, and zeros into the rest of its width."""
+        out[:, : len(columns)] = self.block(rows, columns)
+        out[:, len(columns) :] = 0
 
     def symmetric_matvec(self, rows: Array, v: Array, threads: int = 1) -> Array:
-        """K[rows, rows] @ v."""
+        """Return K[rows, rows] @ v."""
         return self.matvec(rows, rows, v, threads)
 
     def source(self, n_rows: int) -> Source | None:
-        """A source for sweeps over the same `n_rows` rows, if compiled code can evaluate K."""
+        """Return what compiled code needs to evaluate K on `n_rows` rows, if it can do so."""
         return None
 
     @property
     def rough(self) -> "KernelMatrix":
-        """K in float32 where that is faster and still meaningful; otherwise K itself."""
+        """Return K in float32 where that is faster and still meaningful, or else K itself."""
         return self
 
 
@@ -137,7 +145,8 @@ class FormulaKernel(KernelMatrix):
 
     def __init__(self, kernel: Kernel, norms: Array, dtype: type) -> None:
         super().__init__()
-        self.kernel, self.dtype = kernel, np.dtype(dtype)
+        self.kernel = kernel
+        self.dtype = np.dtype(dtype)
         self.is_trusted = kernel.is_always_semidefinite
         self._largest_norm = float(norms.max())
         bounds = kernel.bounds(norms)
@@ -147,7 +156,8 @@ class FormulaKernel(KernelMatrix):
                 "Scale the features."
             )
         self.form = kernel.form(self._largest_norm)
-        self.diagonal, self.magnitudes = kernel.diagonal(norms), np.sqrt(bounds)
+        self.diagonal = kernel.diagonal(norms)
+        self.magnitudes = np.sqrt(bounds)
         self.rounding = float(np.finfo(dtype).eps) * self._amplification
 
     @abstractmethod
@@ -155,14 +165,14 @@ class FormulaKernel(KernelMatrix):
 
     @property
     def _amplification(self) -> float:
-        """How much a kernel value magnifies the rounding of its sum over the features."""
+        """Return how much a kernel value magnifies the rounding of its sum over the features."""
         if self.form.profile == EXP2 or self.kernel.name == "sigmoid":
             return 1 + self.kernel.gamma * self._largest_norm * (self.form.pairing == PRODUCT)
         return max(self.form.degree, 1)
 
     @property
     def fits_single(self) -> bool:
-        """Whether the values are within float32's range."""
+        """Tell whether the values are within float32's range."""
         return bool(1 / self.ROUGH_RANGE < self.magnitudes.max() ** 2 < self.ROUGH_RANGE)
 
     @cached_property
@@ -198,8 +208,10 @@ class FeatureKernel(FormulaKernel):
         rows = Rows.of(X)
         super().__init__(kernel, norms := rows.squared_norms(), dtype)
         self.points = Points(rows.astype(dtype), self.form.offsets(norms).astype(dtype))
-        self._X, self.entry_work = X, entry_work(self.form, rows)
-        self._local, self.is_linear = threading.local(), kernel.name == "linear"
+        self._X = X
+        self.entry_work = entry_work(self.form, rows)
+        self._local = threading.local()
+        self.is_linear = kernel.name == "linear"
 
     @cached_property
     def samples(self) -> Samples:  # type: ignore[override]
@@ -215,29 +227,34 @@ class FeatureKernel(FormulaKernel):
     def _sweep(self, rows: Array, part: slice, columns: Array, sink: Sink) -> None:
         if not hasattr(self._local, "scratch"):
             self._local.scratch = Scratch.fitting(self.points.rows)
-        points, scratch = self.points, self._local.scratch
+        points = self.points
+        scratch = self._local.scratch
         sweep(self.form, points, columns, points, rows, part.start, part.stop, sink, scratch)
 
     def matvec(
         self, rows: Array, columns: Array, v: Array, threads: int = 1, store: Store | None = None
     ) -> Array:
-        nothing, sums = Sink.nothing(self.dtype), np.zeros((1, len(rows)))
+        nothing = Sink.nothing(self.dtype)
+        sums = np.zeros((1, len(rows)))
         sink = Sink(Weights.of(v, self.dtype), sums, *(store or nothing[2:4]), *nothing[4:])
         tasks = row_tasks(len(rows), len(rows) * len(columns) * self.entry_work, threads)
         parallel_map(lambda part: self._sweep(rows, part, columns, sink), tasks, threads)
         return sums[0]
 
     def symmetric_matvec(self, rows: Array, v: Array, threads: int = 1) -> Array:
-        """Each block below the diagonal serves its mirror image too."""
-        n, size = len(rows), self.SYMMETRIC_BLOCK
+        """Let each block below the diagonal serve its mirror image too."""
+        n = len(rows)
+        size = self.SYMMETRIC_BLOCK
         row_weights = np.zeros((1, padded(n, self.dtype)), self.dtype)
         row_weights[0, :n] = v
-        sums, mirrored = np.zeros((1, n)), np.zeros(n)
+        sums = np.zeros((1, n))
+        mirrored = np.zeros(n)
         # Tasks do not depend on the threads, so that neither does the order of the sums.
         height = padded(int(MOST_TASK_WORK / (16 * size * self.entry_work)) + 1, self.dtype)
         for start in range(0, n, size):
             stop = min(start + size, n)
-            columns, weights = rows[start:stop], v[start:stop]
+            columns = rows[start:stop]
+            weights = v[start:stop]
             sink = Sink.nothing(self.dtype)._replace(
                 weights=Weights.of(weights, self.dtype), sums=sums, row_weights=row_weights
             )

@@ -19,8 +19,8 @@ from scipy import sparse
 from dualfit.data.layout import is_mostly_zero, with_layout
 from dualfit.data.used_columns import stored_columns
 from dualfit.kernels.columns import on_columns
-from dualfit.kernels.expansion import Finish, in_chunks
 from dualfit.kernels.functions import Kernel
+from dualfit.kernels.model import Finish, Function, in_chunks
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, Matrix
 from dualfit.runtime.certificate import Certificate
@@ -56,10 +56,11 @@ class _Factors:
 
 
 def monomials(X: Matrix, factors: Array) -> Matrix:
-    """Column t is the product of the columns `factors[t]`. It is sparse if X is mostly zero."""
+    """Multiply the columns `factors[t]` into column t, which is sparse if X is mostly zero."""
     chunks = _Factors(X, factors)
     is_sparse = is_mostly_zero(chunks.X)
-    whole, parts = np.empty((0 if is_sparse else X.shape[0], len(factors))), []
+    whole = np.empty((0 if is_sparse else X.shape[0], len(factors)))
+    parts = []
     for rows, lines in chunks:
         products = lines[chunks.places[0]]
         with np.errstate(over="ignore", invalid="ignore"):  # predictions are checked
@@ -81,13 +82,15 @@ def _halves(values: Array) -> tuple[Array, Array]:
 
 def rounding_times(X: Matrix, factors: Array, V: Array) -> Array:
     """Return EᵀV, where E is the exact monomials less those that `monomials` computes."""
-    chunks, total = _Factors(X, factors), np.zeros((len(factors), V.shape[1]))
+    chunks = _Factors(X, factors)
+    total = np.zeros((len(factors), V.shape[1]))
     for rows, lines in chunks:
         lines[:, ~V[rows].any(axis=1)] = 0  # such a row may overflow
         products = lines[chunks.places[0]]
         errors = np.zeros(products.shape)
         for place in chunks.places[1:]:
-            (a, b), (c, d) = _halves(products), _halves(factor := lines[place])
+            (a, b) = _halves(products)
+            (c, d) = _halves(factor := lines[place])
             products *= factor
             errors = errors * factor + (((a * c - products) + a * d + b * c) + b * d)
         total += errors @ V[rows]
@@ -139,7 +142,8 @@ class Polynomial(NamedTuple):
         """Return None if the kernel has no real monomials, or too many."""
         if kernel.name != "poly" or kernel.coef0 < 0 or not 1 <= kernel.degree <= MOST_DEGREE:
             return None
-        degree, n = int(kernel.degree), len(weights)
+        degree = int(kernel.degree)
+        n = len(weights)
         bases = (float(squared_norms.max()), kernel.gamma, kernel.coef0 or 1)
         if not all(base > 0 and degree * abs(math.log10(base)) < LOG10_RANGE for base in bases):
             return None
@@ -158,7 +162,7 @@ class Polynomial(NamedTuple):
 
     @property
     def worst_rounding(self) -> float:
-        """The rounding of Kβ, if each |β| were as large as its row's weight."""
+        """Return the rounding of Kβ, if each |β| were as large as its row's weight."""
         return EPS * float(self.weights.sum()) * float(self.diagonal.max())
 
     def terms(self) -> Terms:
@@ -177,7 +181,7 @@ def is_kernel_better(on_kernel: Certificate, on_monomials: Certificate) -> bool:
 
 
 @dataclass(frozen=True)
-class PolynomialExpansion:
+class PolynomialExpansion(Function):
     """x ↦ w · monomials(x, factors), where `w` has a row for each output.
 
     The solver saw centred monomials, so its f(x) is that less `shift`.

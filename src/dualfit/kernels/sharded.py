@@ -50,7 +50,8 @@ class ShardedRows:
     """X, held as one shard for each thread of the cluster. `X[rows]` fetches those rows."""
 
     def __init__(self, shards: Shards) -> None:
-        self.shape, shards = shards.shape, shards.regrouped(len(cluster.places()))
+        self.shape = shards.shape
+        shards = shards.regrouped(len(cluster.places()))
         self.shards = shards.held()
         self.sample = self[np.arange(0, self.shape[0], self.shape[0] // SAMPLE + 1)]
         self.is_mostly_zero = is_mostly_zero(self.sample)
@@ -73,7 +74,7 @@ class ShardedRows:
         )[order]
 
     def for_each_row(self, function: Callable[[Matrix], Array]) -> Array:
-        """`function` answers along its last axis, for rows in the layout that suits them."""
+        """Apply `function` to the shards in their best layout, and join along the last axis."""
         is_sparse = self.is_mostly_zero
         tasks = self.shards.each(lambda chunk: function(_laid_out(chunk.X, is_sparse)))
         return np.concatenate(cluster.compute(tasks), axis=-1)
@@ -102,8 +103,9 @@ def _points(form: Form, dtype: Any, X: Matrix) -> Points:
 def _product(
     form: Form, columns: Points, V: Array, mask: Array, weights: Array | None, own: Points
 ) -> Any:
-    """K[rows, columns] @ V for the marked rows, and given their `weights`, the product with Kᵀ."""
-    rows, dtype = _marked(mask), own.offsets.dtype
+    """Return K[rows, columns] @ V for the marked rows, and the product of Kᵀ with any `weights`."""
+    rows = _marked(mask)
+    dtype = own.offsets.dtype
     sink = Sink.nothing(dtype)._replace(
         weights=Weights.of_table(V, dtype), sums=np.zeros((V.shape[1], len(rows)))
     )
@@ -130,7 +132,9 @@ class ShardedKernel(FormulaKernel):
     def __init__(
         self, kernel: Kernel, X: ShardedRows, index: Array, dtype: type = np.float64
     ) -> None:
-        self._X, self._index, is_sparse = X, index, X.is_mostly_zero
+        self._X = X
+        self._index = index
+        is_sparse = X.is_mostly_zero
         sample = _laid_out(X.sample, is_sparse)
         for centre in (
             [typical_row(sample), None] if kernel.name == "rbf" and not is_sparse else [None]
@@ -140,7 +144,8 @@ class ShardedKernel(FormulaKernel):
                 break  # otherwise differences are exact as they are
         super().__init__(kernel, norms[index], dtype)
         self._arrange = arrange = partial(_laid_out, is_sparse=is_sparse, centre=centre)
-        self.entry_work, form = entry_work(self.form, Rows.of(sample)), self.form
+        self.entry_work = entry_work(self.form, Rows.of(sample))
+        form = self.form
         self._row_values = sample.size // sample.shape[0] + 1
         self._held: list[Task] = cluster.hold(
             X.shards.each(lambda chunk: _points(form, dtype, arrange(chunk.X)))
@@ -151,7 +156,7 @@ class ShardedKernel(FormulaKernel):
         return ShardedKernel(self.kernel, self._X, self._index, np.float32)
 
     def _near(self, *wanted: Array, fetch: bool = True) -> tuple[Any, ...] | None:
-        """A kernel on rows that have been fetched, their values, and where the `wanted` are."""
+        """Return a kernel on fetched rows, those rows, and where the `wanted` are."""
         rows, kernel, X = getattr(self._local, "near", (np.array([-1]), None, None))
         places = [np.searchsorted(rows, part).clip(max=len(rows) - 1) for part in wanted]
         if all((rows[place] == part).all() for place, part in zip(places, wanted, strict=True)):
@@ -168,7 +173,7 @@ class ShardedKernel(FormulaKernel):
         return self._arrange(self._X[self._index[rows]]) if near is None else near[1][near[2]]
 
     def _places(self, rows: Array) -> _Places:
-        """Rounds ask for the same rows again and again."""
+        """Locate these rows. The last answer is kept, since rounds repeat their question."""
         if getattr(self._local, "asked", (None,))[0] is not rows:
             self._local.asked = rows, self._X.places(self._index[rows])
         return self._local.asked[1]
@@ -176,11 +181,9 @@ class ShardedKernel(FormulaKernel):
     def _spread(
         self, rows: Array, columns: Array, V: Array, weights: Array | None = None
     ) -> tuple[Array, Any]:
-        """One round trip."""
-        (masks, order, counts), sent = (
-            self._places(rows),
-            _points(self.form, self.dtype.type, self._values(columns)),
-        )
+        """Send the columns to the shards, and collect their products, in one round trip."""
+        (masks, order, counts) = self._places(rows)
+        sent = _points(self.form, self.dtype.type, self._values(columns))
         shares: list[Any] = [None] * len(masks)
         if weights is not None:
             shares = np.split(np.bincount(order, weights), np.cumsum(counts)[:-1])
@@ -224,10 +227,11 @@ class ShardedKernel(FormulaKernel):
         self.matvec(columns, rows, np.zeros(len(rows)), 1, Store(out, np.arange(len(rows))))
 
     def symmetric_matvec(self, rows: Array, v: Array, threads: int = 1) -> Array:
-        """Each batch of columns meets the rows after it once, for both halves of K."""
+        """Let each batch of columns meet the rows after it once, for both halves of K."""
         product = np.zeros(len(rows))
         for part in self._batches(len(rows)):
-            own, later = rows[part], slice(part.stop, None)
+            own = rows[part]
+            later = slice(part.stop, None)
             self._near(own)
             if part.stop < len(rows):
                 sums, mirrored = self._spread(rows[later], own, v[part, None], v[later])

@@ -13,8 +13,9 @@ from dualfit.runtime.jit import jit
 from dualfit.runtime.lanes import aligned, exp2, load, padded, store, width
 from dualfit.runtime.threads import parallel_map, split
 
-TASK_VALUES = 2**24
-COSTLY_ENTRY, MOST_COSTLY_ROWS = 700, 2048
+TASK_VALUES = 2**24  # read in some 20 ms, so that Ctrl-C need not wait
+COSTLY_ENTRY = 700  # multiply-adds: one such value outweighs all of SMO's work on it
+MOST_COSTLY_ROWS = 2048  # larger problems have the cache of `cache.py` instead
 WHOLE_ROWS = 8  # with one value in so many wanted, every cache line of a row is read anyway
 
 
@@ -26,13 +27,17 @@ class StoredKernel(KernelMatrix):
     def __init__(
         self, K: Array, index: Array, like: KernelMatrix, single: Array | None = None
     ) -> None:
-        """`like` has the same values, and answers for their magnitudes and their curvature.
+        """Wrap K. `like` has the same values, and answers for their magnitudes and curvature.
 
         `single` is K in float32, if there is such a copy.
         """
         super().__init__()
-        self._K, self._index, self._like, self._single = read_only(K), index, like, single
-        self.diagonal, self.magnitudes = like.diagonal, like.magnitudes
+        self._K = read_only(K)
+        self._index = index
+        self._like = like
+        self._single = single
+        self.diagonal = like.diagonal
+        self.magnitudes = like.magnitudes
         self.is_symmetric = like.is_symmetric
         self.is_trusted = like.is_trusted
 
@@ -41,7 +46,8 @@ class StoredKernel(KernelMatrix):
         if self._single is None:
             return self
         rough = StoredKernel(self._single, self._index, self._like)
-        rough.dtype, rough.rounding = self._single.dtype, EPS_SINGLE
+        rough.dtype = self._single.dtype
+        rough.rounding = EPS_SINGLE
         return rough
 
     def _test_semidefinite(self) -> bool:
@@ -60,7 +66,7 @@ class StoredKernel(KernelMatrix):
         gather(self._K, self._index[rows], self._index[columns], out)
 
     def matmul(self, rows: Array, columns: Array, V: Array, threads: int = 1) -> Array:
-        """The user's own matrix answers, since this one may be its transpose."""
+        """Multiply by the user's own matrix, if this one may be its transpose."""
         if self.is_symmetric:
             return super().matmul(rows, columns, V, threads)
         return self._like.matmul(rows, columns, V, threads)
@@ -73,7 +79,9 @@ class StoredKernel(KernelMatrix):
             if store is not None:
                 store.matrix[store.slots[store.slots >= 0], : len(rows)] = block[store.slots >= 0]
             return np.asarray(np.einsum("j,ji->i", v, block))
-        product, lines, values = np.zeros(len(self._K)), self._index[columns], len(self._K) * len(v)
+        product = np.zeros(len(self._K))
+        lines = self._index[columns]
+        values = len(self._K) * len(v)
         parts = split(
             len(product), max(min(threads, values // PARALLEL_VALUES), values // TASK_VALUES)
         )
@@ -84,14 +92,15 @@ class StoredKernel(KernelMatrix):
 
 
 def held_if_costly(kernel: KernelMatrix, threads: int) -> KernelMatrix:
-    """With many features and few rows, all threads on half of K beat SMO's lazy rows."""
+    """Store a small matrix of costly values, since all threads on half of it beat lazy rows."""
     n = len(kernel.diagonal)
     is_costly = kernel.entry_work >= COSTLY_ENTRY and n <= MOST_COSTLY_ROWS
     if not (is_costly and isinstance(kernel, FeatureKernel)) or kernel.is_linear:
         return kernel
     if not memory.fits(16.0 * n * n):  # SMO may hold as much again
         return kernel
-    K, every = aligned(n, padded(n, np.float64), np.float64), np.arange(n)
+    K = aligned(n, padded(n, np.float64), np.float64)
+    every = np.arange(n)
     fill_symmetric(kernel, every, K, threads)
     K[:, n:] = 0
     return StoredKernel(K, every, kernel)
@@ -103,10 +112,12 @@ class KernelStore:
     RBF and Laplacian kernels are 2^(γ · distances), so the distances are computed only once.
     """
 
-    BYTES, DISTANCE_BYTES = 12, 8  # for each value
+    BYTES = 12  # for each value
+    DISTANCE_BYTES = 8
 
     def __init__(self, most_bytes: float, threads: int) -> None:
-        self._most_bytes, self._threads = most_bytes, threads
+        self._most_bytes = most_bytes
+        self._threads = threads
         self._matrices: list[Array] = []
         self._exponents: tuple[int, float, Array] | None = None  # pairing, scale, log₂ K
 
@@ -114,13 +125,14 @@ class KernelStore:
         return size * n * n <= self._most_bytes and memory.fits(2.0 * size * n * n)
 
     def hold(self, kernel: KernelMatrix) -> KernelMatrix:
-        """`kernel` from memory, if it fits. This overwrites the one held before."""
+        """Return `kernel` from memory, if it fits. This overwrites the one held before."""
         n = len(kernel.diagonal)
         if not isinstance(kernel, FeatureKernel) or not (
             self._matrices or self._fits(n, self.BYTES)
         ):
             return kernel
-        every, length = np.arange(n), padded(n, np.float32)
+        every = np.arange(n)
+        length = padded(n, np.float32)
         self._matrices = self._matrices or [aligned(n, length, t) for t in (np.float64, np.float32)]
         K, single = self._matrices
         exponents = self._log_values(kernel, length)
@@ -138,14 +150,16 @@ class KernelStore:
         return StoredKernel(K, every, kernel, single if kernel.fits_single else None)
 
     def _log_values(self, kernel: FeatureKernel, length: int) -> tuple[float, Array] | None:
-        """A factor and a matrix whose product is log₂ K."""
-        form, n = kernel.form, len(kernel.diagonal)
+        """Return a factor and a matrix whose product is log₂ K."""
+        form = kernel.form
+        n = len(kernel.diagonal)
         if self._exponents is None or self._exponents[0] != form.pairing:
             self._exponents = None
             is_exponential = form.profile == EXP2 and form.scale != 0
             if not (is_exponential and self._fits(n, self.BYTES + self.DISTANCE_BYTES)):
                 return None
-            logarithm, matrix = copy.copy(kernel), aligned(n, length, np.float64)
+            logarithm = copy.copy(kernel)
+            matrix = aligned(n, length, np.float64)
             logarithm.form = form._replace(profile=POWER)
             fill_symmetric(logarithm, np.arange(n), matrix, self._threads)
             matrix[:, n:] = 0

@@ -57,12 +57,16 @@ class Scratch(NamedTuple):
 
     @classmethod
     def fitting(cls, rows: Rows, outputs: int = 1, keep: int = 0) -> "Scratch":
-        """Room for any of `rows`. If dense, the first `keep` stay packed between sweeps."""
+        """Make room for any of `rows`. If they are dense, the first `keep` can stay packed."""
         dtype = rows.values.dtype
-        lanes, lines, mapped = lane_count(dtype), rows.n_features + 1, 0
+        lanes = lane_count(dtype)
+        lines = rows.n_features + 1
+        mapped = 0
         if rows.is_sparse:
             most_stored = int(np.sort(np.diff(rows.starts))[-lanes:].sum())
-            lines, mapped, keep = min(rows.n_features, most_stored) + 2, rows.n_features, 0
+            lines = min(rows.n_features, most_stored) + 2
+            mapped = rows.n_features
+            keep = 0
         kept = -(-keep // lanes)
         memory = aligned(TILE_COLUMNS + outputs + lines * max(kept, 1), lanes, dtype)
         panels = memory[TILE_COLUMNS + outputs :].reshape(-1, lines, lanes)
@@ -80,7 +84,8 @@ class Scratch(NamedTuple):
 @leaf
 def _pack(points: Points, index: Array, panel: Array, line_of: Array) -> int:
     """Transpose the rows `index` into the panel, and return how many sparse lines it has."""
-    rows, lines = points.rows, 1
+    rows = points.rows
+    lines = 1
     for lane in range(width(panel)):
         i = index[lane if lane < len(index) else 0]  # spare lanes repeat a row
         start, stop = span(rows, i)
@@ -116,8 +121,9 @@ def _pair(pairing: int, x: Any, z: Any) -> Any:
 
 @leaf
 def _dense_sums(pairing: int, rows: Rows, columns: Array, panel: Array, tile: Array) -> None:
-    """Four columns at a time, so that each load from the panel serves four multiply-adds."""
-    x, last = rows.values, len(columns) - 1
+    """Sum over the features for four columns at a time, so that each load serves all four."""
+    x = rows.values
+    last = len(columns) - 1
     for j in range(0, len(columns), 4):
         a = np.uint64(rows.starts[columns[j]])
         b = np.uint64(rows.starts[columns[j + 1 if j < last else j]])
@@ -127,8 +133,10 @@ def _dense_sums(pairing: int, rows: Rows, columns: Array, panel: Array, tile: Ar
         if pairing == PRODUCT:
             for k in range(np.uint64(rows.n_features)):
                 z = load(panel, k, 0)
-                sum_a, sum_b = sum_a + x[a + k] * z, sum_b + x[b + k] * z
-                sum_c, sum_d = sum_c + x[c + k] * z, sum_d + x[d + k] * z
+                sum_a = sum_a + x[a + k] * z
+                sum_b = sum_b + x[b + k] * z
+                sum_c = sum_c + x[c + k] * z
+                sum_d = sum_d + x[d + k] * z
         else:
             for k in range(np.uint64(rows.n_features)):
                 z = load(panel, k, 0)
@@ -146,7 +154,8 @@ def _dense_sums(pairing: int, rows: Rows, columns: Array, panel: Array, tile: Ar
 def _sparse_sums(
     pairing: int, rows: Rows, columns: Array, panel: Array, lines: int, scratch: Scratch
 ) -> None:
-    line_of, spread = scratch.line_of, scratch.spread
+    line_of = scratch.line_of
+    spread = scratch.spread
     for j in range(len(columns)):
         start, stop = span(rows, columns[j])
         sums = zero = full(panel, 0.0)
@@ -168,13 +177,14 @@ def _sparse_sums(
 def _fill_tile(
     form: Form, points: Points, columns: Array, panel: Array, lines: int, scratch: Scratch
 ) -> None:
-    """tile[j] = K(points[columns[j]], the rows in the panel)."""
+    """Set tile[j] to K(points[columns[j]], the rows in the panel)."""
     tile = scratch.tile
     if points.rows.is_sparse:
         _sparse_sums(form.pairing, points.rows, columns, panel, lines, scratch)
     else:
         _dense_sums(form.pairing, points.rows, columns, panel, tile)
-    scale, offsets = full(tile, form.scale), load(panel, len(panel) - 1, 0)
+    scale = full(tile, form.scale)
+    offsets = load(panel, len(panel) - 1, 0)
     for j in range(len(columns)):
         u = scale * load(tile, j, 0) + (offsets + points.offsets[columns[j]])
         if form.profile == EXP2:
@@ -183,10 +193,12 @@ def _fill_tile(
             decay = exp2(maximum(u, -40.0) * (-2 * LOG2_E))
             value = (1.0 - decay) / (1.0 + decay)
         else:
-            value, degree = full(tile, 1.0), form.degree
+            value = full(tile, 1.0)
+            degree = form.degree
             while degree:
                 value = value * u if degree & 1 else value
-                u, degree = u * u, degree >> 1
+                u = u * u
+                degree = degree >> 1
         store(tile, j, 0, value)
 
 
@@ -205,8 +217,9 @@ class Weights(NamedTuple):
 
     @classmethod
     def of_table(cls, table: Array, dtype: np.dtype) -> "Weights":
-        """A row for each column of K, and a column for each output."""
-        every, outputs = np.arange(table.size + 1), table.shape[1]
+        """Take a table with a row for each column of K, and a column for each output."""
+        every = np.arange(table.size + 1)
+        outputs = table.shape[1]
         return cls(table.astype(dtype).ravel(), every[:-1] % outputs, every[::outputs].copy())
 
 
@@ -223,13 +236,16 @@ class Sink(NamedTuple):
     @staticmethod
     @cache
     def nothing(dtype: np.dtype) -> "Sink":
-        index, matrix = np.empty(0, np.int64), np.empty((0, 0), dtype)
+        index = np.empty(0, np.int64)
+        matrix = np.empty((0, 0), dtype)
         return Sink(Weights.of(index, dtype), np.empty((0, 0)), matrix, index, matrix, np.empty(0))
 
 
 @leaf
 def _drain_tile(sink: Sink, first: int, count: int, row: int, scratch: Scratch) -> None:
-    tile, weights, sums = scratch.tile, sink.weights, scratch.sums
+    tile = scratch.tile
+    weights = sink.weights
+    sums = scratch.sums
     if len(sink.sums) == 1:
         partial = full(tile, 0.0)  # short sums round less
         for j in range(count):
@@ -269,7 +285,8 @@ def sweep(
         chunk_stop = chunk + len(columns[chunk : chunk + COLUMN_CHUNK])
         for row in range(start, stop, lanes):
             index = rows[row : row + lanes if row + lanes < stop else stop]
-            kept, lines = len(scratch.packed) > 0, 0
+            kept = len(scratch.packed) > 0
+            lines = 0
             panel = scratch.panels[row // lanes if kept else 0]
             if not (kept and scratch.packed[row // lanes]):
                 lines = _pack(row_points, index, panel, scratch.line_of)
@@ -289,8 +306,9 @@ def sweep(
 
 
 def sweep_all(form: Form, columns: Points, points: Points, rows: Array, sink: Sink) -> None:
-    """Every one of the `columns` against these `rows` of the `points`."""
-    every, scratch = np.arange(len(columns.offsets)), Scratch.fitting(points.rows, len(sink.sums))
+    """Sweep every one of the `columns` against these `rows` of the `points`."""
+    every = np.arange(len(columns.offsets))
+    scratch = Scratch.fitting(points.rows, len(sink.sums))
     sweep(form, columns, every, points, rows, 0, len(rows), sink, scratch)
 
 
@@ -303,7 +321,7 @@ TASKS_PER_THREAD = 2
 
 
 def entry_work(form: Form, rows: Rows) -> float:
-    """The work of one kernel value."""
+    """Return the work of one kernel value."""
     stored = len(rows.values) / max(len(rows.starts) - 1, 1)
     if not rows.is_sparse:
         return PROFILE_WORK + stored

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,30 +12,17 @@ from dualfit.data.duplicates import Distinct, distinct_rows
 from dualfit.data.layout import centred, fastest_layout, typical_row, with_layout
 from dualfit.data.rows import Rows, take_rows
 from dualfit.kernels.columns import columns_in_use, on_columns
-from dualfit.kernels.device import DeviceExpansion, DeviceKernel
-from dualfit.kernels.expansion import Expansion, Finish
+from dualfit.kernels.device import DeviceKernel
+from dualfit.kernels.expansion import Expansion
 from dualfit.kernels.functions import Kernel, resolve_gamma
 from dualfit.kernels.given import GivenExpansion, GivenKernel
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.matrix import FeatureKernel, KernelMatrix
+from dualfit.kernels.model import Function
 from dualfit.kernels.polynomial import Polynomial, PolynomialExpansion, Terms
 from dualfit.kernels.sharded import ShardedKernel, ShardedRows
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.runtime.device import Device, cuda, cuda_if_present
-
-
-class Function(Protocol):
-    def __call__(
-        self, X: Any, finish: Finish, threads: int, threshold: float | None = None
-    ) -> Array: ...
-
-
-def placed(function: Function, device: str) -> Function:
-    """On the GPU, if that is asked for and this machine has one."""
-    if device == "cuda" and isinstance(function, Expansion) and function.vectors.shape[0]:
-        present = cuda_if_present()
-        return function if present is None else DeviceExpansion(present, function)
-    return function
+from dualfit.runtime.device import Device, cuda
 
 
 @dataclass(frozen=True)
@@ -73,7 +60,7 @@ class TrainingSet:
         may_shift: bool = True,
         prefers_monomials: Callable[[Polynomial], bool] | None = None,
     ) -> None:
-        """A machine `may_shift` its rows if its β sum to zero, so that the bias makes up for it.
+        """Pose the rows. A machine `may_shift` them if its β sum to zero, as the bias then adapts.
 
         If it `prefers_monomials` to a polynomial kernel, the matrix is the linear one of those.
         """
@@ -82,11 +69,15 @@ class TrainingSet:
         self._may_shift = may_shift
         self._used: Array | None = None
         self.origin: Array | None = None  # from which a linear kernel's rows were moved
-        self._X, self._choice, self.gamma = X, choice, 0.0
+        self._X = X
+        self._choice = choice
+        self.gamma = 0.0
         self.is_given = choice.is_given
-        self._row_weights, kept = weights, weights.nonzero()[0]
+        self._row_weights = weights
+        kept = weights.nonzero()[0]
         self.matrix: KernelMatrix
-        is_sharded, device = isinstance(X, ShardedRows), cuda() if choice.device == "cuda" else None
+        is_sharded = isinstance(X, ShardedRows)
+        device = cuda() if choice.device == "cuda" else None
         if device and choice.is_given:
             raise ValueError("device='cuda' does not take a precomputed or callable kernel.")
         if not (choice.is_given or is_sharded):
@@ -97,7 +88,8 @@ class TrainingSet:
             at_hand, labels, kept, X.keys() if is_sharded else None
         )
         first = self.distinct.first
-        self.labels, self.weights = labels[first], self.distinct.total(weights)
+        self.labels = labels[first]
+        self.weights = self.distinct.total(weights)
         if callable(choice.kernel):
             self.matrix = GivenKernel.of_function(choice.kernel, X, first, cache_bytes)
         elif choice.kernel == "precomputed":
@@ -113,8 +105,9 @@ class TrainingSet:
         prefers_monomials: Callable[[Polynomial], bool] | None,
         device: Device | None,
     ) -> KernelMatrix:
-        """X holds the distinct rows, unless it is sharded."""
-        first, is_sharded = self.distinct.first, isinstance(X, ShardedRows)
+        """Return the matrix of a named kernel. X holds the distinct rows, unless it is sharded."""
+        first = self.distinct.first
+        is_sharded = isinstance(X, ShardedRows)
 
         def moments(about: float) -> Array:
             if is_sharded:
@@ -155,7 +148,7 @@ class TrainingSet:
 
     @property
     def typical_gamma(self) -> float:
-        """Where a search for γ should start, if this set was made with γ = "scale"."""
+        """Return where a search for γ should start, if this set was made with γ = "scale"."""
         if self._choice.kernel == "laplacian":  # its distance is not squared
             return float(self.gamma / self._X.shape[1]) ** 0.5
         return self.gamma or 1 / int(self._X.shape[1])
@@ -169,7 +162,7 @@ class TrainingSet:
     def function(
         self, support: Array, vectors: Matrix, coefficients: Matrix, w: Array | None
     ) -> Function:
-        """x ↦ Σⱼ coefficients[j] K(X[support[j]], x), where `vectors` is X[support].
+        """Return x ↦ Σⱼ coefficients[j] K(X[support[j]], x), where `vectors` is X[support].
 
         A linear kernel's `w` is more exact than that sum, if the solver found it.
         """

@@ -34,13 +34,14 @@ class Budget:
         self, time_limit: float | None = None, verbose: bool = False, parts: int = 1
     ) -> None:
         self._deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
-        self._verbose, self.parts = verbose, parts
+        self._verbose = verbose
+        self.parts = parts
         self._bar: Any = None
         self._done: dict[int, float] = {}
         self._first: dict[int, float] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Machines share only the wall clock."""
+        """Send the deadline by the wall clock, which is all that machines share."""
         return _until, (time.time() + self._deadline - time.monotonic(),)
 
     def __enter__(self) -> Self:
@@ -63,13 +64,13 @@ class Budget:
             self._bar.stop()
 
     def silent(self) -> "Budget":
-        """The same deadline with no bar, for the inner loops of a part."""
+        """Return the same deadline with no bar, for the inner loops of a part."""
         inner = Budget()
         inner._deadline = self._deadline
         return inner
 
     def expired(self, reserve: float = 0.0) -> bool:
-        """Whether at most `reserve` seconds are left. Solvers ask about every 0.1 s."""
+        """Tell whether at most `reserve` seconds are left. Solvers ask about every 0.1 s."""
         checkpoint()
         return time.monotonic() + reserve >= self._deadline
 
@@ -84,10 +85,11 @@ class Budget:
             self._bar.update(self._task, completed=share, description=text)
 
     def report(self, parts: Sequence[int], measure: str, value: float, goal: float) -> None:
-        """Progress is the share of the digits between the first value and the goal."""
+        """Show progress, as the share of the digits between the first value and the goal."""
         if self._bar is None:
             return
-        first, goal = self._first.setdefault(parts[0], value), max(goal, 1e-100)
+        first = self._first.setdefault(parts[0], value)
+        goal = max(goal, 1e-100)
         done = 1.0
         if value > goal:
             done = math.log(first / value) / math.log(first / goal) if first > value else 0.0

@@ -89,7 +89,7 @@ class Certificate:
 
 
 def combine(parts: Iterable[Certificate]) -> Certificate:
-    """The certificate of several independent problems: summed objectives, the worst violation."""
+    """Certify several independent problems, by their summed objectives and worst violation."""
     parts = list(parts)
     return Certificate(
         primal=sum(part.primal for part in parts),

@@ -22,7 +22,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 @cache
 def _source_digest() -> str:
-    digest, root = hashlib.sha256(), Path(__file__).parents[1]
+    digest = hashlib.sha256()
+    root = Path(__file__).parents[1]
     for path in sorted(path for name in _PACKAGES for path in (root / name).rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
@@ -37,7 +38,8 @@ class _CheckedFiles(IndexDataCacheFile):
 
     def load(self, key: Any) -> Any:
         content = Path(self._path(key)).read_bytes()
-        checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        checksum = content[:_CHECKSUM_BYTES]
+        code = content[_CHECKSUM_BYTES:]
         if checksum != self._checksum(code):
             return None
         stored_key, compiled = pickle.loads(code)
@@ -68,7 +70,7 @@ class _PackageCache(FunctionCache):
         )
 
     def _guard_against_spurious_io_errors(self) -> contextlib.suppress:
-        """A file that cannot be read or written only means compiling again."""
+        """Ignore a file that cannot be read or written, which only means compiling again."""
         return contextlib.suppress(OSError)
 
     def load_overload(self, signature: Any, context: Any) -> Any:

@@ -36,7 +36,8 @@ _INT = ir.IntType(32)
 
 class Lanes(types.Type):
     def __init__(self, dtype: Any, size: int = LANE_BYTES) -> None:
-        self.dtype, self.width = dtype, size * 8 // dtype.bitwidth
+        self.dtype = dtype
+        self.width = size * 8 // dtype.bitwidth
         super().__init__(name=f"Lanes({dtype}, {size})")
 
 
@@ -52,12 +53,12 @@ def lane_count(dtype: Any) -> int:
 
 
 def padded(count: int, dtype: Any) -> int:
-    """`count`, rounded up to whole vectors."""
+    """Round `count` up to whole vectors."""
     return count + -count % lane_count(dtype)
 
 
 def aligned(rows: int, columns: int, dtype: Any) -> Array:
-    """An uninitialised matrix that starts on a cache line; split loads take twice as long."""
+    """Allocate a matrix that starts on a cache line, since split loads take twice as long."""
     size = rows * columns * np.dtype(dtype).itemsize
     raw = np.empty(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
@@ -88,7 +89,8 @@ def _lanewise(function: Any, emit: Callable[..., Any], arity: int) -> None:
             return kinds.pop()(*arguments) if len(kinds) == 1 else None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes, operands = signature.return_type, zip(signature.args, values, strict=True)
+        lanes = signature.return_type
+        operands = zip(signature.args, values, strict=True)
         return emit(builder, *(_broadcast(context, builder, lanes, *pair) for pair in operands))
 
     infer_global(function, types.Function(Typing))
@@ -137,7 +139,7 @@ def _abs(builder: Any, x: Any) -> Any:
 
 
 def _exp2(builder: Any, x: Any) -> Any:
-    """2ˣ = 2ⁿ · 2ᶠ, with n the nearest integer and 2ᶠ a Taylor series, for x ≤ 100."""
+    """Compute 2ˣ = 2ⁿ · 2ᶠ for x ≤ 100, with n the nearest integer and 2ᶠ a Taylor series."""
     single = x.type.element == ir.FloatType()
     mantissa, bias, degree = (23, 127, 6) if single else (52, 1023, 12)
     x = _maximum(builder, x, _constant(x, -(bias // 2)))  # products must not turn subnormal
@@ -220,7 +222,7 @@ def prefetch(_typing: Any, vector: Any, index: Any) -> Any:
 
 @intrinsic
 def full(_typing: Any, like: Any, scalar: Any) -> Any:
-    """A vector of the array `like`'s precision, with `scalar` in every lane."""
+    """Return a vector of the array `like`'s precision, with `scalar` in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _broadcast(context, builder, signature.return_type, scalar, values[1])
@@ -230,7 +232,7 @@ def full(_typing: Any, like: Any, scalar: Any) -> Any:
 
 @intrinsic
 def lane_numbers(_typing: Any, like: Any) -> Any:
-    """0, 1, 2, … in the array `like`'s precision."""
+    """Return 0, 1, 2, … in the array `like`'s precision."""
     lanes = Lanes(like.dtype)
 
     def emit(context: Any, *_unused: Any) -> Any:
@@ -241,7 +243,7 @@ def lane_numbers(_typing: Any, like: Any) -> Any:
 
 @intrinsic
 def width(_typing: Any, like: Any) -> Any:
-    """The number of lanes at the array `like`'s precision, as a constant."""
+    """Return the number of lanes at the array `like`'s precision, as a constant."""
 
     def emit(context: Any, *_unused: Any) -> Any:
         return context.get_constant(types.intp, Lanes(like.dtype).width)

@@ -15,7 +15,7 @@ from dualfit.estimators.classes import Classes, require_several
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.polynomial import PolynomialExpansion
 from dualfit.kernels.stored import KernelStore
-from dualfit.kernels.training import TrainingSet, placed
+from dualfit.kernels.training import TrainingSet
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
@@ -205,7 +205,7 @@ class Trials:
         w = stacked_planes(planes, len(steps) * outputs)
         vectors = None if data.is_given else self.X[first[chosen]].astype(np.float64, copy=False)
         function = data.function(first[chosen], vectors, sparse.hstack(columns, "csr"), w)
-        values = placed(function, self._model.device)(X, np.transpose, self._settings.threads).T
+        values = function.on_device(self._model.device)(X, np.transpose, self._settings.threads).T
         if isinstance(function, LinearExpansion | PolynomialExpansion):
             values -= function.shift[:, None]
         return np.asarray(

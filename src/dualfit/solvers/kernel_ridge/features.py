@@ -11,8 +11,8 @@ from dualfit.data.layout import with_layout
 from dualfit.estimators.ridge import Ridge
 from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.model import Function
 from dualfit.kernels.polynomial import COPIES, PolynomialExpansion, Terms, monomials, rounding_times
-from dualfit.kernels.training import Function
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, Matrix
 from dualfit.runtime.budget import Budget

@@ -39,8 +39,10 @@ def calibrate(
     Each class of each problem starts at one of the `edges`, and `held` has the folds' test weights.
     A held-out row keeps its place with both bounds at zero, so the residual gives its value.
     """
-    weights, held = held.sum(axis=0), held.copy()
-    kept, sizes = (1 - np.eye(FOLDS)) @ held, np.diff(problems.groups)
+    weights = held.sum(axis=0)
+    held = held.copy()
+    kept = (1 - np.eye(FOLDS)) @ held
+    sizes = np.diff(problems.groups)
     class_totals = np.add.reduceat(kept, edges[:-1], axis=1)
     has_both = (class_totals[:, ::2] > 0) & (class_totals[:, 1::2] > 0)
     # Each fold restores the balance of its classes' bounds, or else its bias would lean away from
@@ -70,13 +72,16 @@ def calibrate(
         drifts += has_both[fold] * (solved.bias[:, 0] - found.bias[:, 0]) / FOLDS
 
     variables, folds = held.T.nonzero()
-    values, signs = decisions[folds, variables], problems.target[variables]
-    counts, starts = held[folds, variables], np.searchsorted(variables, edges)
+    values = decisions[folds, variables]
+    signs = problems.target[variables]
+    counts = held[folds, variables]
+    starts = np.searchsorted(variables, edges)
     scales = np.maximum.reduceat(abs(_values(problems, found)), problems.groups[:-1])
     drifts = np.minimum(abs(drifts), MOST_DRIFT * np.minimum(scales, 1))
     sigmoids = np.empty((len(sizes), 2))
     for k in range(len(sizes)):
-        own, tested = slice(*edges[[2 * k, 2 * k + 2]]), slice(*starts[[2 * k, 2 * k + 2]])
+        own = slice(*edges[[2 * k, 2 * k + 2]])
+        tested = slice(*starts[[2 * k, 2 * k + 2]])
         has_evidence = starts[2 * k] < starts[2 * k + 1] < starts[2 * k + 2]
         if has_evidence and scales[k] > NO_SCALE * abs(values[tested]).max():
             sigmoids[k] = _fit_sigmoid(values[tested], drifts[k], signs[tested], counts[tested])
@@ -92,9 +97,10 @@ def _values(problems: Problem, found: Solutions) -> Array:
 
 
 def _through_the_margins(y: Array, weights: Array) -> tuple[float, float]:
-    """A class of one row cannot be held out. Then the margins are given Platt's two targets."""
+    """Give the margins Platt's two targets, since a class of one row cannot be held out."""
     counts = weights / weights.mean()
-    above, below = math.log1p(counts[y > 0].sum()), -math.log1p(counts[y < 0].sum())
+    above = math.log1p(counts[y > 0].sum())
+    below = -math.log1p(counts[y < 0].sum())
     return (above - below) / 2, (above + below) / 2
 
 
@@ -108,7 +114,7 @@ def _log_loss(
     slope: float,
     offset: float,
 ) -> tuple[float, float, float, float, float, float]:
-    """The loss, its gradient in (slope, offset), and its Hessian's three entries."""
+    """Return the loss, its gradient in (slope, offset), and its Hessian's three entries."""
     loss = g_slope = g_offset = h_slope = h_both = h_offset = 0.0
     for k in range(2 * len(f)):
         i = k // 2
@@ -130,22 +136,26 @@ def _log_loss(
 
 @jit
 def _fit_sigmoid(f: Array, drift: float, y: Array, weights: Array) -> tuple[float, float]:
-    """Newton's method. Platt's targets stay short of 0 and 1, by the rule of succession.
+    """Fit (slope, offset) by Newton's method, to Platt's targets, which stay short of 0 and 1.
 
     The model's values may be off the folds' by a `drift`, so each counts once on either side. With
     a narrow kernel they hardly vary, and a steep sigmoid would magnify that drift.
     """
     positive = negative = 0.0
     for i in range(len(f)):
-        positive, negative = positive + weights[i] * (y[i] > 0), negative + weights[i] * (y[i] < 0)
+        positive = positive + weights[i] * (y[i] > 0)
+        negative = negative + weights[i] * (y[i] < 0)
     unit = min((positive + negative) / len(f), 1.0)  # a row counts at least once, on average
     targets = ((positive + unit) / (positive + 2 * unit), unit / (negative + 2 * unit))
-    slope, offset = LEAST_SLOPE, math.log((positive + unit) / (negative + unit))
-    flat_offset, state = offset, _log_loss(f, drift, y, weights, targets, slope, offset)
+    slope = LEAST_SLOPE
+    offset = math.log((positive + unit) / (negative + unit))
+    flat_offset = offset
+    state = _log_loss(f, drift, y, weights, targets, slope, offset)
     for _ in range(MOST_STEPS):
         loss, g_slope, g_offset, h_slope, h_both, h_offset = state
         h_slope = h_slope * (1 + 1e-10) + 1e-300
-        determinant, length = h_slope * h_offset - h_both * h_both, 1.0
+        determinant = h_slope * h_offset - h_both * h_both
+        length = 1.0
         d_slope = (h_both * g_offset - h_offset * g_slope) / determinant
         d_offset = (h_both * g_slope - h_slope * g_offset) / determinant
         if not -(g_slope * d_slope + g_offset * d_offset) > 1e-9 * loss:
@@ -159,18 +169,19 @@ def _fit_sigmoid(f: Array, drift: float, y: Array, weights: Array) -> tuple[floa
             length /= 2
         else:
             break
-        slope, offset = slope + length * d_slope, offset + length * d_offset
+        slope = slope + length * d_slope
+        offset = offset + length * d_offset
     return (slope, offset) if slope > LEAST_SLOPE else (LEAST_SLOPE, flat_offset)
 
 
 def pair_probabilities(decisions: Array, sigmoids: Array) -> Array:
-    """Of each pair's positive class, from a line of `decisions` for each pair."""
+    """Return the probability of each pair's positive class, from its line of `decisions`."""
     with np.errstate(over="ignore"):
         return np.asarray(1 / (1 + np.exp(-sigmoids[:, :1] * decisions - sigmoids[:, 1:])))
 
 
 def couple(pairwise: Array, n_classes: int) -> Array:
-    """The p that sums to 1 and minimises Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)²."""
+    """Return the p that sums to 1 and minimises Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)², as Wu, Lin and Weng do."""
     first, second = np.triu_indices(n_classes, 1)
     r = np.zeros((pairwise.shape[1], n_classes, n_classes))
     r[:, first, second] = np.clip(pairwise.T, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)

@@ -22,7 +22,8 @@ def held_out_weights(X: Matrix | None, distinct: Distinct, weights: Array) -> Ar
     Rows lie by class and then in the order of a hash, so dealing them to the folds in turn is
     stratified and random. X is None if its rows cannot be compared.
     """
-    totals, every_fold = distinct.total(weights), np.arange(FOLDS)[:, None]
+    totals = distinct.total(weights)
+    every_fold = np.arange(FOLDS)[:, None]
     if X is None or not _are_observations(X, distinct, totals):
         return (np.arange(len(totals)) % FOLDS == every_fold) * totals
     folds = np.zeros(len(weights), np.intp)
@@ -32,7 +33,7 @@ def held_out_weights(X: Matrix | None, distinct: Distinct, weights: Array) -> Ar
 
 
 def _are_observations(X: Matrix, distinct: Distinct, totals: Array) -> bool:
-    """Copies never disagree about their class, and separate observations do."""
+    """Tell copies, which never disagree about their class, from observations, which do."""
     copies = np.diff(distinct.starts)
     if copies.max() == 1 and totals.max() < FOLDS:
         return False

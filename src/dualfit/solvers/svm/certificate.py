@@ -24,10 +24,13 @@ LEAST_MARGIN = 1e-9  # of the terms of Kβ. A smaller margin is not pursued.
 PERFECT_DOUBTS = 8  # the gap that a perfect fit may have, in units of its rounding
 TINY = 1e-300
 # An aim adds twice itself to the violation, and needs the solver's own to be below twice itself.
-AIM_SHARE, AIMED_VIOLATION = 0.22, 1.6
+AIM_SHARE = 0.22  # of tol
+AIMED_VIOLATION = 1.6  # times the aim
 AIM_BLURS = 16  # the least aim that rounding cannot undo
-AIM_GROWTH = 4
-LEAST_TIGHTENING, MOST_TIGHTENING = 0.8, 0.1  # the gap is only roughly in step with the violation
+AIM_GROWTH = 4  # of an aim that proved too short
+# The gap is only roughly in step with the violation, so each new goal is within these factors.
+LEAST_TIGHTENING = 0.8
+MOST_TIGHTENING = 0.1
 WORTH_AIMING = 2  # times tol: a smaller gap is closed as soon by a smaller violation
 REPRODUCIBLE = 1e-7  # of the objective: the most that another evaluation should change it by
 PRECISION = "The precision of float64 was the limit; scale X, regularise more or raise tol."
@@ -53,7 +56,7 @@ class Verdict(NamedTuple):
 
     @property
     def error(self) -> float:
-        """The larger of the two measures that the tolerance bounds."""
+        """Return the larger of the two measures that the tolerance bounds."""
         return max(self.violation, self.relative_gap)
 
     def tightening(self, tol: float) -> float:
@@ -88,7 +91,7 @@ def _numbers(state: Optimality, settings: Settings) -> tuple[float | Array, ...]
 def _verdict(
     numbers: Array, tol: float, needs_gap: bool, finds_margin: bool
 ) -> tuple[float, float, float, float, bool, bool]:
-    """A ν machine `finds_margin` as it goes, and that is its scale."""
+    """Return the fields of `Verdict`. A ν machine `finds_margin`, which is then its scale."""
     primal, dual, gap, doubt, zero_loss, violation, rounding, scale = numbers
     size = max(abs(primal), abs(dual))
     floor = min(PERFECT_DOUBTS * doubt / tol, PERFECT_SHARE * zero_loss)
@@ -164,7 +167,7 @@ def idle_certificate(objective: float, settings: Settings) -> Certificate:
 
 
 def is_reproducible(state: Optimality, settings: Settings) -> bool:
-    """Whether rounding hardly changes the objective, or else no aim would help."""
+    """Tell whether rounding hardly changes the objective, or else no aim would help."""
     is_sharp = state.doubt <= min(REPRODUCIBLE, settings.tol / 2) * state.primal
     return is_sharp | (not (settings.most_aim and settings.needs_gap))
 
@@ -173,8 +176,10 @@ def next_aim(aim: float, state: Optimality, settings: Settings, is_stuck: bool =
     """Return by how much a solver should aim beyond the margin, where it has aimed by `aim`."""
     if not (settings.most_aim and settings.needs_gap and state.is_convex and state.free_size):
         return aim
-    tol, wanted = settings.tol, 0.0
-    if state.gap > (1 if is_stuck else WORTH_AIMING) * tol * state.primal:
+    tol = settings.tol
+    worth_aiming = 1 if is_stuck else WORTH_AIMING
+    wanted = 0.0
+    if state.gap > worth_aiming * tol * state.primal:
         wanted = max(AIM_GROWTH * aim, state.violation, AIM_BLURS * state.blur)
     elif not is_reproducible(state, settings):
         wanted = max(state.violation - 2 * aim, AIM_BLURS * state.blur)

@@ -31,19 +31,19 @@ class Fallback:
     is_remote: bool
 
     def _rounding(self, polynomial: Polynomial) -> float:
-        """The rounding of a decision value, if every multiplier reached its bound."""
+        """Return the rounding of a decision value, if every multiplier reached its bound."""
         return min(self.C, LARGEST_C) * polynomial.worst_rounding
 
     def _rows(self, polynomial: Polynomial) -> int:
-        """Each pair of classes is solved alone, on about so many rows."""
+        """Estimate the rows of one pair of classes, since each pair is solved alone."""
         return 2 * len(polynomial.weights) // max(self.n_classes, 2)
 
     def is_at_risk(self, polynomial: Polynomial | None) -> bool:
-        """Whether rounding could spoil a kernel that its monomials can replace."""
+        """Tell whether rounding could spoil a kernel that its monomials can replace."""
         return polynomial is not None and self._rounding(polynomial) > HARMLESS_ROUNDING
 
     def prefers_monomials(self, polynomial: Polynomial) -> bool:
-        """Whether the kernel is not worth a try."""
+        """Tell whether the kernel is not worth a try."""
         if polynomial.may_overflow:
             return True
         if polynomial.n_terms > FEW_TERMS:
@@ -59,7 +59,8 @@ class Fallback:
         polynomial = data.polynomial
         if polynomial is None or not self.is_at_risk(polynomial):
             return settings
-        rows, terms = self._rows(polynomial), polynomial.n_terms
+        rows = self._rows(polynomial)
+        terms = polynomial.n_terms
         if rows <= UNLIMITED_ROWS:
             return settings
         work = rows * terms * min(rows, terms)
@@ -67,7 +68,7 @@ class Fallback:
         return replace(settings, max_steps=min(steps, settings.max_steps))
 
     def is_due(self, data: TrainingSet, settings: Settings, status: Status) -> bool:
-        """Whether the monomials should follow a first fit that ended with this `status`.
+        """Tell whether the monomials should follow a first fit that ended with this `status`.
 
         `settings` are the user's, whose own limits on time and steps end the fit.
         """

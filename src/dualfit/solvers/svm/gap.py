@@ -76,7 +76,8 @@ def measure(
 
 def together(parts: list[Terms]) -> Terms:
     """Return the terms of a problem with one bias, from those of its shards."""
-    rise, fall = max(part.rise for part in parts), min(part.fall for part in parts)
+    rise = max(part.rise for part in parts)
+    fall = min(part.fall for part in parts)
     sums = Terms(*np.sum(parts, axis=0).tolist())
     return sums._replace(rise=rise, fall=fall, violation=rise - fall)
 
@@ -136,11 +137,13 @@ def plane_optimality(
     an objective of at least tᵀβ − ½βᵀDβ − ½‖u‖² − vᵀr. So what is within the rounding of Aᵀβ
     goes into r, where it costs |w|ᵀ|r| and not its square.
     """
-    w, noise = plane.w, SUM_ROUNDINGS * EPS * plane.sizes
+    w = plane.w
+    noise = SUM_ROUNDINGS * EPS * plane.sizes
     mismatch = w - plane.implied
     r = np.minimum(np.maximum(mismatch, -noise), noise)
     mismatch -= r
-    u, cost = w - mismatch, inner(abs(w), abs(r))
+    u = w - mismatch
+    cost = inner(abs(w), abs(r))
     return Optimality(
         terms.loss + inner(w, w) / 2,
         terms.linear - inner(u, u) / 2 - cost,
@@ -187,10 +190,12 @@ def add_terms(
         first = problem.groups[group] if len(bias) else 0
         last = problem.groups[group + 1] if len(bias) else len(beta)
         level = bias[group] if len(bias) else 0.0
-        top, bottom = -math.inf, math.inf
+        top = -math.inf
+        bottom = math.inf
         total = 0.0
         for i in range(np.uint64(first), np.uint64(last)):
-            low, high = problem.lower[i], problem.upper[i]
+            low = problem.lower[i]
+            high = problem.upper[i]
             softness = D[i] if len(D) else 0.0
             error = residual[i] - level
             total += problem.start[i]
@@ -217,27 +222,32 @@ def add_terms(
 
 @leaf
 def _interval(problem: Problem, beta: Array, e: Array, group: int) -> tuple[float, float]:
-    """The smallest e that may fall, and the largest that may rise."""
-    bottom, top = math.inf, -math.inf
+    """Return the smallest e that may fall, and the largest that may rise."""
+    bottom = math.inf
+    top = -math.inf
     for i in range(np.uint64(problem.groups[group]), np.uint64(problem.groups[group + 1])):
         falling = e[i] if beta[i] > problem.lower[i] else math.inf
         rising = e[i] if beta[i] < problem.upper[i] else -math.inf
-        bottom, top = falling if falling < bottom else bottom, rising if rising > top else top
+        bottom = falling if falling < bottom else bottom
+        top = rising if rising > top else top
     return bottom, top
 
 
 @leaf
 def _quantile(values: Array, weights: Array, count: int, wanted: float) -> float:
-    """The least value at which the weights up to it reach `wanted`. Overwrites both arrays."""
+    """Find the least value at which the weights reach `wanted`, overwriting both arrays."""
     pivot = 0.0
     while count:
-        pivot, below, equal = values[count // 2], 0.0, 0.0
+        pivot = values[count // 2]
+        below = 0.0
+        equal = 0.0
         for k in range(count):
             below += weights[k] if values[k] < pivot else 0.0
             equal += weights[k] if values[k] == pivot else 0.0
         if below <= wanted <= below + equal:
             break
-        side, kept = -1.0 if wanted < below else 1.0, 0
+        side = -1.0 if wanted < below else 1.0
+        kept = 0
         wanted -= 0.0 if wanted < below else below + equal
         for k in range(count):
             value = values[kept] = values[k]
@@ -250,7 +260,8 @@ def _quantile(values: Array, weights: Array, count: int, wanted: float) -> float
 @jit
 def best_bias(problem: Problem, beta: Array, residual: Array, bias: Array, work: Array) -> float:
     """Set each bias to the one of least loss, a weighted quantile. Return the violation."""
-    values, weights = work[0], work[1]
+    values = work[0]
+    weights = work[1]
     violation = 0.0
     for group in range(len(bias)):
         bottom, top = _interval(problem, beta, residual, group)

@@ -56,10 +56,12 @@ class NotSeparableError(ValueError):
     def __init__(self, rows: Array, weights: Array, distance: float) -> None:
         super().__init__(rows, weights, distance)
         order = np.argsort(rows)
-        self.rows, self.weights, self.distance = rows[order], weights[order], distance
+        self.rows = rows[order]
+        self.weights = weights[order]
+        self.distance = distance
 
     def among(self, rows: Array, sign: float = 1.0) -> "NotSeparableError":
-        """The same evidence, where row i is known as `rows[i]`."""
+        """Return the same evidence, where row i is known as `rows[i]`."""
         return NotSeparableError(rows[self.rows], sign * self.weights, self.distance)
 
     def __str__(self) -> str:
@@ -98,11 +100,13 @@ class KernelGeometry:
 
 class LinearGeometry:
     def __init__(self, samples: Samples) -> None:
-        self._samples, variances = samples, samples.column_squares / len(samples.squared_norms)
-        self._spreads, self.spread = np.sqrt(variances) + 1e-300, math.sqrt(variances.sum()) or 1.0
+        self._samples = samples
+        variances = samples.column_squares / len(samples.squared_norms)
+        self._spreads = np.sqrt(variances) + 1e-300
+        self.spread = math.sqrt(variances.sum()) or 1.0
 
     def hull_distance(self, problem: Problem, found: Solutions) -> float:
-        """Column by column, since units have no bearing on whether a plane exists."""
+        """Measure it column by column, since units have no bearing on whether a plane exists."""
         between = self._samples.combine(problem.rows, found.beta * 2 / abs(found.beta).sum(), 1)
         return float(abs(between / self._spreads).max())
 
@@ -149,7 +153,8 @@ def solve_hard_margin(
 
     def raise_the_price(hard: Problem, C: float) -> tuple[Solutions, Status, float]:
         nonlocal steps
-        guess, zeros = hard.start, np.zeros(len(hard.rows))
+        guess = hard.start
+        zeros = np.zeros(len(hard.rows))
         while True:
             history.clear()
             observe = settings.observe and (lambda *objectives: history.append(objectives))
@@ -164,13 +169,15 @@ def solve_hard_margin(
             )
             found = solve(warm_started(soft, guess), inner)
             stop = found.certificate.status
-            steps, beta = steps + found.certificate.iterations, found.beta
+            steps = steps + found.certificate.iterations
+            beta = found.beta
             is_unbound = abs(beta).max() < C
             if (is_unbound and stop is Status.CONVERGED) or not beta.any():
                 return found, stop, C
             if stop is Status.TIME_LIMIT:
                 return found, stop, C
-            f, distance = hard.target - found.residual, geometry.hull_distance(soft, found)
+            f = hard.target - found.residual
+            distance = geometry.hull_distance(soft, found)
             separates = f[hard.upper > 0].min() > f[hard.lower < 0].max()
             is_at_limit = stop is Status.STALLED or C > LARGEST_PRICE
             if not separates and distance <= (UNRESOLVED if is_at_limit else THRESHOLD):
@@ -185,9 +192,11 @@ def solve_hard_margin(
                 or C > LARGEST_PRICE
             ):
                 return found, stop, C
-            C, guess = C * GROWTH, beta
+            C = C * GROWTH
+            guess = beta
 
-    C, n = GROWTH / geometry.spread**2, len(problem.rows)
+    C = GROWTH / geometry.spread**2
+    n = len(problem.rows)
     for size in SAMPLES:
         if 2 * size <= n:
             sides = np.flatnonzero(problem.upper), np.flatnonzero(problem.lower)

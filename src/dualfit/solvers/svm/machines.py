@@ -14,7 +14,7 @@ from dualfit.solvers.svm.problem import Problem, Scale, Settings, Solutions
 from dualfit.solvers.svm.solver import Batch
 
 NORMAL_DEVIATIONS = 1.4826  # median absolute deviations in a standard one
-RESOLVED_WEIGHT = 10  # a one-class margin is resolved to the pull of so many rows, times tol
+RESOLVED_WEIGHT = 10  # a one-class margin is resolved to the effect of so many rows, times tol
 
 
 class Machine(NamedTuple):
@@ -31,7 +31,7 @@ class Machine(NamedTuple):
     objective: float = 0.0  # ½βᵀKβ − tᵀβ of a single problem, even one that is not convex
 
     def negated(self) -> "Machine":
-        """The same machine with the other class as the positive one."""
+        """Return the same machine with the other class as the positive one."""
         return self._replace(
             coefficients=-self.coefficients,
             intercepts=-self.intercepts,
@@ -47,7 +47,7 @@ def _weighted_median(values: Array, weights: Array) -> float:
 
 
 def centre_and_spread(y: Array, weights: Array) -> tuple[float, float]:
-    """Medians, so that an outlier does not loosen the tolerance."""
+    """Estimate both by medians, so that an outlier does not loosen the tolerance."""
     deviations = abs(y - (centre := _weighted_median(y, weights)))
     spread = NORMAL_DEVIATIONS * _weighted_median(deviations, weights)
     return centre, spread or float(np.average(deviations, weights=weights)) or 1.0
@@ -79,8 +79,9 @@ def fit_regression(
     settings: Settings,
     budget: Budget,
 ) -> Machine:
-    """`tube` holds either "epsilon" or "nu"."""
-    rows, (centre, spread) = np.arange(len(y)), centre_and_spread(y, data.weights)
+    """Fit a regression whose `tube` holds either "epsilon" or "nu"."""
+    rows = np.arange(len(y))
+    (centre, spread) = centre_and_spread(y, data.weights)
     if y.min() == y.max():  # every tube fits
         tube = {"epsilon": 0.0}
     pose = reductions.nu_regression if "nu" in tube else reductions.regression
@@ -89,10 +90,8 @@ def fit_regression(
     settings = replace(settings, most_aim=tube.get("epsilon", 0.0), offset=abs(centre))
     found = _solve(data, problem, guess, spread, settings, budget)
     coefficients = found.beta.reshape(2, -1).sum(axis=0)[:, None]
-    bias, epsilon = (
-        found.bias.mean(axis=1) + centre,
-        float(found.bias[0, 0] - found.bias[0, -1]) / 2,
-    )
+    bias = found.bias.mean(axis=1) + centre
+    epsilon = float(found.bias[0, 0] - found.bias[0, -1]) / 2
     machine = Machine(coefficients, bias, found.steps, found.certificate, found.w)
     return machine._replace(epsilon=epsilon, objective=_objective(problem, found))
 

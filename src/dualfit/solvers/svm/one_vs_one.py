@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -34,9 +33,10 @@ def pair_count(n_classes: int) -> int:
     return n_classes * (n_classes - 1) // 2
 
 
-def pair_number(a: Any, b: Any, n_classes: int) -> Any:
-    """The place of the pair of classes a and b, whichever is the first."""
-    i, j = np.minimum(a, b), np.maximum(a, b)
+def pair_number(a: Array, b: Array, n_classes: int) -> Array:
+    """Return the place of the pair of classes a and b, whichever is the first."""
+    i = np.minimum(a, b)
+    j = np.maximum(a, b)
     return i * (2 * n_classes - i - 1) // 2 + j - i - 1
 
 
@@ -48,7 +48,8 @@ class PairLayout:
 
     def __init__(self, labels: Array, n_classes: int) -> None:
         self._counts = np.bincount(labels, minlength=n_classes)
-        self._starts, classes = self._counts.cumsum() - self._counts, np.arange(n_classes)
+        self._starts = self._counts.cumsum() - self._counts
+        classes = np.arange(n_classes)
         self.every_pair = np.array((classes[:, None] < classes).nonzero()).T
         self.numbers = np.flatnonzero(self._counts[self.every_pair].all(axis=1))
         self._pairs = self.every_pair[self.numbers]
@@ -60,9 +61,10 @@ class PairLayout:
         return np.asarray(np.sign(first - second))
 
     def variables(self, parts: range) -> tuple[Array, Array, Array, Array]:
-        """For these pairs end to end: rows, table columns, y, and where each class starts."""
+        """Lay out these pairs end to end: rows, table columns, y, and where each class starts."""
         own = self._pairs[parts.start : parts.stop]
-        own, other = own.ravel(), own[:, ::-1].ravel()
+        other = own[:, ::-1].ravel()
+        own = own.ravel()
         sizes = self._counts[own]
         edges = np.concatenate([[0], sizes.cumsum()])
         rows = np.arange(edges[-1]) + (self._starts[own] - edges[:-1]).repeat(sizes)
@@ -86,15 +88,18 @@ def fit_pairs(
     settings: Settings,
     budget: Budget,
 ) -> Machine:
-    """`bounds` are each row's C, or given `nu` its weight. `guess` is a table to start from.
+    """Fit every pair. `bounds` are the rows' C, or given `nu` their weights. `guess` is a start.
 
     Given the weights that each fold has `held` out, the machine is calibrated. A pair stays *idle*,
     with w = 0, if it lacks a class or if time runs out before its turn.
     """
-    layout, count = PairLayout(data.labels, n_classes), pair_count(n_classes)
+    layout = PairLayout(data.labels, n_classes)
+    count = pair_count(n_classes)
     coefficients = np.zeros((len(data.labels), n_classes - 1))
     intercepts = layout.idle_intercepts(data.labels, data.weights)
-    steps, norms, is_idle = np.zeros(count, np.int64), np.zeros(count), np.ones(count, bool)
+    steps = np.zeros(count, np.int64)
+    norms = np.zeros(count)
+    is_idle = np.ones(count, bool)
     sigmoids = np.tile([CERTAIN_SLOPE, 0.0], (count, 1))
     sigmoids[layout.numbers, 0] = LEAST_SLOPE
     planes: list[tuple[Array, Array | None]] = []
@@ -103,7 +108,8 @@ def fit_pairs(
         if parts.start and budget.expired():
             return None
         rows, columns, y, edges = layout.variables(parts)
-        start, C = None if guess is None else guess[rows, columns], bounds[rows]
+        start = None if guess is None else guess[rows, columns]
+        C = bounds[rows]
         if nu is None:
             problems = reductions.classification(rows, y, C, edges[::2].copy())
             found = batch.solve(problems if start is None else warm_started(problems, start), parts)
@@ -112,9 +118,12 @@ def fit_pairs(
                 batch, reductions.nu_classification(rows, y, C, nu, edges), start, parts
             )
             problems = reductions.classification(rows, y, C, edges[::2].copy())
-        pairs, proof = layout.numbers[parts.start : parts.stop], found.certificate
-        coefficients[rows, columns], intercepts[pairs] = found.beta, found.bias[:, 0]
-        steps[pairs], is_idle[pairs] = found.steps, False
+        pairs = layout.numbers[parts.start : parts.stop]
+        proof = found.certificate
+        coefficients[rows, columns] = found.beta
+        intercepts[pairs] = found.bias[:, 0]
+        steps[pairs] = found.steps
+        is_idle[pairs] = False
         norms[pairs] = np.add.reduceat(found.beta * (y - found.residual), edges[:-1:2])
         planes.append((pairs, found.w))
         if held is None:
@@ -136,7 +145,8 @@ def fit_pairs(
         if nu is not None and objective:  # a ν machine cannot have β = 0
             objective = math.nan
         proofs.append(idle_certificate(objective, settings))
-    w, calibration = stacked_planes(planes, count), None if held is None else sigmoids
+    w = stacked_planes(planes, count)
+    calibration = None if held is None else sigmoids
     return Machine(coefficients, intercepts, steps, combine(proofs), w, calibration, norms)
 
 
@@ -154,12 +164,13 @@ def stacked_planes(planes: Sequence[tuple[Array, Array | None]], count: int) -> 
 def _solve_nu(
     batch: Batch, problems: Problem, start: Array | None, parts: range
 ) -> tuple[Solutions, Array]:
-    """The solution, scaled to that of the C-SVM with the same plane, and that one's bounds."""
+    """Return the solution, scaled to that of the C-SVM with the same plane, and that one's C."""
     if start is not None:  # undo the last fit's scaling
         edges = problems.groups
-        totals = (np.add.reduceat(abs(beta), edges[:-1]) for beta in (problems.start, start))
+        wanted = np.add.reduceat(abs(problems.start), edges[:-1])
+        given = np.add.reduceat(abs(start), edges[:-1])
         problems = warm_started(
-            problems, start * (next(totals) / (next(totals) + 1e-300)).repeat(np.diff(edges))
+            problems, start * (wanted / (given + 1e-300)).repeat(np.diff(edges))
         )
     found = batch.solve(problems, parts, reductions.nu_margin)
     margins = reductions.nu_margin(found.bias)
@@ -167,21 +178,21 @@ def _solve_nu(
     each = margins.repeat(np.diff(problems.groups[::2]))
     bias = found.bias.mean(axis=1, keepdims=True) / margins
     w = None if found.w is None else found.w / margins
-    return found._replace(
-        beta=found.beta / each,
-        residual=np.sign(problems.upper + problems.lower) + found.residual / each,
-        bias=bias,
-        w=w,
-    ), (problems.upper - problems.lower) / each
+    y = np.sign(problems.upper + problems.lower)
+    scaled = found._replace(
+        beta=found.beta / each, residual=y + found.residual / each, bias=bias, w=w
+    )
+    return scaled, (problems.upper - problems.lower) / each
 
 
 def by_pair(coefficients: Array, labels: Array) -> Matrix:
-    """The same coefficients with a column for each pair."""
+    """Return the same coefficients with a column for each pair."""
     n_classes = coefficients.shape[1] + 1
     if n_classes == 2:
         return coefficients
     row, column = coefficients.nonzero()
-    own, other = labels[row], column + (column >= labels[row])
+    own = labels[row]
+    other = column + (column >= labels[row])
     pair = pair_number(own, other, n_classes)
     starts = np.searchsorted(row, np.arange(len(labels) + 1))
     shape = (len(labels), pair_count(n_classes))
@@ -189,7 +200,7 @@ def by_pair(coefficients: Array, labels: Array) -> Matrix:
 
 
 def tally(decisions: Array, n_classes: int) -> tuple[Array, Array]:
-    """Each class's votes and summed decision values, from a line of `decisions` for each pair."""
+    """Count each class's votes and sum its decision values, from a line for each pair."""
     votes, confidence = np.zeros((2, n_classes, decisions.shape[1]))
     _tally(np.ascontiguousarray(decisions), votes, confidence)
     return votes, confidence

@@ -35,14 +35,14 @@ class Problem(NamedTuple):
         return len(self.groups) - 1
 
     def part(self, first: int, count: int) -> "Problem":
-        """The problem made of `count` groups from the `first` on."""
+        """Return the problem made of `count` groups from the `first` on."""
         groups = self.groups[first : first + count + 1]
         return self.take(np.arange(groups[0], groups[-1]), self.start)._replace(
             groups=groups - groups[0]
         )
 
     def take(self, variables: Array, beta: Array) -> "Problem":
-        """The problem in some `variables`, in ascending order, starting from their `beta`."""
+        """Return the problem in some ascending `variables`, starting from their `beta`."""
         return Problem(
             self.rows[variables],
             self.target[variables],

@@ -16,22 +16,25 @@ FEWEST_SAMPLED = 16  # rows of each group, from which a bias is estimated
 
 
 def has_time(work: float, budget: Budget) -> bool:
-    """Whether so many multiply-adds, which cannot be interrupted, would end in time."""
+    """Tell whether so many multiply-adds, which cannot be interrupted, would end in time."""
     return work <= SHORT_WORK or not budget.expired(work / SLOW_WORK_RATE)
 
 
 def product(
     kernel: KernelMatrix, rows: Array, v: Array, threads: int, budget: Budget
 ) -> Array | None:
-    """K[rows, rows] @ v, for a v with many zeros and rows that may repeat. None out of time."""
+    """Return K[rows, rows] @ v, or None out of time. v has many zeros, and rows may repeat."""
     if not v.any():
         return np.zeros(len(v))
     n = len(kernel.diagonal)
-    weights, result = np.bincount(rows, v, n), np.zeros(n)
-    support, is_used = np.flatnonzero(weights), np.bincount(rows, minlength=n) > 0
+    weights = np.bincount(rows, v, n)
+    result = np.zeros(n)
+    support = np.flatnonzero(weights)
+    is_used = np.bincount(rows, minlength=n) > 0
     row_work = len(support) * kernel.entry_work
     if not has_time(np.count_nonzero(is_used) * row_work, budget):
-        left, size = np.flatnonzero(is_used), SHORT_WORK / SPARE_CHUNKS / row_work
+        left = np.flatnonzero(is_used)
+        size = SHORT_WORK / SPARE_CHUNKS / row_work
         while len(left):
             if not has_time(len(left) * row_work, budget) and budget.expired():
                 return None

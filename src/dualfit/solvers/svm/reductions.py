@@ -12,7 +12,7 @@ from dualfit.solvers.svm.problem import Problem
 
 
 def _signed(rows: Array, target: Array, bound: Array, start: Array, groups: Array) -> Problem:
-    """Each β lies between 0 and its `bound`, which may be negative."""
+    """Pose a problem whose each β lies between 0 and its `bound`, which may be negative."""
     return Problem(rows, target, np.minimum(bound, 0), np.maximum(bound, 0), start, groups)
 
 
@@ -26,12 +26,12 @@ def _filled(capacities: Array, totals: Array, edges: Array) -> Array:
 
 
 def classification(rows: Array, y: Array, C: Array, edges: Array) -> Problem:
-    """β = yα, with 0 ≤ α ≤ C and Σβ = 0. y holds −1 and +1."""
+    """Pose the C-SVM: β = yα, with 0 ≤ α ≤ C and Σβ = 0. y holds −1 and +1."""
     return _signed(rows, y, y * C, np.zeros(len(y)), edges)
 
 
 def nu_classification(rows: Array, y: Array, weights: Array, nu: float, edges: Array) -> Problem:
-    """β = yα, with 0 ≤ α ≤ weight. In each class, Σα is ν/2 of the weight of both.
+    """Pose the ν-SVM: β = yα, with 0 ≤ α ≤ weight. Each class's Σα is ν/2 of both's weight.
 
     Here `edges` parts the classes too: each problem is its positive rows, then its negative ones.
     """
@@ -40,32 +40,34 @@ def nu_classification(rows: Array, y: Array, weights: Array, nu: float, edges: A
 
 
 def nu_margin(bias: Array) -> Array:
-    """Half the difference of f between the two classes' margins: dividing by it gives C-SVM's β."""
+    """Return ρ, half the change of f between the margins. Dividing by it gives the C-SVM's β."""
     return (bias[..., 1] - bias[..., 0]) / 2
 
 
 def regression(rows: Array, y: Array, C: Array, epsilon: float) -> Problem:
-    """For each row, one β that pulls f up to y − ε, and one that pulls it down to y + ε."""
-    target, n = np.concatenate([y - epsilon, y + epsilon]), len(y)
+    """Pose ε-regression: for each row, one β raises f to y − ε, and one lowers it to y + ε."""
+    target = np.concatenate([y - epsilon, y + epsilon])
+    n = len(y)
     return _signed(
         np.tile(rows, 2), target, np.append(C, -C), np.zeros(2 * n), np.array([0, 2 * n])
     )
 
 
 def absolute_regression(rows: Array, y: Array, C: Array) -> Problem:
-    """With ε = 0 the two β of a row have the same target, so one serves."""
+    """Pose regression with ε = 0, where a row's two β have the same target, so one serves."""
     return Problem(rows, y, -C, C, np.zeros(len(y)), np.array([0, len(y)]))
 
 
 def nu_regression(rows: Array, y: Array, C: Array, nu: float) -> Problem:
-    """ε is free. In its place, each kind of β sums to ν/2 of all the bounds."""
-    start, n = _filled(C, np.array([nu / 2 * C.sum()]), np.array([0, len(y)])), len(y)
+    """Pose ν-regression: ε is free, and each kind of β sums to ν/2 of all the bounds."""
+    start = _filled(C, np.array([nu / 2 * C.sum()]), np.array([0, len(y)]))
+    n = len(y)
     problem = regression(rows, y, C, 0.0)
     return problem._replace(start=np.append(start, -start), groups=np.array([0, n, 2 * n]))
 
 
 def one_class(rows: Array, weights: Array, nu: float) -> Problem:
-    """0 ≤ β ≤ weight, and Σβ is ν of all the weight."""
+    """Pose the one-class machine: 0 ≤ β ≤ weight, and Σβ is ν of all the weight."""
     edges = np.array([0, len(rows)])
     start = _filled(weights, np.array([nu * weights.sum()]), edges)
     return _signed(rows, np.zeros(len(rows)), weights, start, edges)

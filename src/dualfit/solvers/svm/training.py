@@ -9,12 +9,14 @@ import numpy as np
 
 from dualfit.data.rows import row_count
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.model import Function
 from dualfit.kernels.polynomial import PolynomialExpansion, is_kernel_better
 from dualfit.kernels.sharded import ShardedRows
 from dualfit.kernels.stored import held_if_costly
-from dualfit.kernels.training import Function, KernelChoice, TrainingSet
+from dualfit.kernels.training import KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.budget import Budget
+from dualfit.runtime.certificate import joined_names
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm.calibration_folds import held_out_weights
 from dualfit.solvers.svm.fallback import Fallback
@@ -52,7 +54,7 @@ class Trainer:
     def classifier(
         self, X: Any, labels: Array, weights: Array, factors: Array, calibrate: bool
     ) -> Trained:
-        """`weights` include the `factors` of the rows' classes, whose `labels` count from 0.
+        """Fit a classifier. `weights` include the classes' `factors`, and `labels` count from 0.
 
         A class without weight keeps its place, and loses to every other.
         """
@@ -63,7 +65,8 @@ class Trainer:
                 f"The specified nu is infeasible: the classes' weights allow at most "
                 f"nu={math.floor(largest_nu(data) * 1e6) / 1e6 or largest_nu(data):g}."
             )
-        capacities, guess = np.where(weights > 0, self.C, 0) * weights, self._guess(data)
+        capacities = np.where(weights > 0, self.C, 0) * weights
+        guess = self._guess(data)
         held = None
         if calibrate:  # to the classes' frequencies, whatever their factors
             rows = None if data.is_given or isinstance(X, ShardedRows) else X
@@ -98,7 +101,8 @@ class Trainer:
             return np.asarray(price / weights[weights > 0].min() * weights)
 
         def fit(data: TrainingSet, settings: Settings) -> Machine:
-            bounds, settings = data.distinct.total(capacities(data)), settings_for(data, settings)
+            bounds = data.distinct.total(capacities(data))
+            settings = settings_for(data, settings)
             machine = fit_regression(
                 data, y[data.distinct.first], bounds, tube, self._guess(data), settings, self.budget
             )
@@ -114,7 +118,8 @@ class Trainer:
 
     def one_class(self, X: Any, weights: Array) -> Trained:
         assert self.nu is not None
-        nu, labels = float(self.nu), np.zeros(len(weights), np.intp)
+        nu = float(self.nu)
+        labels = np.zeros(len(weights), np.intp)
 
         def fit(data: TrainingSet, settings: Settings) -> Machine:
             return fit_one_class(data, nu, self._guess(data), settings, self.budget)
@@ -127,7 +132,8 @@ class Trainer:
     ) -> tuple[TrainingSet, Fallback]:
         """Return the rows with the matrix to try first, and the rules for leaving that matrix."""
         is_remote = isinstance(X, ShardedRows) or self.kernel.device == "cuda"
-        fallback, room = Fallback(self.C, n_classes, is_remote), self.settings.cache_bytes
+        fallback = Fallback(self.C, n_classes, is_remote)
+        room = self.settings.cache_bytes
         data = TrainingSet(
             X, labels, weights, self.kernel, room, may_shift, fallback.prefers_monomials
         )
@@ -171,8 +177,9 @@ def settings_for(data: TrainingSet, settings: Settings) -> Settings:
 def _trained(
     X: Any, data: TrainingSet, machine: Machine, capacities: Array | None, n_classes: int
 ) -> Trained:
-    """`capacities` bound the user's rows' coefficients. If None, copies share by weight."""
-    members, intercepts = data.distinct.members, machine.intercepts
+    """Share out the coefficients among the user's rows, by their `capacities` or else by weight."""
+    members = data.distinct.members
+    intercepts = machine.intercepts
     if capacities is None:
         shares = data.share_by_weight(machine.coefficients)
     else:
@@ -181,11 +188,16 @@ def _trained(
     labels = classes.repeat(np.diff(data.distinct.starts))
     chosen = np.flatnonzero(shares.any(axis=1))
     chosen = chosen[np.argsort(labels[chosen] * row_count(X) + members[chosen])]
-    support, shares, labels = members[chosen], shares[chosen], labels[chosen]
+    support = members[chosen]
+    shares = shares[chosen]
+    labels = labels[chosen]
     vectors = np.empty((0, 0)) if data.is_given else X[support].astype(np.float64, copy=False)
     function = data.function(support, vectors, by_pair(shares, labels), machine.w)
     if isinstance(function, LinearExpansion | PolynomialExpansion):
         intercepts = intercepts - function.shift
     counts = np.bincount(labels, minlength=n_classes)
-    machine = machine._replace(coefficients=shares, intercepts=intercepts)
+    proof = machine.certificate
+    if isinstance(function, PolynomialExpansion):
+        proof = replace(proof, method=joined_names([proof.method, "monomials"]))
+    machine = machine._replace(coefficients=shares, intercepts=intercepts, certificate=proof)
     return Trained(function, support, vectors, counts, data.gamma, machine)

@@ -15,10 +15,13 @@ class ActiveSet:
     """`problem` is the whole problem's part in `variables`; its `start` is their current β."""
 
     def __init__(self, whole: Problem, beta: Array, residual: Array) -> None:
-        self._whole, self.beta = whole, beta.copy()
-        self.variables, self.residual = np.arange(len(beta)), residual.copy()
+        self._whole = whole
+        self.beta = beta.copy()
+        self.variables = np.arange(len(beta))
+        self.residual = residual.copy()
         self.problem = whole.take(self.variables, beta)
-        self._kept, self._yield = np.empty(0, np.int64), 1.0
+        self._kept = np.empty(0, np.int64)
+        self._yield = 1.0
         self._random = np.random.default_rng(0)
 
     def __len__(self) -> int:
@@ -33,7 +36,8 @@ class ActiveSet:
         self._rise = np.where(problem.start < problem.upper, self.residual, -np.inf)
         self._fall = np.where(problem.start > problem.lower, -self.residual, -np.inf)
         for group in self._groups():
-            top, bottom = self._rise[group].max(), -self._fall[group].max()
+            top = self._rise[group].max()
+            bottom = -self._fall[group].max()
             self._rise[group] -= bottom
             self._fall[group] += top
         return max(float(self._rise.max()), 0.0)
@@ -43,14 +47,18 @@ class ActiveSet:
 
     def shrink(self, stay: Array) -> None:
         self._kept = (np.cumsum(stay) - 1)[self._kept[stay[self._kept]]]
-        self.variables, self.residual = self.variables[stay], self.residual[stay]
-        self._rise, self._fall = self._rise[stay], self._fall[stay]
+        self.variables = self.variables[stay]
+        self.residual = self.residual[stay]
+        self._rise = self._rise[stay]
+        self._fall = self._fall[stay]
         self.problem = self._whole.take(self.variables, self.beta)
 
     def choose(self, size: int) -> Array:
-        """Free variables of the last block, and the worst violators on each side of each group."""
-        groups, chosen = self._groups(), np.zeros(len(self), bool)
-        kept, half = self._kept[: int(KEPT_SHARE * size)], self._rise.max() / 2
+        """Take the last block's free variables, and each group's worst violators on both sides."""
+        groups = self._groups()
+        chosen = np.zeros(len(self), bool)
+        kept = self._kept[: int(KEPT_SHARE * size)]
+        half = self._rise.max() / 2
         count = (size - len(kept)) // (2 * len(groups))
         chosen[kept] = True
         for group, violations in itertools.product(groups, (self._rise, self._fall)):

@@ -19,7 +19,6 @@ from dualfit.solvers.svm.smo.newton import Room, newton_step
 from dualfit.solvers.svm.smo.steps import MAY_RISE, Block, synchronise, take_steps
 
 LARGEST_BLOCK = 2048  # its kernel rows take 32 MB
-DENSE_BATCH, SPARSE_BATCH = 8, 32  # rows computed together; sparse ones are packed for each batch
 STEPS_PER_VARIABLE = 8  # SMO needs fewer than this unless it zigzags
 FACTOR_WORK_PER_STEP = 12  # a step's time, per variable, in multiply-adds of the factorisation
 MOST_STEP_WORK = 1e8  # steps times variables in one compiled call: about 50 ms
@@ -32,7 +31,7 @@ POLISH_CYCLES = 12
 
 @jit
 def rounding_floor(magnitudes: Array, rows: Array, beta: Array) -> float:
-    """eps · max|K| · ‖β‖₁ over the support: a residual means nothing below this."""
+    """Return eps · max|K| · ‖β‖₁ over the support, below which a residual means nothing."""
     largest = total = 0.0
     for i in range(len(beta)):
         magnitude = magnitudes[rows[i]] if beta[i] != 0 else 0.0
@@ -59,8 +58,9 @@ def assess(
 
 
 def polish(block: Block, source: Source, room: Room, most_steps: int) -> int:
-    """Once SMO has found which variables are free, one Newton step is exact. Count SMO's steps."""
-    n, steps = len(block.beta), 0
+    """Take Newton steps, which are exact once SMO has found the free set. Count SMO's steps."""
+    n = len(block.beta)
+    steps = 0
     for _ in range(POLISH_CYCLES):
         newton_step(block, room, steps)
         synchronise(block)
@@ -73,7 +73,7 @@ def polish(block: Block, source: Source, room: Room, most_steps: int) -> int:
 
 
 def _unused_source(dtype: type) -> Source:
-    """Compiled code takes one even if every row is known."""
+    """Make a stand-in, since compiled code takes a source even if every row is known."""
     return FeatureKernel(Kernel("linear"), np.zeros((1, 1)), dtype).source(0)
 
 
@@ -81,12 +81,12 @@ class BlockSolver(Solver):
     """Holds the memory for blocks of up to `capacity` variables, and solves one at a time."""
 
     def __init__(self, kernel: KernelMatrix, capacity: int, n_groups: int) -> None:
-        self.kernel, self._lines = kernel, MAY_RISE + 2 * n_groups
+        self.kernel = kernel
+        self._lines = MAY_RISE + 2 * n_groups
         source = kernel.source(capacity)
         self.is_lazy = source is not None
         self.source = source or _unused_source(kernel.dtype.type)
-        batch = SPARSE_BATCH if self.source.points.rows.is_sparse else DENSE_BATCH
-        self.batch = np.empty((2, batch), np.int64)
+        self.batch = np.empty((2, self.source.batch), np.int64)
         size = (capacity + self._lines) * padded(capacity, kernel.dtype)
         self.memory = aligned(1, size, kernel.dtype)[0]
         self.room = Room.for_blocks(capacity)
@@ -95,10 +95,13 @@ class BlockSolver(Solver):
         self, problem: Problem, residual: Array, recall: Callable[[Store], None] | None = None
     ) -> None:
         """Start on `problem`. `recall` may fill in kernel rows that are already known."""
-        rows, n = problem.rows, len(problem.rows)
+        rows = problem.rows
+        n = len(problem.rows)
         length = padded(n, self.kernel.dtype)
         memory = self.memory[: (n + self._lines) * length].reshape(-1, length)
-        work, gram, slots = memory[: self._lines], memory[self._lines :], np.full(n, -1)
+        work = memory[: self._lines]
+        gram = memory[self._lines :]
+        slots = np.full(n, -1)
         if recall is not None:
             recall(Store(gram, slots))
         if not self.is_lazy:
@@ -106,7 +109,9 @@ class BlockSolver(Solver):
             slots[missing] = np.arange(n - len(missing), n)
             self.kernel.write_block(rows[missing], rows, gram[n - len(missing) :])
         self.source.scratch.packed[:] = False
-        self.beta, self.residual, self.steps = problem.start.copy(), residual.copy(), 0
+        self.beta = problem.start.copy()
+        self.residual = residual.copy()
+        self.steps = 0
         self.aim = 0.0
         diagonal = self.kernel.diagonal[rows]
         self.block = Block(
@@ -129,7 +134,9 @@ class BlockSolver(Solver):
             synchronise(block._replace(beta=problem.start, residual=residual))
             if self.aim:
                 residual -= self.aim * gap.sides(block.problem)
-        self.beta, self.residual, self.steps = problem.start.copy(), residual.copy(), 0
+        self.beta = problem.start.copy()
+        self.residual = residual.copy()
+        self.steps = 0
         self.aim = 0.0
         self.block = block._replace(
             problem=problem, start_residual=residual, beta=self.beta, residual=self.residual
@@ -137,7 +144,7 @@ class BlockSolver(Solver):
         return True
 
     def call_limits(self, most_steps: float = np.inf) -> tuple[int, int]:
-        """The steps, and the new kernel rows, of one compiled call."""
+        """Return the most steps, and the most new kernel rows, of one compiled call."""
         n = len(self.beta)
         most_rows = int(MOST_ROW_WORK / (n * self.kernel.entry_work)) + 1
         return int(min(most_steps, MOST_STEP_WORK / n)), most_rows
@@ -161,7 +168,7 @@ class BlockSolver(Solver):
 
     @property
     def posed_residual(self) -> Array:
-        """The residual without the aim."""
+        """Return the residual without the aim."""
         if not self.aim:
             return self.residual
         return self.residual - self.aim * gap.sides(self.block.problem)
@@ -177,15 +184,18 @@ class BlockSolver(Solver):
 
     @property
     def gain(self) -> float:
-        """How much the objective has fallen since `load`."""
+        """Return how much the objective has fallen since `load`."""
         change = self.beta - self.block.problem.start
         return float((change * (self.block.start_residual + self.residual)).sum()) / 2
 
     def solve(self, tol: float, most_steps: float, budget: Budget) -> Status:
         """Bring the violation within `tol`, before `steps` passes `most_steps`."""
-        block, n = self.block, len(self.beta)
+        block = self.block
+        n = len(self.beta)
         newton_due = self.steps + STEPS_PER_VARIABLE * n
-        best_gain, idle, floor = -np.inf, 0, 0.0
+        best_gain = -np.inf
+        idle = 0
+        floor = 0.0
         while True:
             if self._smo(max(tol, floor), min(newton_due, most_steps) - self.steps):
                 return Status.CONVERGED if tol >= floor else Status.STALLED

@@ -38,8 +38,10 @@ class Room(NamedTuple):
 
 @leaf
 def _find_free(block: Block, free: Array, turn: int) -> int:
-    """The free variables whose rows are known. If they are too many, each `turn` takes others."""
-    problem, n, count = block.problem, len(block.beta), integer(0)
+    """List the free variables whose rows are known. Of too many, each `turn` takes others."""
+    problem = block.problem
+    n = len(block.beta)
+    count = integer(0)
     for k in range(n):
         i = (k + turn) % n
         if count < len(free) and block.slots[i] >= 0:
@@ -50,23 +52,26 @@ def _find_free(block: Block, free: Array, turn: int) -> int:
 
 @leaf
 def _factorise(block: Block, free: Array, factor: Array) -> int:
-    """Cholesky, row by row. Variables that would make K indefinite are left out of `free`.
+    """Factor by Cholesky, row by row. Variables that would make K indefinite leave `free`.
 
     Since Σd = 0, adding a constant to K changes nothing; it keeps a row near the origin from
     making the factor needlessly ill-conditioned.
     """
-    count, typical = integer(0), 0.0
+    count = integer(0)
+    typical = 0.0
     for i in free:
         typical += abs(block.diagonal[i]) / len(free)
     for i in free:
-        row, kernel_row = factor[count], block.gram[block.slots[i]]
+        row = factor[count]
+        kernel_row = block.gram[block.slots[i]]
         for k in range(count):
             row[k] = kernel_row[free[k]] + typical
         forward(factor, row, integer(0), count)
         ridge = RIDGE * len(free) * (abs(kernel_row[i]) + typical)
         pivot = kernel_row[i] + typical + ridge - dot(row[:count], row)
         if pivot > ridge / 4:
-            row[count], free[count] = math.sqrt(pivot), i
+            row[count] = math.sqrt(pivot)
+            free[count] = i
             count += 1
     return count
 
@@ -94,7 +99,8 @@ def _centre(block: Block, free: Array, moved: Array, x: Array) -> None:
     """Make x sum to zero in each group, and vanish for the variables that reached a bound."""
     problem = block.problem
     for group in range(len(problem.groups) - 1):
-        total, members = 0.0, 0
+        total = 0.0
+        members = 0
         for sweep in range(2):
             for k in range(len(free)):
                 if not problem.groups[group] <= free[k] < problem.groups[group + 1]:
@@ -102,35 +108,44 @@ def _centre(block: Block, free: Array, moved: Array, x: Array) -> None:
                 if not problem.lower[free[k]] < moved[k] < problem.upper[free[k]]:
                     x[k] = 0.0
                 elif sweep == 0:
-                    total, members = total + x[k], members + 1
+                    total = total + x[k]
+                    members = members + 1
                 else:
                     x[k] -= total / members
 
 
 @leaf
 def _improves(block: Block, free: Array, moved: Array, change: Array) -> bool:
-    """Whether rᵀd − ½dᵀKd > 0, for the true K."""
+    """Tell whether rᵀd − ½dᵀKd > 0, for the true K."""
     gain = 0.0
     for k in range(len(free)):
         change[k] = moved[k] - block.beta[free[k]]
     for k in range(len(free)):
-        row, pull = block.gram[block.slots[free[k]]], 0.0
+        row = block.gram[block.slots[free[k]]]
+        product = 0.0
         for other in range(len(free)):
-            pull += row[free[other]] * change[other]
-        gain += change[k] * (block.residual[free[k]] - pull / 2)
+            product += row[free[other]] * change[other]
+        gain += change[k] * (block.residual[free[k]] - product / 2)
     return gain > 0
 
 
 @jit
 def newton_step(block: Block, room: Room, turn: int) -> int:
     """Improve `block.beta`, and count the free variables. The caller updates the residual."""
-    problem, factor, normals = block.problem, room.factor, room.normals
-    z, direction, moved = room.vectors[0], room.vectors[1], room.vectors[2]
+    problem = block.problem
+    factor = room.factor
+    normals = room.normals
+    z = room.vectors[0]
+    direction = room.vectors[1]
+    moved = room.vectors[2]
     free = room.free[: _find_free(block, room.free, turn)]
     count = _factorise(block, free, factor)
-    free, used, zero = free[:count], integer(0), integer(0)
+    free = free[:count]
+    used = integer(0)
+    zero = integer(0)
     for k in range(count):
-        z[k], moved[k] = block.residual[free[k]], block.beta[free[k]]
+        z[k] = block.residual[free[k]]
+        moved[k] = block.beta[free[k]]
     _centre(block, free, moved, z)
     forward(factor, z, zero, count)
     for group in range(len(problem.groups) - 1):
@@ -145,11 +160,15 @@ def newton_step(block: Block, room: Room, turn: int) -> int:
             direction[k] = z[k]
         backward(factor, direction, count)
         _centre(block, free, moved, direction)
-        length, blocking, bound = 1.0, -1, 0.0
+        length = 1.0
+        blocking = -1
+        bound = 0.0
         for k in range(count):
             ahead = problem.upper[free[k]] if direction[k] > 0 else problem.lower[free[k]]
             if direction[k] != 0 and (ahead - moved[k]) / direction[k] < length:
-                length, blocking, bound = (ahead - moved[k]) / direction[k], k, ahead
+                length = (ahead - moved[k]) / direction[k]
+                blocking = k
+                bound = ahead
         for k in range(count):
             value = moved[k] + length * direction[k]
             low = problem.lower[free[k]]

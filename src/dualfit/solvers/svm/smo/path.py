@@ -32,11 +32,13 @@ class Path(NamedTuple):
         return cls(Cs, np.zeros((len(Cs), n)), np.zeros((len(Cs), n)), np.zeros(len(Cs)))
 
     def store(self, step: int, beta: Array, residual: Any, bias: float) -> None:
-        self.beta[step], self.residual[step], self.bias[step] = beta, residual, bias
+        self.beta[step] = beta
+        self.residual[step] = residual
+        self.bias[step] = bias
 
 
 def pose(unit: Problem, path: Path, step: int) -> tuple[Problem, Array | None, bool]:
-    """The problem at this step, its start's residual, and whether the last solution is outdated."""
+    """Return this step's problem, its start's residual, and whether the last β is outdated."""
     lower, upper, start, residual = scaled = np.empty((4, len(unit.rows)))
     is_new = _rescale(unit, path, step, scaled)
     return Problem(unit.rows, unit.target, lower, upper, start, unit.groups), residual, is_new
@@ -44,12 +46,16 @@ def pose(unit: Problem, path: Path, step: int) -> tuple[Problem, Array | None, b
 
 @jit
 def _rescale(unit: Problem, path: Path, step: int, scaled: Array) -> bool:
-    """Each β keeps its share of its bound. A solution with none at its bound stands as it is."""
-    C, last = path.Cs[step], step - 1 if step else 0
-    ratio, beta, residual = C / path.Cs[last] if step else 0.0, path.beta[last], path.residual[last]
+    """Scale each β with its bound. A solution with none at its bound stands as it is."""
+    C = path.Cs[step]
+    last = step - 1 if step else 0
+    ratio = C / path.Cs[last] if step else 0.0
+    beta = path.beta[last]
+    residual = path.residual[last]
     was_bound = step == 0
     for i in range(len(beta)):
-        scaled[LOWER, i], scaled[UPPER, i] = C * unit.lower[i], C * unit.upper[i]
+        scaled[LOWER, i] = C * unit.lower[i]
+        scaled[UPPER, i] = C * unit.upper[i]
         bound = scaled[UPPER, i] if beta[i] > 0 else scaled[LOWER, i]
         is_bound = beta[i] != 0 and ratio * abs(beta[i]) >= (1 - SNAP) * abs(bound)
         scaled[START, i] = bound if is_bound and step else ratio * beta[i]
@@ -57,7 +63,8 @@ def _rescale(unit: Problem, path: Path, step: int, scaled: Array) -> bool:
         was_bound = was_bound | is_bound
     if not was_bound:
         for i in range(len(beta)):
-            scaled[START, i], scaled[RESIDUAL, i] = beta[i], residual[i]
+            scaled[START, i] = beta[i]
+            scaled[RESIDUAL, i] = residual[i]
     return was_bound
 
 
@@ -66,7 +73,8 @@ def walk(solver: BlockSolver, unit: Problem, path: Path, first: int, tol: float)
 
     This is the short way to a violation of `tol`, for small folds that plain SMO settles.
     """
-    kernel, n = solver.kernel, len(unit.rows)
+    kernel = solver.kernel
+    n = len(unit.rows)
     if not solver.reload(unit, unit.target):
         solver.load(unit, unit.target)
     limits = solver.call_limits()
@@ -88,19 +96,26 @@ def _walk(
     magnitudes: Array,
     room: Array,
 ) -> int:
-    scaled, (steps_left, most_rows), n = room[0], limits, len(unit.rows)
+    scaled = room[0]
+    (steps_left, most_rows) = limits
+    n = len(unit.rows)
     problem = Problem(
         unit.rows, unit.target, scaled[LOWER], scaled[UPPER], scaled[START], unit.groups
     )
     for step in range(first, len(path.Cs)):
         is_new = _rescale(unit, path, step, scaled)
-        beta, residual = path.beta[step], path.residual[step]
+        beta = path.beta[step]
+        residual = path.residual[step]
         for i in range(n):
-            beta[i], residual[i] = scaled[START, i], scaled[RESIDUAL, i]
+            beta[i] = scaled[START, i]
+            residual[i] = scaled[RESIDUAL, i]
         if not is_new and step > first:
             path.bias[step] = path.bias[step - 1]
             continue
-        gram, slots, work, batch = loaded.gram, loaded.slots, loaded.work, loaded.batch
+        gram = loaded.gram
+        slots = loaded.slots
+        work = loaded.work
+        batch = loaded.batch
         block = Block(
             problem, scaled[RESIDUAL], loaded.diagonal, beta, residual, gram, slots, work, batch
         )

@@ -49,8 +49,13 @@ class RoundSolver(Solver):
         part: int,
         residual: Array | None,
     ) -> None:
-        self.kernel, self.problem, self.settings, self.part = kernel, problem, settings, part
-        self.beta, self.steps, self._rough = problem.start.copy(), 0, kernel.rough
+        self.kernel = kernel
+        self.problem = problem
+        self.settings = settings
+        self.part = part
+        self.beta = problem.start.copy()
+        self.steps = 0
+        self._rough = kernel.rough
         self.aim = 0.0
         self.posed_residual = np.full(len(self.beta), np.nan) if residual is None else residual
         # A β, and its float64 residual.
@@ -65,7 +70,9 @@ class RoundSolver(Solver):
         return Point(self.beta, self.posed_residual)
 
     def assess(self, settings: Settings) -> Optimality:
-        kernel, problem, beta = self.kernel, self.problem, self.beta
+        kernel = self.kernel
+        problem = self.problem
+        beta = self.beta
         if not self._is_measured:
             part, residual = sampled_residual(kernel, problem, beta, settings.threads)
             return unmeasured(chosen_bias(part, part.start, residual, 0.0, 0.0, settings))
@@ -75,7 +82,8 @@ class RoundSolver(Solver):
     def _measure(self, kernel: KernelMatrix, budget: Budget) -> bool:
         """Compute the residual of β with this `kernel`, and say whether there was time."""
         known, residual = self._exact
-        change, started = self.beta - known, time.perf_counter()
+        change = self.beta - known
+        started = time.perf_counter()
         values = product(kernel, self.problem.rows, change, self.settings.threads, budget)
         self._is_measured = values is not None
         self.posed_residual = residual - (np.nan if values is None else values)
@@ -133,11 +141,17 @@ class _Pass:
         budget: Budget,
         clock: _Clock,
     ) -> None:
-        """The residual of `active` includes the `solver`'s aim, which this pass may raise."""
-        problem, settings = solver.problem, solver.settings
-        self.kernel, self.problem, self.active = kernel, problem, active
-        self.settings, self.budget, self.steps = settings, budget, 0
-        self._solver, self._clock = solver, clock
+        """Start from `active`, whose residual includes an aim that this pass may raise."""
+        problem = solver.problem
+        settings = solver.settings
+        self.kernel = kernel
+        self.problem = problem
+        self.active = active
+        self.settings = settings
+        self.budget = budget
+        self.steps = 0
+        self._solver = solver
+        self._clock = clock
         self._is_rough = kernel.dtype != np.float64
         # That of the problem that is aimed at.
         self._dual = float((active.beta * (problem.target + solver.posed_residual)).sum()) / 2
@@ -146,13 +160,18 @@ class _Pass:
         self._cache = RowCache(kernel, problem.rows, settings.cache_bytes, share)
         self._block = BlockSolver(kernel, LARGEST_BLOCK, len(problem.groups) - 1)
         self._usual_size = LARGEST_BLOCK if kernel.is_remote else BLOCK  # a round trip is costly
-        self._size, self._noise = self._usual_size, 0.0
+        self._size = self._usual_size
+        self._noise = 0.0
         self._has_moved = active.beta != 0
         self._is_first_update = True
 
     def run(self, tol: float, most_steps: float, part: int) -> Status:
-        active, goal = self.active, HEADROOM * tol
-        least, rounds, idle, stalls = math.inf, 0, 0, 0
+        active = self.active
+        goal = HEADROOM * tol
+        least = math.inf
+        rounds = 0
+        idle = 0
+        stalls = 0
         while True:
             violation = active.measure()
             self.budget.report([part], "violation", violation, tol)
@@ -176,11 +195,14 @@ class _Pass:
                 ):
                     return Status.STALLED
                 self._shrink()
-            is_last, dual = len(active) <= LARGEST_BLOCK, self._dual
+            is_last = len(active) <= LARGEST_BLOCK
+            dual = self._dual
             if is_last:
-                chosen, block_tol = np.arange(len(active)), violation * LAST_BLOCK_REDUCTION
+                chosen = np.arange(len(active))
+                block_tol = violation * LAST_BLOCK_REDUCTION
             else:
-                chosen, block_tol = active.choose(self._size), violation * BLOCK_REDUCTION
+                chosen = active.choose(self._size)
+                block_tol = violation * BLOCK_REDUCTION
             block_tol = max(block_tol, goal if is_last else goal / 2, self._noise)
             stop = self._round(chosen, block_tol, most_steps - self.steps)
             stalls = stalls + 1 if stop is Status.STALLED else 0
@@ -190,11 +212,14 @@ class _Pass:
             least = min(least, violation)
 
     def _goal_for_gap(self, violation: float) -> float:
-        """The violation at which the gap should be within the tolerance too. May raise the aim."""
-        active, solver, settings = self.active, self._solver, self.settings
+        """Return the violation at which the gap too should be within tol. The aim may rise."""
+        active = self.active
+        solver = self._solver
+        settings = self.settings
         if settings.observe:  # the caller sets each goal
             return violation
-        signs, size = sides(active.problem), float(abs(active.beta).sum())
+        signs = sides(active.problem)
+        size = float(abs(active.beta).sum())
         residual = active.residual - solver.aim * signs
         part = active.problem
         state = assess(self.kernel, part, part.start, residual, solver.aim, settings)
@@ -220,7 +245,9 @@ class _Pass:
                 self._cache.restrict(stay)
 
     def _round(self, chosen: Array, tol: float, most_steps: float) -> Status:
-        active, block, threads = self.active, self._block, self.settings.threads
+        active = self.active
+        block = self._block
+        threads = self.settings.threads
         problem = active.problem.take(chosen, active.problem.start)
         block.load(
             problem, active.residual[chosen], lambda to: self._cache.read(chosen, to, threads)
@@ -234,7 +261,8 @@ class _Pass:
         active.move(chosen, block.beta, free)
 
         moved = np.flatnonzero(block.beta != problem.start)
-        rows, change = problem.rows[moved], (block.beta - problem.start)[moved]
+        rows = problem.rows[moved]
+        change = (block.beta - problem.start)[moved]
         self._has_moved[active.variables[chosen[moved]]] = True
         if len(chosen) == len(active):
             active.residual = block.residual

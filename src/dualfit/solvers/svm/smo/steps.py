@@ -46,53 +46,64 @@ class Block(NamedTuple):
 
 @leaf
 def _position(best: Any, top: float, starts: Any, work: Array) -> int:
-    """Where `top` is, given each lane's `best` value and the start of the vector that held it."""
+    """Find `top`, given each lane's `best` value and the start of the vector that held it."""
     return int(largest(if_greater(full(work, top), best, 0.0, starts + lane_numbers(work))))
 
 
 @leaf
 def _extreme(work: Array, sign: float, mask: int) -> tuple[float, int]:
-    """The largest of sign · residual + mask, and where it is."""
-    best, starts = full(work, -math.inf), full(work, 0.0)
+    """Return the largest of sign · residual + mask, and where it is."""
+    best = full(work, -math.inf)
+    starts = full(work, 0.0)
     for t in range(0, work.shape[1], width(work)):
         value = sign * load(work, RESIDUAL, t) + load(work, mask, t)
-        starts, best = if_greater(value, best, t, starts), maximum(value, best)
+        starts = if_greater(value, best, t, starts)
+        best = maximum(value, best)
     top = largest(best)
     return top, _position(best, top, starts, work)
 
 
 @leaf
 def _best_partner(block: Block, i: int, top: float, may_fall: int) -> tuple[float, int]:
-    """The violation, and the j that gains most together with i."""
-    work, row_i, diagonal_i = block.work, block.slots[i], block.work[DIAGONAL, i]
+    """Return the violation, and the j that gains most together with i."""
+    work = block.work
+    row_i = block.slots[i]
+    diagonal_i = block.work[DIAGONAL, i]
     best = violation = full(work, -math.inf)
     starts = full(work, 0.0)
     for t in range(0, work.shape[1], width(work)):
         excess = top - load(work, RESIDUAL, t) + load(work, may_fall, t)
         curvature = diagonal_i + load(work, DIAGONAL, t) - 2.0 * load(block.gram, row_i, t)
         gain = excess * abs(excess) / maximum(curvature, FLAT)
-        starts, best = if_greater(gain, best, t, starts), maximum(gain, best)
+        starts = if_greater(gain, best, t, starts)
+        best = maximum(gain, best)
         violation = maximum(excess, violation)
     return largest(violation), _position(best, largest(best), starts, work)
 
 
 @leaf
 def _update(block: Block, i: int, j: int, step: float, may_rise: int) -> tuple[float, int]:
-    """residual −= step · (Kᵢ − Kⱼ), and in the same pass find the next i."""
-    work, gram, row_i, row_j = block.work, block.gram, block.slots[i], block.slots[j]
-    best, starts = full(work, -math.inf), full(work, 0.0)
+    """Subtract step · (Kᵢ − Kⱼ) from the residual, and in the same pass find the next i."""
+    work = block.work
+    gram = block.gram
+    row_i = block.slots[i]
+    row_j = block.slots[j]
+    best = full(work, -math.inf)
+    starts = full(work, 0.0)
     for t in range(0, work.shape[1], width(work)):
         residual = load(work, RESIDUAL, t) - step * (load(gram, row_i, t) - load(gram, row_j, t))
         store(work, RESIDUAL, t, residual)
         value = residual + load(work, may_rise, t)
-        starts, best = if_greater(value, best, t, starts), maximum(value, best)
+        starts = if_greater(value, best, t, starts)
+        best = maximum(value, best)
     top = largest(best)
     return top, _position(best, top, starts, work)
 
 
 @leaf
 def _set_masks(block: Block, group: int, i: int) -> None:
-    beta, problem = block.beta[i], block.problem
+    beta = block.beta[i]
+    problem = block.problem
     block.work[MAY_RISE + 2 * group, i] = 0.0 if beta < problem.upper[i] else -math.inf
     block.work[MAY_FALL + 2 * group, i] = 0.0 if beta > problem.lower[i] else -math.inf
 
@@ -100,11 +111,15 @@ def _set_masks(block: Block, group: int, i: int) -> None:
 @leaf
 def _move(block: Block, group: int, i: int, j: int) -> float:
     """Take the best step along (i, j) that the box allows, and return its length."""
-    work, beta, lower, upper = block.work, block.beta, block.problem.lower, block.problem.upper
+    work = block.work
+    beta = block.beta
+    lower = block.problem.lower
+    upper = block.problem.upper
     between = np.float64(block.gram[block.slots[i], j])
     curvature = block.diagonal[i] + block.diagonal[j] - 2 * between
     step = (work[RESIDUAL, i] - work[RESIDUAL, j]) / (curvature if curvature > FLAT else FLAT)
-    room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
+    room_i = upper[i] - beta[i]
+    room_j = beta[j] - lower[j]
     step = room_i if room_i < step else step
     step = room_j if room_j < step else step
     beta[i] = upper[i] if room_i - step <= SNAP * (abs(beta[i]) + step) else beta[i] + step
@@ -116,7 +131,9 @@ def _move(block: Block, group: int, i: int, j: int) -> float:
 
 @leaf
 def compute_rows(block: Block, source: Source, columns: Array, slots: Array) -> None:
-    none, points, rows = source.nothing, source.points, block.problem.rows
+    none = source.nothing
+    points = source.points
+    rows = block.problem.rows
     sink = Sink(none.weights, none.sums, block.gram, slots, none.row_weights, none.column_sums)
     sweep(source.form, points, columns, points, rows, integer(0), len(rows), sink, source.scratch)
 
@@ -124,19 +141,30 @@ def compute_rows(block: Block, source: Source, columns: Array, slots: Array) -> 
 @leaf
 def _fetch(block: Block, source: Source, group: int, wanted: int, known: int) -> int:
     """Compute row `wanted`, and with it the missing rows that violate most. Count them."""
-    work, rows, slots = block.work, block.problem.rows, block.slots
-    columns, new_slots = block.batch[0], block.batch[1]
-    columns[0], slots[wanted], count = rows[wanted], known, 1
+    work = block.work
+    rows = block.problem.rows
+    slots = block.slots
+    columns = block.batch[0]
+    new_slots = block.batch[1]
+    columns[0] = rows[wanted]
+    slots[wanted] = known
+    count = 1
     for side in range(2):
-        sign, own, other = (1.0, MAY_RISE, MAY_FALL) if side else (-1.0, MAY_FALL, MAY_RISE)
+        is_rising = side == 1
+        sign = 1.0 if is_rising else -1.0
+        own = MAY_RISE if is_rising else MAY_FALL
+        other = MAY_FALL if is_rising else MAY_RISE
+        most = len(columns) if is_rising else len(columns) // 2
         opposite, _ = _extreme(work, -sign, other + 2 * group)
         for i in range(len(slots)):
             work[SCORE, i] = work[own + 2 * group, i] if slots[i] < 0 else -math.inf
-        while count < len(columns) // (2 - side):
+        while count < most:
             value, i = _extreme(work, sign, integer(SCORE))
             if not value + opposite > 0:
                 break
-            columns[count], slots[i], work[SCORE, i] = rows[i], known + count, -math.inf
+            columns[count] = rows[i]
+            slots[i] = known + count
+            work[SCORE, i] = -math.inf
             count += 1
     for k in range(count):
         new_slots[k] = known + k
@@ -161,13 +189,16 @@ def synchronise(block: Block) -> None:
 @leaf
 def _load_work(block: Block) -> int:
     """Fill `work` from β and the residual, and count the rows already computed."""
-    work, groups, known = block.work, block.problem.groups, 0
+    work = block.work
+    groups = block.problem.groups
+    known = 0
     for line in range(len(work)):
         for t in range(0, work.shape[1], width(work)):
             store(work, line, t, 0.0 if line < SCORE else -math.inf)
     for group in range(len(groups) - 1):
         for i in range(groups[group], groups[group + 1]):
-            work[RESIDUAL, i], work[DIAGONAL, i] = block.residual[i], block.diagonal[i]
+            work[RESIDUAL, i] = block.residual[i]
+            work[DIAGONAL, i] = block.diagonal[i]
             _set_masks(block, group, i)
             known += block.slots[i] >= 0
     return known
@@ -182,12 +213,14 @@ def take_steps(
     Return the number of steps, and whether `tol` was reached. Groups take turns.
     """
     known = _load_work(block)
-    most_known, n_groups = known + most_rows, len(block.problem.groups) - 1
+    most_known = known + most_rows
+    n_groups = len(block.problem.groups) - 1
     steps = group = settled = integer(0)
     top, i = _extreme(block.work, 1.0, MAY_RISE + 2 * group)
     while settled < n_groups and steps < most_steps and known < most_known:
         following = group + 1 if group + 1 < n_groups else 0
-        violation, j = -math.inf, i
+        violation = -math.inf
+        j = i
         if top > -math.inf:
             if block.slots[i] < 0:
                 known += _fetch(block, source, group, i, known)
@@ -196,7 +229,8 @@ def take_steps(
             if block.slots[j] < 0:
                 known += _fetch(block, source, group, j, known)
             top, i = _update(block, i, j, _move(block, group, i, j), MAY_RISE + 2 * following)
-            steps, settled = steps + 1, 0
+            steps = steps + 1
+            settled = 0
         else:
             top, i = _extreme(block.work, 1.0, MAY_RISE + 2 * following)
             settled += 1

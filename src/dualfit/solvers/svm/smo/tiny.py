@@ -1,6 +1,6 @@
 """Solve many tiny problems in one compiled call, since Python's share of each would dominate.
 
-This is the short way through `solver.py`: step, polish, measure. A problem that the judge is
+This is the short way through `converge.py`: step, polish, measure. A problem that the judge is
 not content with is handed back.
 """
 
@@ -26,16 +26,17 @@ from dualfit.solvers.svm.smo.newton import Room
 from dualfit.solvers.svm.smo.steps import MAY_RISE, Block, compute_rows, synchronise, take_steps
 
 NAME = "bundled_smo"
-FEWEST_BUNDLED = 3
+FEWEST_BUNDLED = 3  # fewer do not repay the arrays that a bundle sets up
 BUNDLE_WORK = 3e8  # multiply-adds: some 10 ms
 STEP_WORK = 200  # the most that SMO and Newton add to the work of each kernel value
-PROBLEM_WORK = 1e5
+PROBLEM_WORK = 1e5  # of setting one up
+EAGER_SIZE = 100  # with so few variables, computing all kernel rows beats choosing some
 
 _polish = leaf(polish)
 
 
 def bundles(sizes: Array, entry_work: float) -> list[range]:
-    """Runs of tiny problems; every other problem stands alone."""
+    """Group tiny problems into runs. Every other problem stands alone."""
     work = sizes**2 * (entry_work + STEP_WORK) + PROBLEM_WORK
     alone = (sizes > POLISHED_SIZE) | (work > BUNDLE_WORK) | (len(sizes) < FEWEST_BUNDLED)
     bundle = np.minimum(work, BUNDLE_WORK).cumsum() // BUNDLE_WORK
@@ -53,7 +54,8 @@ def solve(
     steps: Array,
 ) -> tuple[Certificate, list[int]]:
     """Fill in the solutions. Return the certificate of those solved, and the others' numbers."""
-    kernel, size = block.kernel, min(len(beta), POLISHED_SIZE)
+    kernel = block.kernel
+    size = min(len(beta), POLISHED_SIZE)
     roundings, norms = np.empty((2, len(bias)))
     _solve_each(
         problems,
@@ -122,18 +124,26 @@ def _solve_each(
         (rows, target, lower, upper, _, groups), span = _part(
             problems, k, integers[0][: n_groups + 1]
         )
-        n, beta = len(rows), betas[span]
-        slots, zero = integers[1][:n], floats[3][:n]
+        n = len(rows)
+        beta = betas[span]
+        slots = integers[1][:n]
+        zero = floats[3][:n]
+        is_eager = n <= EAGER_SIZE or dot(beta, beta) > 0  # a start's residual needs its rows
         for i in range(n):
-            slots[i], zero[i] = i, 0.0
+            slots[i] = i if is_eager else -1
+            zero[i] = 0.0
         for panel in range(len(source.scratch.packed)):
             source.scratch.packed[panel] = False
-        problem, residual = Problem(rows, target, lower, upper, zero, groups), residuals[span]
-        length, lines = n + -n % width(memory), MAY_RISE + 2 * n_groups
+        problem = Problem(rows, target, lower, upper, zero, groups)
+        residual = residuals[span]
+        length = n + -n % width(memory)
+        lines = MAY_RISE + 2 * n_groups
         table = memory[: (lines + n) * length].reshape(lines + n, length)
-        gram, work = table[lines:], table[:lines]
+        gram = table[lines:]
+        work = table[:lines]
         block = Block(problem, target, diagonal[span], beta, residual, gram, slots, work, batch)
-        compute_rows(block, source, rows, slots)
+        if is_eager:
+            compute_rows(block, source, rows, slots)
         synchronise(block)
 
         most_steps = STEPS_PER_VARIABLE * n
