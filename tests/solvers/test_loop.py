@@ -53,6 +53,16 @@ def test_the_users_limit_on_steps_allows_no_fallback():
     assert solve(None, plan, Budget()) == (3, Status.STEP_LIMIT, "first")
 
 
+@pytest.mark.parametrize(
+    ("errors", "outcome"),
+    [([3], (3, Status.STALLED, "final")), ([], (0, Status.CONVERGED, "spare"))],
+)
+def test_a_final_method_has_a_fallback_only_if_it_does_not_apply(errors, outcome):
+    final = Scripted("final", errors)
+    final.is_final = True
+    assert solve(None, [final, Scripted("spare", [0])], Budget()) == outcome
+
+
 def test_a_call_that_would_outlast_the_deadline_is_not_started():
     plan = [Scripted("long", [0], cost=Cost(longest_call=1e18)), Scripted("short", [2])]
     assert solve(None, plan, Budget(100)) == (2, Status.TIME_LIMIT, "short")

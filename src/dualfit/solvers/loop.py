@@ -37,6 +37,8 @@ class Method(ABC, Generic[Problem, Model]):
     #: It has stalled after so many iterates in a row whose errors fell by less than this factor.
     patience: float = math.inf
     reduction: float = 1.0
+    #: Whether its models are as good as float64 allows, so that no fallback follows them.
+    is_final: bool = False
 
     def cost(self, problem: Problem) -> Cost:
         """Estimate the whole of its work. By default, it is always affordable."""
@@ -68,6 +70,7 @@ def solve(
     finder = ""
     status = Status.STALLED
     is_short_of_time = False
+    is_settled = False
     for method in plan:
         cost = method.cost(problem)
         if not memory.fits(cost.memory):
@@ -83,10 +86,11 @@ def solve(
             if best is None or iterate.merit <= best.merit or math.isnan(best.merit):
                 best = iterate
                 finder = method.name
+            is_settled = method.is_final
             if stop := iterate.stop or monitor.check(*iterate.errors):
                 status = stop
                 break
-        if status.is_limit:
+        if status.is_limit or is_settled:
             break
     assert best is not None, "No method of the plan gave a model."
     if status is Status.STALLED and (is_short_of_time or budget.expired()):
