@@ -22,7 +22,8 @@ from dualfit.estimators.parameters import (
     fitting,
     one_of,
 )
-from dualfit.estimators.ridge import Ridge, penalties
+from dualfit.estimators.ridge import Ridge
+from dualfit.estimators.ridge_base import penalties
 from dualfit.kernels.functions import KERNEL_NAMES, resolve_gamma
 from dualfit.kernels.given import PairwiseKernel
 from dualfit.kernels.polynomial import Polynomial, is_kernel_better

@@ -41,8 +41,8 @@ from dualfit.solvers.kernel_ridge.features import Features
 from dualfit.solvers.kernel_ridge.leave_one_out import leave_one_out
 from dualfit.solvers.kernel_ridge.operator import DIRECT_COPIES
 from dualfit.solvers.least_squares import Limits
-from dualfit.solvers.ridge import solver as ridge
 from dualfit.solvers.ridge.leave_one_out import leave_one_out as linear_leave_one_out
+from dualfit.solvers.ridge.path import Path, path_work
 from dualfit.solvers.ridge.stacked_qr import StackedQR, qr_work
 
 #: A fold's test rows, their errors by λ and target, and for each λ the reason why it has none.
@@ -237,7 +237,7 @@ class _Trials:
             problem = model._regression(Features.linear(self._X), self._Y, self._weights)
             alphas = FIRST_ALPHAS
             if self._has_time_for_path(problem):
-                alphas = ridge.Path(problem, None, np.inf).grid(LINEAR_ALPHAS)
+                alphas = Path(problem, None, np.inf).grid(LINEAR_ALPHAS)
             axes["alpha"] = Axis(alphas.tolist())
         else:
             unit = 1.0
@@ -288,7 +288,7 @@ class _Trials:
         return scores, notes
 
     def _has_time_for_path(self, problem: Regression) -> bool:
-        return not self._budget.expired() and self._budget.affords(ridge.path_work(problem.design))
+        return not self._budget.expired() and self._budget.affords(path_work(problem.design))
 
     def _is_badly_scaled(self, features: Features, lam: Array) -> bool:
         """Whether these are monomials that one decomposition may not serve for every alpha."""
@@ -316,14 +316,14 @@ class _Trials:
     def _on_features(self, features: Features, lam: Array) -> Iterator[Fold]:
         problem, sound = self._model._regression(features, self._Y, self._weights), [""] * len(lam)
         if self._splits is None and self._has_time_for_path(problem):
-            path, kept = ridge.Path(problem, lam.min(), lam.max()), self._kept
+            path, kept = Path(problem, lam.min(), lam.max()), self._kept
             errors = linear_leave_one_out(path, lam, apart=False, keep=True).errors
             assert errors is not None
             yield kept, errors[kept] / np.sqrt(self._weights[kept])[:, None, None], sound
         for train, test in self._splits or ():
             if not self._has_time_for_path(training := problem.rows(train)):
                 return
-            H = ridge.Path(training, lam.min(), lam.max()).coefficients(lam)
+            H = Path(training, lam.min(), lam.max()).coefficients(lam)
             yield test, training.errors(features.values[test], self._Y[test], H), sound
 
     def _on_kernel(self, choice: KernelChoice, lam: Array) -> Iterator[Fold]:

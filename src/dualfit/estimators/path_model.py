@@ -7,7 +7,7 @@ from dualfit.estimators.linear_model import NOT_STORED, SPARE_BYTES
 from dualfit.estimators.squares_model import LeastSquaresModel
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
-from dualfit.solvers.ridge.solver import FactoredPath
+from dualfit.solvers.ridge.path import FactoredPath
 
 
 class PathModel(LeastSquaresModel):

@@ -1,198 +1,19 @@
 """Least squares and ridge at a given penalty."""
 
-import contextlib
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from dualfit.data.curvature import ChangedRowsError
-from dualfit.data.incremental_qr import IncrementalQR
-from dualfit.data.regression import Regression
-from dualfit.data.sharded_regression import ShardedRegression
-from dualfit.estimators import inputs, squares_model
-from dualfit.estimators.linear_model import NOT_STORED, SPARE_BYTES
-from dualfit.estimators.parameters import (
-    NON_NEGATIVE,
-    NON_NEGATIVES,
-    check_value,
-    fitting,
-    number,
-    one_of,
-)
-from dualfit.estimators.squares_model import (
-    LeastSquaresClassifier,
-    LeastSquaresModel,
-    LinearRegressor,
-)
+from dualfit.estimators.parameters import check_value, number, one_of
+from dualfit.estimators.ridge_base import RidgeBase, RidgeRegressor
+from dualfit.estimators.squares_model import LeastSquaresClassifier
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.budget import Budget
-from dualfit.runtime.warning import warn
-from dualfit.solvers.lasso.nonnegative import solve_positive
-from dualfit.solvers.least_squares import Fit, Limits
+from dualfit.solvers.least_squares import Fit
 from dualfit.solvers.ridge import inference
-from dualfit.solvers.ridge import solver as ridge
-from dualfit.solvers.ridge.incremental import factor_of_fit
-from dualfit.solvers.ridge.statistics import Statistics
-
-RULES = squares_model.RULES | {
-    "alpha": NON_NEGATIVE | NON_NEGATIVES,
-    "solver": one_of("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"),
-}
-LEAST_TOL = 1e-14
-QUICK_STATISTICS = 500  # on so many features or rows, storing a model can afford to compute them
-NO_FACTOR = "This fit kept no factor of X, since X was too large, or too wide, to factor."
-CANNOT_CONTINUE = (
-    "partial_fit cannot continue this fit, which kept no factor of its wide or very large X. "
-    "Give the first rows to partial_fit too."
-)
 
 
-def penalties(alpha: Any, targets: int) -> Array:
-    """One for each target."""
-    lam = np.array(alpha, np.float64, ndmin=1)
-    if len(lam) not in (1, targets):
-        raise ValueError(
-            f"Number of targets and number of penalties do not correspond: {len(lam)} != {targets}"
-        )
-    return lam.repeat(targets // len(lam))
-
-
-def dual_coefficients(problem: Regression, fit: Fit, lam: Array) -> Array | None:
-    """α with P·coef = (X − mean)ᵀα: the weighted residual over λ. Its shape follows `coef_`."""
-    multipliers = fit.multipliers
-    if multipliers is None:
-        if fit.residual is None or not lam.all():
-            return None
-        multipliers = np.divide(fit.residual, lam, out=fit.residual)
-    if problem.design.weights is not None:
-        multipliers = multipliers * problem.design.root[:, None]
-    return multipliers[:, 0] if len(lam) == 1 else multipliers
-
-
-def _usable(factor: IncrementalQR) -> IncrementalQR:
-    if factor.curvature.is_single:
-        warn(
-            "This model's file held a float32 Gram matrix, so this result may have few correct "
-            "digits. Fit the model again."
-        )
-    return factor.completed()
-
-
-class _Ridge(LeastSquaresModel):
-    def _solve(self, problem: Regression, lam: Array, keep: bool) -> Fit:
-        with Budget(self.time_limit, self.verbose, len(lam)) as budget:
-            limits = Limits(max(self.tol, LEAST_TOL), self.max_iter, self._start(), budget)
-            if self.positive:
-                return solve_positive(problem, lam, limits)
-            return ridge.solve(problem, lam, limits, keep=keep)
-
-    @fitting(RULES)
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y, weights = self._data(X, y, sample_weight)
-        problem = self._problem(X, y, weights)
-        lam = penalties(getattr(self, "alpha", 0), problem.n_targets)
-        fit = self._solve(problem, lam, keep=bool(lam.all()))
-        self._learn(problem, fit, lam)
-        self._remember(fit, y, dual_coefficients(problem, fit, lam))
-        return self
-
-    def _learn(self, problem: Regression, fit: Fit, lam: Array) -> None:
-        """Keep what later calls need to know of the rows."""
-
-    def _remember(self, fit: Fit, y: Array, dual_coef: Array | None) -> None:
-        self.solver_ = "cholesky" if fit.curvature.is_known else "sparse_cg"
-        self.n_iter_ = np.maximum(fit.iterations, 1)
-        self.dual_coef_ = dual_coef
-        self._store(fit, y)
-
-
-class _RidgeRegressor(LinearRegressor, _Ridge):
-    _factor: IncrementalQR | None  # None if storing the model left it out
-    _statistics: Statistics | None  # computed on first use
-
-    def _learn(self, problem: Regression, fit: Fit, lam: Array) -> None:
-        factor = factor_of_fit(problem, fit, lam)
-        self._keep(factor.completed() if self.store_training_state else factor, fit, lam)
-
-    def _keep(self, factor: IncrementalQR, fit: Fit, lam: Array) -> None:
-        self._factor = factor
-        self._statistics = None
-        self._lam = lam
-        self._squares = fit.squares
-
-    @fitting(RULES)
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Take in more rows. The model is then the one that `fit` gives on all the rows so far."""
-        earlier = self._factor_to_continue() if hasattr(self, "_factor") else None
-        columns = None if earlier is None else self._columns
-        X, y, weights = self._data(X, y, sample_weight, first=earlier is None)
-        batch = self._problem(X, y, weights, columns)
-        factor = (
-            batch.incremental_qr()
-            if isinstance(batch, ShardedRegression)
-            else IncrementalQR.of_rows(batch)
-        )
-        lam = penalties(getattr(self, "alpha", 0), batch.n_targets)
-        if earlier is not None and columns is not None:
-            if (len(earlier.squares), earlier.centred) != (len(lam), factor.centred):
-                raise ValueError("partial_fit needs the same targets and fit_intercept as before.")
-            factor = earlier.widened(columns.within(self._columns)).merged(factor)
-        fit = self._solve(factor.problem(batch.factors), lam, keep=False)
-        self._keep(factor, fit, lam)
-        self._keeps_state = True
-        fit.intercept = factor.intercept(fit.coef)
-        self._remember(fit, y, None)
-        return self
-
-    def _factor_to_continue(self) -> IncrementalQR:
-        if self.solver_ == "sparse_cg":
-            raise ValueError(CANNOT_CONTINUE)
-        if self._factor is None:
-            raise ValueError(NOT_STORED.format("The factor of X that partial_fit needs"))
-        if not (factor := _usable(self._factor)).curvature.has_root:
-            raise ValueError(CANNOT_CONTINUE)
-        return factor
-
-    def _fitted_statistics(self) -> Statistics:
-        inputs.require_fitted(self)
-        if self._statistics is None:
-            if self.solver_ == "sparse_cg":
-                raise AttributeError(NO_FACTOR)
-            if self._factor is None:
-                raise AttributeError(NOT_STORED.format("The factor of X"))
-            self._factor = _usable(self._factor)
-            self._statistics = Statistics.of(self._factor, self._factors())
-        return self._statistics
-
-    def _shed(self, keeps_state: bool) -> None:
-        super()._shed(keeps_state)
-        if (factor := getattr(self, "_factor", None)) is None:
-            return
-        k, targets = len(self._columns), len(self._lam)
-        is_small = 8 * (k + 6) * (k + 2 * targets) <= SPARE_BYTES and factor.count > k
-        if keeps_state or is_small:
-            self._factor = factor = factor.completed()
-            if factor.curvature.has_root:
-                return
-        # scikit-learn's LinearRegression stores its singular values, so ours does where it can.
-        if not (keeps_state or isinstance(self, LinearRegression)):
-            self._statistics = None
-        elif factor.curvature.is_known and (
-            keeps_state or min(k, factor.count) <= QUICK_STATISTICS
-        ):
-            with contextlib.suppress(ChangedRowsError):
-                self._fitted_statistics()
-        self._factor = None
-
-    def _check_summary(self, target: int) -> None:
-        inputs.require_fitted(self)
-        if self.positive:
-            raise ValueError("summary() has no statistics for a fit with positive=True.")
-        if target not in range(len(self._lam)):
-            raise ValueError(f"target must be from 0 to {len(self._lam) - 1}; got {target!r}.")
-
-
-class LinearRegression(_RidgeRegressor):
+class LinearRegression(RidgeRegressor):
     """Least squares, exact to rounding.
 
     It minimises ½ Σ weightᵢ (yᵢ − xᵢᵀw − b)², with the least ‖w‖ if that leaves a choice. `summary`
@@ -238,8 +59,8 @@ class LinearRegression(_RidgeRegressor):
         The weighted residuals over the penalty, so that `coef_` is `X.T @ dual_coef_`. None where
         the fit has no such values.
     solver_ : str
-        'sparse_cg' if conjugate gradients found the solution, and 'cholesky' if a factorisation
-        did.
+        The method that found the solution, by scikit-learn's name if it has one: 'cholesky', 'svd'
+        or 'sparse_cg'. Otherwise it is `certificate_.method`.
     n_iter_ : int or ndarray
         The solver's steps.
     certificate_ : Certificate
@@ -256,6 +77,8 @@ class LinearRegression(_RidgeRegressor):
     >>> model.predict([[10]]).round(9)
     array([21.])
     """
+
+    _stores_statistics = True  # as scikit-learn's stores its singular values
 
     def __init__(
         self,
@@ -287,12 +110,13 @@ class LinearRegression(_RidgeRegressor):
 
     @property
     def rank_(self) -> int:
+        """The rank of X, after centring, whatever the columns' units."""
         return int(np.count_nonzero(self.singular_))
 
     def summary(
         self, target: int = 0, *, confidence: float = 0.95, weights: str = "auto"
     ) -> inference.LeastSquaresSummary:
-        """Standard errors, t, p, intervals, R² and the condition number.
+        """Return standard errors, t, p, intervals, R² and the condition number.
 
         Sample `weights` are read as "frequency" (copies of rows) or "precision" (inverse
         variances). "auto" takes whole numbers as frequencies.
@@ -304,7 +128,8 @@ class LinearRegression(_RidgeRegressor):
         names = ["intercept", *getattr(self, "feature_names_in_", default)]
         intercept = np.broadcast_to(self.intercept_, len(self._lam))[target]
         coef = np.append(intercept, np.atleast_2d(self.coef_)[target])
-        squares, statistics = float(self._squares[target]), self._fitted_statistics()
+        squares = float(self._squares[target])
+        statistics = self._fitted_statistics()
         variances = np.append(
             statistics.variances[0], self._columns.widen(statistics.variances[1:], np.nan)
         )
@@ -313,7 +138,7 @@ class LinearRegression(_RidgeRegressor):
         )
 
 
-class Ridge(_RidgeRegressor):
+class Ridge(RidgeRegressor):
     """Ridge regression.
 
     It minimises ½ Σ weightᵢ (yᵢ − xᵢᵀw − b)² + ½ alpha Σ penalty_factorⱼ wⱼ².
@@ -364,8 +189,8 @@ class Ridge(_RidgeRegressor):
         The weighted residuals over the penalty, so that `coef_` is `X.T @ dual_coef_`. None where
         the fit has no such values.
     solver_ : str
-        'sparse_cg' if conjugate gradients found the solution, and 'cholesky' if a factorisation
-        did.
+        The method that found the solution, by scikit-learn's name if it has one: 'cholesky', 'svd'
+        or 'sparse_cg'. Otherwise it is `certificate_.method`.
     n_iter_ : int or ndarray
         The solver's steps.
     certificate_ : Certificate
@@ -387,7 +212,7 @@ class Ridge(_RidgeRegressor):
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         *,
         fit_intercept: bool = True,
         copy_X: bool = True,
@@ -395,8 +220,8 @@ class Ridge(_RidgeRegressor):
         tol: float = 1e-8,
         solver: str = "auto",
         positive: bool = False,
-        random_state: Any = None,
-        penalty_factor: Any = None,
+        random_state: int | np.random.RandomState | None = None,
+        penalty_factor: ArrayLike | None = None,
         time_limit: float | None = None,
         warm_start: bool = False,
         verbose: bool = False,
@@ -407,13 +232,14 @@ class Ridge(_RidgeRegressor):
         self._set(locals())
 
     def summary(self, target: int = 0) -> inference.RidgeSummary:
-        """The effective degrees of freedom, and the shrinkage of each principal direction."""
+        """Return the effective degrees of freedom, and each principal direction's shrinkage."""
         self._check_summary(target)
-        alpha, squares = float(self._lam[target]), float(self._squares[target])
+        alpha = float(self._lam[target])
+        squares = float(self._squares[target])
         return inference.ridge_summary(self._fitted_statistics(), alpha, squares, target)
 
 
-class RidgeClassifier(LeastSquaresClassifier, _Ridge):
+class RidgeClassifier(LeastSquaresClassifier, RidgeBase):
     """Classification by `Ridge` on targets of ±1, a column for each class.
 
     Parameters
@@ -464,8 +290,8 @@ class RidgeClassifier(LeastSquaresClassifier, _Ridge):
         The weighted residuals over the penalty, so that `coef_` is `X.T @ dual_coef_`. None where
         the fit has no such values.
     solver_ : str
-        'sparse_cg' if conjugate gradients found the solution, and 'cholesky' if a factorisation
-        did.
+        The method that found the solution, by scikit-learn's name if it has one: 'cholesky', 'svd'
+        or 'sparse_cg'. Otherwise it is `certificate_.method`.
     n_iter_ : int or ndarray
         The solver's steps.
     certificate_ : Certificate
@@ -487,17 +313,17 @@ class RidgeClassifier(LeastSquaresClassifier, _Ridge):
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         *,
         fit_intercept: bool = True,
         copy_X: bool = True,
         max_iter: int | None = None,
         tol: float = 1e-8,
-        class_weight: Any = None,
+        class_weight: dict[Any, float] | str | None = None,
         solver: str = "auto",
         positive: bool = False,
-        random_state: Any = None,
-        penalty_factor: Any = None,
+        random_state: int | np.random.RandomState | None = None,
+        penalty_factor: ArrayLike | None = None,
         time_limit: float | None = None,
         warm_start: bool = False,
         verbose: bool = False,

@@ -18,7 +18,7 @@ from dualfit.estimators.parameters import (
     one_of,
 )
 from dualfit.estimators.path_model import PathModel
-from dualfit.estimators.ridge import Ridge, RidgeClassifier, dual_coefficients
+from dualfit.estimators.ridge import Ridge, RidgeClassifier
 from dualfit.estimators.squares_model import (
     LeastSquaresClassifier,
     LinearRegressor,
@@ -33,6 +33,9 @@ from dualfit.solvers.lasso.nonnegative import solve_positive
 from dualfit.solvers.least_squares import Fit, Limits
 from dualfit.solvers.ridge import solver as ridge
 from dualfit.solvers.ridge.leave_one_out import leave_one_out, left_out_predictions
+from dualfit.solvers.ridge.path import FACTORS_PER_PATH, Path
+from dualfit.solvers.ridge.plan import FEWEST_STEPS, steps_worth_a_factor
+from dualfit.solvers.ridge.problem import blas_for
 
 RULES = squares_model.RULES | {
     "alphas": POSITIVE | NON_NEGATIVES,
@@ -66,11 +69,9 @@ class _RidgeCV(PathModel):
             raise ValueError("Cross-validation needs more than 1 sample.")
         apart = getattr(self, "alpha_per_target", False) and problem.n_targets > 1
 
-        with ridge.blas_for(problem.design):
+        with blas_for(problem.design):
             if folds is None or not self._is_iterative(problem):
-                path = ridge.Path(
-                    problem, *((None, np.inf) if lam is None else (lam.min(), lam.max()))
-                )
+                path = Path(problem, *((None, np.inf) if lam is None else (lam.min(), lam.max())))
             if lam is None:
                 lam = path.grid(self.alphas) if path else _iterative_grid(problem, self.alphas)
             if folds is not None:
@@ -93,7 +94,7 @@ class _RidgeCV(PathModel):
         self.alpha_, self.best_score_ = (
             a if apart else float(a[0]) for a in (lam[best], best_scores)
         )
-        self.alphas_, self.dual_coef_ = lam, dual_coefficients(problem, fit, chosen)
+        self.alphas_, self.dual_coef_ = lam, ridge.dual_coefficients(problem, fit, chosen)
         self.cv_scores_, self.cv_errors_ = (a if apart else a[:, 0] for a in (scores, errors))
         self._store(fit, y)
         if not is_automatic or path is None:  # beyond a spectrum's grid, the model stays the same
@@ -107,8 +108,8 @@ class _RidgeCV(PathModel):
 
     def _is_iterative(self, problem: Regression) -> bool:
         count = self._grid_size or np.size(self.alphas)
-        steps = ridge.steps_worth_a_factor(problem.design) * ridge.FACTORS_PER_PATH
-        return bool(steps >= ridge.FEWEST_STEPS * int(count) * problem.n_targets)
+        steps = steps_worth_a_factor(problem.design) * FACTORS_PER_PATH
+        return bool(steps >= FEWEST_STEPS * int(count) * problem.n_targets)
 
     def _solve(self, problem: Regression, lam: Array) -> Fit:
         if self.positive:
@@ -117,7 +118,7 @@ class _RidgeCV(PathModel):
 
     def _coefficients(self, problem: Regression, lam: Array) -> Array:
         if not (self.positive or self._is_iterative(problem)):
-            return ridge.Path(problem, lam.min(), lam.max()).coefficients(lam)
+            return Path(problem, lam.min(), lam.max()).coefficients(lam)
         fits = [self._solve(problem, np.full(problem.n_targets, value)) for value in lam]
         for fit in fits:
             warn_unless_converged(fit.certificate())
@@ -153,7 +154,7 @@ class _RidgeCV(PathModel):
         return Precomputed(self, values, methods)
 
     def _leave_one_out_scores(
-        self, path: ridge.Path, lam: Array, y: Array, weights: Array | None, apart: bool
+        self, path: Path, lam: Array, y: Array, weights: Array | None, apart: bool
     ) -> tuple[Array, Array]:
         keep = self.store_cv_results or self.scoring is not None
         mean, standard_error, errors = leave_one_out(path, lam, apart=apart, keep=keep)

@@ -26,7 +26,7 @@ from dualfit.models.record import (
     require,
 )
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.solvers.ridge.solver import FactoredPath
+from dualfit.solvers.ridge.path import FactoredPath
 from dualfit.solvers.ridge.statistics import Statistics
 
 

@@ -21,7 +21,7 @@ from dualfit import Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 from dualfit.data.regression import Regression, design_of
 from dualfit.estimators import lazy
 from dualfit.runtime import budget, memory
-from dualfit.solvers.ridge import leave_one_out, primal, rotation
+from dualfit.solvers.ridge import leave_one_out, plan, row_basis
 from dualfit.solvers.ridge.certificate import Correction, Evidence, certify
 
 
@@ -142,8 +142,8 @@ def test_r_squared_is_about_the_mean_if_the_columns_make_a_constant(rng, held, c
 
 @pytest.fixture
 def single_precision(monkeypatch):
-    monkeypatch.setattr(primal, "SINGLE_WORK", 0)
-    monkeypatch.setattr(primal, "SINGLE_SIZE", 60)
+    monkeypatch.setattr(plan, "FLOAT32_WORK", 0)
+    monkeypatch.setattr(plan, "FLOAT32_SIZE", 60)
 
 
 @pytest.mark.parametrize("shape", [(900, 120), (120, 900)])
@@ -196,18 +196,18 @@ def test_a_wide_sparse_problem_is_rotated_without_filling_it_in(rng, monkeypatch
 
 
 def test_a_nearly_square_sparse_problem_needs_no_rotation(rng, monkeypatch):
-    monkeypatch.delattr(rotation, "Rotation")
+    monkeypatch.delattr(row_basis, "Rotation")
     X, y = rng.random((200, 230)) * (rng.random((200, 230)) < 0.1), rng.standard_normal(200)
     X[190:] = X[:10]
     model = LinearRegression().fit(sparse.csr_array(X), y)
-    assert model.solver_ == "cholesky"
+    assert model.certificate_.method == "generalised_svd"
     assert_allclose(model.coef_, numpy_ridge(X, y, 0)[0], atol=1e-9)
 
 
 def test_a_basis_that_misses_faint_differences_between_rows_is_not_used(rng):
     X = rng.standard_normal((40, 3000))
     X[30:] = X[:10] + 1e-6 * rng.standard_normal((10, 3000))
-    assert rotation.cholesky_basis(design_of(X, None, True, 1), np.ones(3000)) is None
+    assert row_basis.RowBasisCholesky().basis(design_of(X, None, True, 1), np.ones(3000)) is None
     y = rng.standard_normal(40)
     assert_allclose(LinearRegression().fit(X, y).predict(X), y, atol=1e-7)
 
@@ -368,7 +368,8 @@ def test_conjugate_gradients_beside_nearly_dependent_raw_columns(rng, monkeypatc
     direct = Ridge(alpha).fit(X.toarray(), y)
     monkeypatch.setattr(memory, "fits", lambda _: False)
     model = Ridge(alpha).fit(X, y)
-    assert (model.solver_, direct.solver_) == ("sparse_cg", "cholesky")
+    assert model.solver_ == "sparse_cg"
+    assert direct.solver_ in ("cholesky", "svd")
     assert_allclose(model.predict(X), direct.predict(X), atol=1e-5)
     assert_allclose(model.coef_[:200], direct.coef_[:200], atol=1e-6)
 

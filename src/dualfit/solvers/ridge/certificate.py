@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.local import LocalMatrix
+from dualfit.data.matrix import DataMatrix
 from dualfit.data.regression import EXACT_GAP, Regression
 from dualfit.linalg.whitening import LARGEST_DEPENDENT
 from dualfit.runtime.arrays import EPS, Array, column_dots
@@ -24,6 +24,7 @@ from dualfit.solvers.least_squares import Fit
 #: A mismatch below this, over the norms of its column and of b, is rounding: some 450 of them.
 FEASIBLE = 1e-13
 LEAST_TOL = 1e-10  # the gap is the square of this error, so a smaller one is lost in rounding
+PRODUCT_ROUNDINGS = 100  # of its terms, by which Ah may be off in a model that is exact
 LARGEST_ROUNDED_GAP = 1e-8  # relative: rounding excuses no more, however large the coefficients
 
 
@@ -37,19 +38,19 @@ class Evidence(NamedTuple):
 
     @classmethod
     def from_data(cls, problem: Regression, H: Array, lam: Array, keep: bool) -> "Evidence":
-        """`keep` the residual?"""
+        """Measure H in one pass over the data, and `keep` the residual if asked."""
         correlations, squares, residual = problem.gradient(H, keep)
         return cls(correlations - problem.penalty[:, None] * lam * H, squares, residual)
 
 
 class Correction(NamedTuple):
-    """AᵀΔ and ‖Δ‖²."""
+    """A correction Δ of the dual point, known by AᵀΔ and ‖Δ‖²."""
 
     correlations: Array
     squares: Array
 
     @classmethod
-    def of_step(cls, design: LocalMatrix, step: Array) -> "Correction":
+    def of_step(cls, design: DataMatrix, step: Array) -> "Correction":
         """Take Δ = A · step."""
         return cls(*design.through(step, lambda _, rows: (rows, column_dots(rows, rows))))
 
@@ -63,14 +64,21 @@ def certify(
     tol: float,
     iterations: int,
 ) -> Fit:
-    """A solution has converged if its fitted values are within tol · ‖b‖ of the optimum's."""
-    design, total_squares = problem.design, problem.total_squares[problem.cycle(len(lam))]
-    norms, sizes = np.sqrt(design.squared_norms), np.sqrt(total_squares)
-    # One line for each solution, since NumPy is slow along a short last axis.
-    penalties, gradient = lam[:, None] * problem.penalty, evidence.negative_gradient.T
-    mismatch = gradient if correction is None else gradient - correction.correlations.T
-    excess = abs(mismatch) - sizes[:, None] * (_rounding_share(problem, norms) * norms)
-    gap = np.zeros(len(lam)) if correction is None else correction.squares / 2
+    """Judge H: it has converged if its fitted values are within tol · ‖b‖ of the optimum's."""
+    design = problem.design
+    total_squares = problem.total_squares[problem.cycle(len(lam))]
+    norms = np.sqrt(design.squared_norms)
+    target_norms = np.sqrt(total_squares)
+    # These have one line for each solution, since NumPy is slow along a short last axis.
+    penalties = lam[:, None] * problem.penalty
+    negative_gradient = evidence.negative_gradient.T
+
+    mismatch = negative_gradient
+    gap = np.zeros(len(lam))
+    if correction is not None:
+        mismatch = negative_gradient - correction.correlations.T
+        gap = correction.squares / 2
+    excess = abs(mismatch) - target_norms[:, None] * (_rounding_share(problem, norms) * norms)
     if not excess.max() <= 0:
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             gap = gap + np.where(excess <= 0, 0, excess**2 / penalties).sum(axis=1) / 2
@@ -78,21 +86,21 @@ def certify(
     primal = (evidence.squares + lam * (problem.penalty @ (H * H))) / 2
     floor = PERFECT_SHARE * total_squares / 2
     intercept = problem.intercept(H) if evidence.intercept is None else evidence.intercept
-    loss = problem.intercept_loss(H, intercept, primal + floor)
-    gap, primal = np.fmin(gap, primal) + loss, primal + loss
+    intercept_loss = problem.intercept_loss(H, intercept, primal + floor)
+    gap = np.fmin(gap, primal) + intercept_loss
+    primal = primal + intercept_loss
 
-    rounding = np.minimum(
-        (100 * EPS * (norms @ abs(H))) ** 2 + loss, LARGEST_ROUNDED_GAP * (primal + floor)
-    )
+    rounding = (PRODUCT_ROUNDINGS * EPS * (norms @ abs(H))) ** 2 + intercept_loss
+    rounding = np.minimum(rounding, LARGEST_ROUNDED_GAP * (primal + floor))
     allowed = max(tol, LEAST_TOL) ** 2 * total_squares / 2 + EXACT_GAP * primal + rounding
     scales = np.sqrt(design.squared_norms + penalties) + 1e-300
     return Fit(
         coef=H,
         intercept=intercept,
-        squares=evidence.squares + 2 * loss,
+        squares=evidence.squares + 2 * intercept_loss,
         primal=primal,
         gap=gap,
-        violation=(abs(gradient) / scales).max(axis=1) / (sizes + 1e-300),
+        violation=(abs(negative_gradient) / scales).max(axis=1) / (target_norms + 1e-300),
         converged=gap <= allowed,
         iterations=np.full(len(lam), iterations),
         residual=evidence.residual,
@@ -101,7 +109,10 @@ def certify(
 
 
 def _rounding_share(problem: Regression, norms: Array) -> float:
-    """A column's stored values are rounded in proportion to their offset, not to their spread."""
+    """Return the mismatch that counts as rounding, over the norms of a column and of b.
+
+    A column's stored values are rounded in proportion to their offset, not to their spread.
+    """
     if problem.magnitudes is None and not problem.design.origin.any():
         return FEASIBLE
     magnitudes = problem.design.magnitudes if problem.magnitudes is None else problem.magnitudes

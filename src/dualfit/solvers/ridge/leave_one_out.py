@@ -20,7 +20,7 @@ from dualfit.data.shards import stacked
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.threads import split
-from dualfit.solvers.ridge.solver import Path, path_work
+from dualfit.solvers.ridge.path import Path, path_work
 
 INTERPOLATED = 1e-13  # 1 − ‖Uᵢ‖² below this is rounding
 DOUBTFUL = 1e-7  # 1 − Hᵢᵢ below this has lost half its digits, so the row is really left out
@@ -146,7 +146,7 @@ def _survey(
         errors[[row - rows.start for row in refits if rows.start <= row < rows.stop]] = 0
         return moments(rows, errors)
 
-    first, second = spectrum.map_basis(design, block, length * t)
+    first, second = spectrum.sum_over_basis(design, block, length * t)
     if refits:
         extra = moments(np.array(list(refits)), np.array(list(refits.values())))
         first, second = first + extra[0], second + extra[1]

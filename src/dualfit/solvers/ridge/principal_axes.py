@@ -15,13 +15,13 @@ from dualfit.data.heavy import MOST_HEAVY
 from dualfit.data.regression import Regression
 from dualfit.data.sparse import SparseMatrix
 from dualfit.runtime.arrays import Array
-from dualfit.solvers.ridge import primal
+from dualfit.solvers.ridge.generalised_svd import Spectrum
 
 FULL_SHARE = 0.5  # of the rows, in which a full column has a value
 MOST_CONDITION = 1e3  # of the scaled full columns, up to which conjugate gradients hardly mind
 
 
-class Turned(NamedTuple):
+class PrincipalAxes(NamedTuple):
     """The `design` has the columns `kept`, and then the `full` ones times `axes`."""
 
     design: SparseMatrix
@@ -42,7 +42,7 @@ class Turned(NamedTuple):
         return H
 
 
-def turned(problem: Regression) -> Turned | None:
+def principal_axes(problem: Regression) -> PrincipalAxes | None:
     """Return None if the design has no such columns, or if they are independent enough."""
     design = problem.design
     if not isinstance(design, SparseMatrix):
@@ -52,13 +52,13 @@ def turned(problem: Regression) -> Turned | None:
     if not 2 <= len(full) <= MOST_HEAVY:
         return None
     block = DenseMatrix(design.X[:, full].toarray(), design.weights, design.centred, design.threads)
-    spectrum = primal.decompose(Regression(block, problem.Y[:, :1], problem.penalty[full]))
+    spectrum = Spectrum.of(Regression(block, problem.Y[:, :1], problem.penalty[full]))
     s = spectrum.s
     if not len(s) or (len(s) == len(full) and spectrum.condition(block) <= MOST_CONDITION):
         return None
     axes = spectrum.directions / np.sqrt(np.where(s > 0, s, 1))
     X = sparse.hstack([design.X[:, kept], (block.X - block.origin) @ axes], "csr")
     penalty = np.append(problem.penalty[kept], s > 0)
-    return Turned(
+    return PrincipalAxes(
         SparseMatrix(X, design.weights, design.centred, design.threads), penalty, kept, full, axes
     )

@@ -8,7 +8,7 @@ from dualfit.data.dense import DenseMatrix
 from dualfit.data.incremental_qr import IncrementalQR
 from dualfit.data.regression import Regression
 from dualfit.runtime.arrays import Array, column_dots
-from dualfit.solvers.ridge import primal
+from dualfit.solvers.ridge.generalised_svd import Spectrum
 
 IDENTIFIED = 1e-6  # how nearly a coefficient must lie in the span of the rows
 SPANNED = 1e-9  # of a constant's squared norm, which may lie outside the span of the columns
@@ -66,7 +66,7 @@ def _eigenvalues(factor: IncrementalQR, factors: Array | None) -> Array:
     else:
         return curvature.row_eigenvalues()
     with np.errstate(divide="ignore"):
-        return 1 / primal.decompose(problem).s
+        return 1 / Spectrum.of(problem).s
 
 
 def _variances(factor: IncrementalQR, J: Array, R: Array, norms: Array) -> Array:

@@ -1,0 +1,123 @@
+"""One decomposition that gives the ridge coefficients for every λ in a range."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dualfit.data.matrix import DataMatrix
+from dualfit.data.regression import Regression, is_wide
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import Array
+from dualfit.solvers.least_squares import Fit, Limits
+from dualfit.solvers.ridge import dual, plan, primal, solver
+from dualfit.solvers.ridge.dual_eigenvectors import DualEigenvectors, RowSpectrum
+from dualfit.solvers.ridge.generalised_svd import GeneralisedSVD, Spectrum
+from dualfit.solvers.ridge.problem import Problem, factor_cost
+from dualfit.solvers.ridge.row_basis import Rotation
+
+FACTORS_PER_PATH = 10  # Cholesky solves that take as long as an eigendecomposition
+PATH_OVERHEAD = 2e7  # a millisecond in Python, in multiply-adds
+# The ends of a grid, over the least and the largest eigenvalue. Beyond, the model hardly changes.
+GRID_BELOW = 1e-5
+GRID_ABOVE = 1e3
+
+
+def path_work(design: DataMatrix) -> float:
+    """Count the multiply-adds of a `Path`."""
+    return factor_cost(design, FACTORS_PER_PATH).work + PATH_OVERHEAD
+
+
+def _shrunk(coefficients_of: Callable[[Array], Array], Z: Array, s: Array, lam: Array) -> Array:
+    """Shrink the coordinates Z by each λ, and return the coefficients, λ × columns × targets."""
+    rank, targets = Z.shape
+    Z = Z[:, None, :] / (1 + s[:, None] * lam)[:, :, None]
+    H = coefficients_of(Z.reshape(rank, len(lam) * targets))
+    return H.reshape(len(H), len(lam), targets).transpose(1, 0, 2)
+
+
+class FactoredPath(NamedTuple):
+    """The coefficients along a path, as factors that are smaller than they are."""
+
+    directions: Array
+    coordinates: Array
+    s: Array
+    lam: Array
+
+    def coefficients(self) -> Array:
+        """Return them as λ × columns × targets."""
+        return _shrunk(lambda Z: self.directions @ Z, self.coordinates, self.s, self.lam)
+
+
+class _Decomposition(NamedTuple):
+    method: str
+    spectrum: Spectrum | RowSpectrum
+    rotation: Rotation | None = None  # if the spectrum is of its problem
+
+
+def _decompose(data: Regression, least: float | None, largest: float) -> _Decomposition:
+    """Take the first that applies of the methods that `plan` lists for several λ."""
+    design = data.design
+    if is_wide(design.n_rows, design.n_columns):
+        if (spectrum := RowSpectrum.of(data, least)) is not None:
+            return _Decomposition(DualEigenvectors.name, spectrum)
+        for method in plan.row_bases(design):
+            if (rotation := method.rotation(data)) is not None:
+                return _Decomposition(method.name, Spectrum.of(rotation.data, largest), rotation)
+    return _Decomposition(GeneralisedSVD.name, Spectrum.of(data, largest))
+
+
+class Path:
+    """It serves λ from `least` to `largest`. `least` is None for a range not yet chosen."""
+
+    def __init__(self, problem: Regression, least: float | None, largest: float) -> None:
+        design = problem.design
+        memory.require(
+            factor_cost(design).memory,
+            f"A ridge path on {design.n_rows} × {design.n_columns}",
+            "Give an integer cv and a list of alphas, which are then solved iteratively.",
+        )
+        self.method, self.spectrum, self._rotation = _decompose(problem, least, largest)
+        self.whole = problem
+        self.problem = problem if self._rotation is None else self._rotation.data  # as decomposed
+        self.coordinates = self.spectrum.coordinates(self.problem)  # Uᵀb
+
+    def _coefficients_of(self, Z: Array) -> Array:
+        H = self.spectrum.coefficients(self.problem, Z)
+        return H if self._rotation is None else self._rotation.back(H)
+
+    def coefficients(self, lam: Array) -> Array:
+        """Return them straight from the decomposition, as λ × columns × targets."""
+        return _shrunk(self._coefficients_of, self.coordinates, self.spectrum.s, lam)
+
+    def compact(self, lam: Array) -> Array | FactoredPath:
+        """Return the coefficients, or their factors if those are smaller."""
+        rank, targets = self.coordinates.shape
+        if len(lam) * targets <= rank:
+            return self.coefficients(lam)
+        directions = self._coefficients_of(np.eye(rank))
+        return FactoredPath(directions, self.coordinates, self.spectrum.s, lam)
+
+    def grid(self, count: int) -> Array:
+        """Go from a λ that shrinks no direction noticeably to one that leaves next to nothing."""
+        s = self.spectrum.s[self.spectrum.s > 0]
+        if not len(s):
+            return np.geomspace(GRID_BELOW, GRID_ABOVE, count)
+        least = GRID_BELOW / s.max()
+        if isinstance(self.spectrum, RowSpectrum):
+            least = max(least, 1 / s.min() / dual.DOUBLE_CONDITION)
+        return np.geomspace(least, GRID_ABOVE / s.min(), count)
+
+    def solve(self, lam: Array, *, keep: bool = False) -> Fit:
+        """Return a fit that is refined and certified, as `solver.solve` does."""
+        problem = Problem.of(self.whole, lam, Limits(), keep)
+        if isinstance(self.spectrum, RowSpectrum):
+            fit = self.spectrum.refined(problem)
+        else:
+            factor = self.spectrum.factor(self.problem, lam)
+            if self._rotation is not None:
+                factor = self._rotation.lifted(factor)
+            fit = primal.refine(problem, factor)
+        fit.method = self.method
+        solver.mend(fit, problem)
+        return fit
