@@ -73,7 +73,7 @@ def solve(
     is_settled = False
     for method in plan:
         cost = method.cost(problem)
-        if not memory.fits(cost.memory):
+        if cost.memory and not memory.fits(cost.memory):
             continue
         if not budget.affords(cost.longest_call):
             is_short_of_time = True
