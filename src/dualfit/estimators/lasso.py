@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from dualfit.data.regression import Regression
@@ -40,36 +41,46 @@ IDLE_PATH_OPTIONS = {"precompute", "Xy", "copy_X", "check_input", "random_state"
 
 
 class SparseModel(LinearRegressor):
-    dual_gap_: Any
+    """What the elastic net shares with its cross-validated form."""
 
-    def _solve(self, problem: Regression, alphas: Array, ratio: float, limits: Limits) -> Fit:
+    n_iter_: int | list[int]
+    dual_gap_: float | Array
+
+    def _solve(self, problem: Regression, alphas: Array, l1_ratio: float, limits: Limits) -> Fit:
+        """Solve for decreasing `alphas`, which weigh the penalty against the mean of the loss."""
         lam = alphas * problem.design.total_weight
-        return elastic_net.solve(problem, lam * ratio, lam * (1 - ratio), self.positive, limits)
+        l1 = lam * l1_ratio
+        l2 = lam * (1 - l1_ratio)
+        return elastic_net.solve(problem, l1, l2, self.positive, limits)
 
-    def _remember(self, fit: Fit, y: Array, weight: float) -> None:
-        steps, gaps = np.maximum(fit.iterations, 1).tolist(), fit.gap / weight
-        self.n_iter_, self.dual_gap_ = (steps[0], gaps[0]) if len(steps) == 1 else (steps, gaps)
-        self._store(fit, y, 1 / weight)
+    def _remember(self, fit: Fit, y: Array, total_weight: float) -> None:
+        """Store one penalty's fit. As in scikit-learn, one target has numbers in place of lists."""
+        steps = np.maximum(fit.iterations, 1).tolist()
+        gaps = fit.gap / total_weight
+        self.n_iter_ = steps[0] if len(steps) == 1 else steps
+        self.dual_gap_ = gaps[0] if len(gaps) == 1 else gaps
+        self._store(fit, y, 1 / total_weight)
 
     @classmethod
     def path(
         cls,
-        X: Any,
-        y: Any,
+        X: ArrayLike,
+        y: ArrayLike,
         *,
         l1_ratio: float | None = None,
         eps: float = 1e-3,
-        alphas: Any = 100,
+        alphas: int | ArrayLike = 100,
         positive: bool = False,
         return_n_iter: bool = False,
-        coef_init: Any = None,
-        sample_weight: Any = None,
+        coef_init: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
         **options: Any,
-    ) -> tuple[Any, ...]:
-        """As `sklearn.linear_model.enet_path`: alphas, coefficients and gaps, with no intercept.
+    ) -> tuple[Array, Array, Array] | tuple[Array, Array, Array, list[int]]:
+        """Return the alphas, coefficients and gaps of a path with no intercept.
 
-        The `options` are `penalty_factor`, `tol`, `max_iter`, `time_limit`, `verbose` and `n_jobs`,
-        as in `ElasticNet`. Those of scikit-learn's that change no result are accepted too.
+        It stands in for `sklearn.linear_model.enet_path`. The `options` are `penalty_factor`,
+        `tol`, `max_iter`, `time_limit`, `verbose` and `n_jobs`, as in `ElasticNet`. Those of
+        scikit-learn's that change no result are accepted too.
         """
         if unknown := options.keys() - PATH_OPTIONS - IDLE_PATH_OPTIONS:
             raise TypeError(f"path has no option {min(unknown)!r}.")
@@ -79,24 +90,31 @@ class SparseModel(LinearRegressor):
         for name, value in (vars(model) | {"eps": eps, "alphas": alphas}).items():
             if name in RULES:
                 check_value("path", name, value, RULES[name])
-        X, y, weights = model._data(X, y, sample_weight)
-        problem = model._problem(X, y, weights)
+        rows, targets, weights = model._data(X, y, sample_weight)
+        problem = model._problem(rows, targets, weights)
         if coef_init is not None:
-            model.warm_start, model.coef_ = True, inputs.numbers(coef_init, "coef_init")
+            model.warm_start = True
+            model.coef_ = inputs.numbers(coef_init, "coef_init")
+
         (grid,) = penalty_grids(problem, alphas, eps, np.array([ratio], float), positive)
         with Budget(model.time_limit, model.verbose, len(grid) * problem.n_targets) as budget:
             limits = Limits(model.tol, model.max_iter, model._start(), budget)
             work = partial(model._solve, problem, grid, ratio, limits)
-            fit = interruptibly(work, is_large(*X.shape))
+            fit = interruptibly(work, is_large(*rows.shape))
         warn_unless_converged(fit.certificate())
-        coef = model._columns.widen(fit.coef.T).reshape(len(grid), -1, X.shape[1])
-        coef = coef.transpose(1, 2, 0)
-        gaps = fit.gap.reshape(len(grid), -1).sum(axis=1) / problem.design.total_weight
-        found = grid, coef[0] if y.ndim == 1 else coef, gaps
-        return (*found, fit.iterations[:: len(coef)].tolist()) if return_n_iter else found
+
+        by_penalty = (len(grid), problem.n_targets)
+        coef = model._columns.widen(fit.coef.T).reshape(*by_penalty, -1).transpose(1, 2, 0)
+        if targets.ndim == 1:
+            coef = coef[0]
+        gaps = fit.gap.reshape(by_penalty).sum(axis=1) / problem.design.total_weight
+        if return_n_iter:
+            return grid, coef, gaps, fit.iterations.reshape(by_penalty)[:, 0].tolist()
+        return grid, coef, gaps
 
     @property
-    def sparse_coef_(self) -> Any:
+    def sparse_coef_(self) -> sparse.csr_matrix:
+        """Return `coef_` as a sparse matrix, with a row for each target."""
         return sparse.csr_matrix(np.atleast_2d(self.coef_))
 
 
@@ -175,15 +193,15 @@ class ElasticNet(SparseModel):
         *,
         l1_ratio: float = 0.5,
         fit_intercept: bool = True,
-        precompute: Any = False,
+        precompute: bool | str | ArrayLike = False,
         max_iter: int | None = None,
         copy_X: bool = True,
         tol: float = 1e-8,
         warm_start: bool = False,
         positive: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
-        penalty_factor: Any = None,
+        penalty_factor: ArrayLike | None = None,
         time_limit: float | None = None,
         verbose: bool = False,
         n_jobs: int | None = None,
@@ -191,13 +209,20 @@ class ElasticNet(SparseModel):
         self._set(locals())
 
     @fitting(RULES)
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
-        X, y, weights = self._data(X, y, sample_weight)
-        problem = self._problem(X, y, weights)
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        check_input: bool = True,
+    ) -> Self:
+        """Fit the model, and return it. The data are checked whatever `check_input` says."""
+        rows, targets, weights = self._data(X, y, sample_weight)
+        problem = self._problem(rows, targets, weights)
         with Budget(self.time_limit, self.verbose, problem.n_targets) as budget:
             limits = Limits(self.tol, self.max_iter, self._start(), budget)
             fit = self._solve(problem, np.array([self.alpha], float), self.l1_ratio, limits)
-        self._remember(fit, y, problem.design.total_weight)
+        self._remember(fit, targets, problem.design.total_weight)
         return self
 
 
@@ -274,15 +299,15 @@ class Lasso(ElasticNet):
         alpha: float = 1.0,
         *,
         fit_intercept: bool = True,
-        precompute: Any = False,
+        precompute: bool | str | ArrayLike = False,
         copy_X: bool = True,
         max_iter: int | None = None,
         tol: float = 1e-8,
         warm_start: bool = False,
         positive: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
-        penalty_factor: Any = None,
+        penalty_factor: ArrayLike | None = None,
         time_limit: float | None = None,
         verbose: bool = False,
         n_jobs: int | None = None,

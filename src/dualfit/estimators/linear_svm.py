@@ -35,7 +35,7 @@ from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import Certificate, combine, warn_unless_converged
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import parallel_map, thread_count
-from dualfit.solvers.lasso import hinge
+from dualfit.solvers.lasso import l1_svm
 from dualfit.solvers.least_squares import Limits
 from dualfit.solvers.svm import reductions
 from dualfit.solvers.svm.certificate import idle_certificate
@@ -370,7 +370,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         start = self._columns.narrow(last[line]) if is_warm else None
         most_steps = None if self.max_iter == -1 else max(self.max_iter, 1)
         limits = Limits(self.tol, most_steps, start, budget.silent())
-        found = hinge.fit(design_of(X, None, bool(self.fit_intercept), threads), sign, C, limits)
+        found = l1_svm.fit(design_of(X, None, bool(self.fit_intercept), threads), sign, C, limits)
         budget.report([line], "gap", found.certificate.gap, np.inf)
         return _Plane(*found)
 

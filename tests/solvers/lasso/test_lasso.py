@@ -142,9 +142,9 @@ def test_paths_of_many_signals(rng, shape, signals):
     coef = solve_lasso(D, x, path).coef
     assert coef.shape == (4, shape[1], signals)
     for lam, H in zip(path, coef, strict=True):
-        pull = D.T @ (x - D @ H)
-        assert abs(pull).max() <= lam + 1e-6
-        assert_allclose(pull[H != 0], lam * np.sign(H[H != 0]), atol=1e-6)
+        correlations = D.T @ (x - D @ H)
+        assert abs(correlations).max() <= lam + 1e-6
+        assert_allclose(correlations[H != 0], lam * np.sign(H[H != 0]), atol=1e-6)
 
 
 def test_several_targets(rng):
@@ -168,7 +168,7 @@ def test_columns_or_rows_give_the_same_model(rng, estimator):
 @pytest.mark.parametrize("size", [1e5, 1e6, 1e7])
 @pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.5}, {"positive": True}])
 def test_an_outlier_that_drowns_the_gram_matrix(rng, size, options):
-    """Solved exactly on the model's support, no other column is pulled in."""
+    """Solved exactly on the model's support, no other column's correlation exceeds l1."""
     X, y = few_true(rng, 60, 6)
     X[0] = size
     model = ElasticNet(0.05, fit_intercept=False, **({"l1_ratio": 1} | options)).fit(X, y)
@@ -183,8 +183,8 @@ def test_an_outlier_that_drowns_the_gram_matrix(rng, size, options):
         M[k] /= M[k, k]
         M[np.arange(len(S)) != k] -= np.outer(np.delete(M[:, k], k), M[k])
     h[S] = M[:, -1]
-    pull = np.delete(A.T @ (b - A @ h), S)
-    assert ((pull if model.positive else abs(pull)) <= l1).all()
+    correlations = np.delete(A.T @ (b - A @ h), S)
+    assert ((correlations if model.positive else abs(correlations)) <= l1).all()
     assert_allclose(model.coef_, h.astype(float), rtol=1e-4)
 
 

@@ -2,7 +2,10 @@
 
 On a support with fixed signs the problem is a linear system. Step towards its solution, dropping
 each coefficient that reaches zero on the way; then admit the columns that violate the KKT
-conditions most, and repeat. The Cholesky factor of the support is updated rather than rebuilt, and
+conditions most, and repeat. This is the method of Osborne, Presnell and Turlach, which for h ≥ 0
+is Lawson and Hanson's. Admitting columns in batches is our own change.
+
+It wins wherever the Gram matrix is affordable: correlated columns do not slow it, and its factor
 serves the next penalty of a path as well.
 """
 
@@ -11,239 +14,259 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.linalg.vectors import dot, subtract
+from dualfit.linalg.vectors import dot
 from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.jit import jit, leaf
-from dualfit.solvers.lasso.gap import Penalty, certify, excess, rounding
+from dualfit.runtime.monitor import Monitor
+from dualfit.solvers.lasso.certificate import TINY, Measures, measures_on_gram, rounding
+from dualfit.solvers.lasso.gram import Gram, update_correlations
+from dualfit.solvers.lasso.penalty import Penalty, excess
+from dualfit.solvers.lasso.support import (
+    SMALL_SUPPORT,
+    Support,
+    admit,
+    drop,
+    solve_transposed,
+    solve_upper,
+)
 
-DEPENDENT = 1e-14  # a pivot this small, relative to its column, is rounding
-PATIENCE = 3
-WORKING, SETTLED, FULL, DESCENDING = range(4)
+NAME = "active_set"
+PATIENCE = 3  # steps with no gain: one may only have swapped dependent columns
+MOST_WORK = 2e8  # multiply-adds in one compiled call, between looks at the clock
+STEPS_PER_COLUMN = 100  # more mean that rounding in the Gram matrix makes the support zigzag
+FIRST_CAPACITY = 128  # most supports never outgrow it
+INDEX_BITS = 24  # of a score, which `_worst_violator` gives up to hold its column's number
+IN_SUPPORT = -1.0  # the score of a column that cannot be admitted again
+
+# Why `run_steps` returned.
+OPTIMAL = 0  # or as nearly so as rounding allows
+FULL = 1  # the support needs more room
+PAUSED = 2  # the steps or the work ran out
+PAUSED_WHILE_DROPPING = 3  # no column may be admitted until the support's own optimum is reached
 
 
-class Support(NamedTuple):
-    """RᵀR = G + diag(l2) on the columns `order[:size[0]]`, whose signs are `signs`."""
+class Scores(NamedTuple):
+    """By how much each column violates the KKT conditions, for each unit of its norm."""
 
-    R: Array
-    order: Array
-    signs: Array
-    size: Array
-    vectors: Array
-    scores: Array  # for each column of G; −1 marks those in the support
-    score_bits: Array  # the same memory, as integers
+    values: Array
+    bits: Array  # the same memory, as integers
 
     @classmethod
-    def empty(cls, capacity: int, columns: int) -> "Support":
-        R, order = np.empty((capacity, capacity | 1)), np.empty(capacity, np.int64)
-        size, vectors = np.zeros(1, np.int64), np.empty((3, capacity + 1))
-        scores = np.empty(columns)
-        return cls(R, order, np.empty(capacity), size, vectors, scores, scores.view(np.int64))
+    def empty(cls, columns: int) -> "Scores":
+        """Return room for the scores of so many columns."""
+        values = np.empty(columns)
+        return cls(values, values.view(np.int64))
+
+
+class ActiveSet:
+    """Keeps the support's factor from one penalty to the next, and while columns are appended."""
+
+    def __init__(self) -> None:
+        self._support = Support.empty(FIRST_CAPACITY)
+        self._scores = Scores.empty(0)
+        self._factored_l2 = math.nan
+
+    def has_factor(self, penalty: Penalty) -> bool:
+        """Tell whether the factor that is held serves this penalty."""
+        return penalty.l2 == self._factored_l2
+
+    def forget_factor(self) -> None:
+        """Take note that something else has changed the coefficients."""
+        self._factored_l2 = math.nan
+
+    def solve(
+        self,
+        gram: Gram,
+        penalty: Penalty,
+        h: Array,
+        correlations: Array,
+        budget: Budget,
+        most_steps: int,
+    ) -> int:
+        """Improve h and its `correlations` in place, and return the number of steps."""
+        if len(self._scores.values) != len(h):
+            self._scores = Scores.empty(len(h))
+        if not self.has_factor(penalty):
+            self._factorise(gram, penalty, h)
+        most_steps = min(most_steps, STEPS_PER_COLUMN * (len(h) + 1))
+        monitor = Monitor(budget, PATIENCE)
+        steps = 0
+        state = PAUSED
+        while True:
+            allowance = (most_steps - steps, MOST_WORK, state == PAUSED_WHILE_DROPPING)
+            taken, state = run_steps(
+                gram, penalty, h, correlations, self._support, self._scores, *allowance
+            )
+            steps += taken
+            if state == FULL:
+                self._enlarge(gram, 2 * len(self._support.order))
+            elif state == OPTIMAL or steps >= most_steps or budget.expired():
+                return steps
+            elif state == PAUSED:
+                measures = Measures(*measures_on_gram(gram, penalty, h, correlations))
+                if monitor.check(measures.primal):
+                    return steps
+
+    def _enlarge(self, gram: Gram, capacity: int) -> None:
+        self._support = self._support.enlarged(min(capacity, len(gram.G) + 1))
+
+    def _factorise(self, gram: Gram, penalty: Penalty, h: Array) -> None:
+        """Give a large support to LAPACK. `run_steps` admits whatever that leaves."""
+        self._factored_l2 = penalty.l2
+        self._support.size[0] = 0
+        size = int(np.count_nonzero(h))
+        if size > SMALL_SUPPORT:
+            if len(self._support.order) <= size:
+                self._enlarge(gram, 2 * size)
+            self._support.factorise(gram, penalty, h)
 
 
 @leaf
-def _forward(R: Array, x: Array) -> None:
-    """x ← R⁻ᵀx."""
-    for k in range(len(x)):
-        x[k] /= R[k, k]
-        subtract(x[k + 1 :], x[k], R[k][k + 1 :])
-
-
-@leaf
-def _admit(support: Support, G: Array, penalty: Penalty, j: int, sign: float) -> bool:
-    """Append column j. If it depends on the others, its pivot is faked, and False is returned.
-
-    The next step then runs along the dependence until some coefficient drops out.
-    """
-    size, R = support.size[0], support.R
-    column = support.vectors[2][:size]
-    for k in range(size):
-        column[k] = G[j, support.order[k]]
-    _forward(R, column)
-    for k in range(size):
-        R[k, size] = column[k]
-    diagonal = G[j, j] + penalty.l2 * penalty.factors[j]
-    pivot, least = diagonal - dot(column, column), DEPENDENT * diagonal
-    R[size, size] = math.sqrt(pivot if pivot > least else least)
-    is_free = penalty.l1 * penalty.factors[j] == 0 and not penalty.positive
-    support.order[size], support.signs[size] = j, 0.0 if is_free else sign
-    support.size[0] += 1
-    return pivot > 1e3 * least
-
-
-@leaf
-def _drop(support: Support, position: int, right: Array) -> None:
-    """Delete a column of R, and rotate the rows below it back to a triangle."""
-    R, size = support.R, support.size[0] - 1
-    for k in range(position):
-        row = R[k][position : size + 1]
-        for m in range(len(row) - 1):
-            row[m] = row[m + 1]
-    for k in range(position, size):
-        upper, lower = R[k][k : size + 1], R[k + 1][k + 1 : size + 1]
-        length = math.sqrt(upper[1] * upper[1] + lower[0] * lower[0])
-        cos, sin = upper[1] / length, lower[0] / length
-        for m in range(len(lower)):
-            a, b = upper[m + 1], lower[m]
-            upper[m], lower[m] = cos * a + sin * b, cos * b - sin * a
-        support.order[k], support.signs[k] = support.order[k + 1], support.signs[k + 1]
-        right[k] = right[k + 1]
-    support.size[0] = size
-
-
-@leaf
-def _descend(
-    support: Support, h: Array, most_drops: float, is_dependent: bool
+def _minimise_on_support(
+    support: Support, h: Array, most_drops: float, is_last_dependent: bool
 ) -> tuple[float, int]:
-    """Minimise on the support, whose negated gradient is in `vectors[0]`. Return gain and drops.
-
-    If its last column `is_dependent` and displaces none, the pull on it was only rounding.
-    """
-    R, order, right = support.R, support.order, support.vectors[0]
-    gain, drops = 0.0, 0
+    """Take Newton steps until one changes no sign. Return the gain, and the columns dropped."""
+    order = support.order
+    signs = support.signs
+    gain = 0.0
+    drops = 0
     while drops <= most_drops:
         size = support.size[0]
-        step = support.vectors[1][:size]
+        step = support.scratch[:size]
         for k in range(size):
-            step[k] = right[k]
-        _forward(R, step)
+            step[k] = support.negative_gradient[k]
+        solve_transposed(support.R, step)
         decrement = dot(step, step)
-        for k in range(size - 1, -1, -1):
-            step[k] = (step[k] - dot(step[k + 1 :], R[k][k + 1 :])) / R[k, k]
-        length, blocking = 1.0, -1
+        solve_upper(support.R, step)
+
+        length = 1.0
+        blocking = -1
         for k in range(size):
-            if support.signs[k] * step[k] < 0 and abs(h[order[k]]) <= length * abs(step[k]):
-                length, blocking = abs(h[order[k]] / step[k]), k
-        if is_dependent and blocking < 0:
-            _drop(support, size - 1, right)
-            is_dependent = False
-            continue
-        is_dependent = False
+            if signs[k] * step[k] < 0 and abs(h[order[k]]) <= length * abs(step[k]):
+                length = abs(h[order[k]] / step[k])
+                blocking = k
+        if is_last_dependent:
+            is_last_dependent = False
+            if blocking < 0:  # it displaces no column, so its violation was only rounding
+                drop(support, size - 1)
+                continue
+
         for k in range(size):
             h[order[k]] += length * step[k]
-            right[k] *= 1 - length
+            support.negative_gradient[k] *= 1 - length
         gain += length * decrement / 2
         if blocking < 0:
             break
         h[order[blocking]] = 0.0
         for k in range(size - 1, -1, -1):  # newcomers that point the wrong way go together
-            if support.signs[k] * step[k] < 0 and support.signs[k] * h[order[k]] <= 0:
+            if signs[k] * step[k] < 0 and signs[k] * h[order[k]] <= 0:
                 h[order[k]] = 0.0
-                _drop(support, k, right)
+                drop(support, k)
                 drops += 1
     return gain, drops
 
 
-@jit
-def update_pull(G: Array, cross: Array, h: Array, pull: Array) -> None:
-    """pull = cross − Gh."""
-    for j in range(len(h)):
-        pull[j] = cross[j]
-    for j in range(len(h)):
-        if h[j] != 0:
-            subtract(pull, h[j], G[j])
-
-
 @leaf
-def _batch(size: int) -> int:
-    """How many columns to admit together. Many are soon dropped again if the batch is large."""
+def _batch_size(size: int) -> int:
+    """Return how many columns to admit together. Of a larger batch, many would soon drop again."""
     return 1 + size // 3 if size < 50 else 16 + size // 32
 
 
 @leaf
-def _worst(bits: Array) -> int:
-    """Positive floats order as their bits do, and a maximum of integers vectorises."""
+def _worst_violator(scores: Scores) -> int:
+    """Return the column with the largest positive score, or −1.
+
+    Positive floats order as their bits do, and a maximum of integers vectorises.
+    """
+    bits = scores.bits
     best = 0
     for j in range(len(bits)):
-        tagged = bits[j] >> 24 << 24 | j
+        tagged = bits[j] >> INDEX_BITS << INDEX_BITS | j
         best = tagged if tagged > best else best
-    return best & (2**24 - 1) if best >= 2**24 else -1
+    return best & (2**INDEX_BITS - 1) if best >= 2**INDEX_BITS else -1
 
 
-@jit
-def settle(
-    support: Support,
-    gram: tuple[Array, Array, Array, float],
-    penalty: Penalty,
-    h: Array,
-    pull: Array,
-    most_steps: int,
-    most_work: float,
-    resume: bool,
-) -> tuple[int, int]:
-    """Improve h. `gram` is (G, Aᵀb, the columns' norms, ‖b‖²). Return the steps and the state."""
-    G, cross, norms, total_squares = gram
-    scores, right, capacity = support.scores[: len(h)], support.vectors[0], len(support.order)
-    bits = support.score_bits[: len(h)]
+@leaf
+def _admit_nonzeros(G: Array, penalty: Penalty, h: Array, support: Support, scores: Array) -> bool:
+    """Make the support hold every non-zero coefficient, and tell whether it had the room."""
     for j in range(len(h)):
         scores[j] = 0.0
     for j in support.order[: support.size[0]]:
-        scores[j] = -1.0
+        scores[j] = IN_SUPPORT
     for j in range(len(h)):
-        if h[j] != 0 and scores[j] == 0:
-            if support.size[0] == capacity:
-                return 0, FULL
-            if not _admit(support, G, penalty, j, 1.0 if h[j] > 0 else -1.0):
+        if h[j] != 0 and scores[j] != IN_SUPPORT:
+            if support.size[0] == len(support.order):
+                return False
+            if not admit(support, G, penalty, j, 1.0 if h[j] > 0 else -1.0):
                 h[j] = 0.0
                 support.size[0] -= 1
-
-    steps, idle, work, is_descending = 0, 0, 0.0, resume
-    while True:
-        update_pull(G, cross, h, pull)
-        noise, size = rounding(h, norms, total_squares) / 2, support.size[0]
-        if idle == PATIENCE:
-            return steps, SETTLED
-        for j in range(len(h)):
-            scores[j] = excess(penalty, j, pull[j]) / (norms[j] + 1e-300) - noise
-        for j in support.order[:size]:
-            scores[j] = -1.0
-        is_dependent = False
-        if steps < most_steps and work < most_work and not is_descending:
-            for _ in range(_batch(size)):
-                j = _worst(bits)
-                if j < 0:
-                    break
-                if support.size[0] == capacity:
-                    return steps, FULL
-                scores[j], work = -1.0, work + size * size
-                is_dependent = not _admit(support, G, penalty, j, 1.0 if pull[j] > 0 else -1.0)
-                if is_dependent or work > most_work:
-                    break
-        is_settled = support.size[0] == size and _worst(bits) < 0
-        for k in range(support.size[0]):
-            j = support.order[k]
-            cost = penalty.l1 * support.signs[k] + penalty.l2 * h[j]
-            right[k] = pull[j] - penalty.factors[j] * cost
-            is_settled &= abs(right[k]) <= noise * norms[j] + 4 * EPS * abs(pull[j])
-        if is_settled:
-            return steps, SETTLED
-        if support.size[0] == size and (steps >= most_steps or work >= most_work):
-            return steps, DESCENDING if is_descending else WORKING
-        most_drops = most_work / (3 * size * size + 1)
-        gain, drops = _descend(support, h, most_drops, is_dependent)
-        is_descending = drops > most_drops  # admit nothing until this descent has ended
-        idle = 0 if gain > noise * noise else idle + 1
-        steps, work = steps + 1, work + size * (len(h) + 3 * size * (drops + 1))
+    return True
 
 
 @jit
-def settle_each(
-    support: Support,
-    gram: tuple[Array, Array, Array, Array],
+def run_steps(
+    gram: Gram,
     penalty: Penalty,
-    H: Array,
-    pull: Array,
+    h: Array,
+    correlations: Array,
+    support: Support,
+    scores: Scores,
     most_steps: int,
-    report: Array,
-) -> None:
-    """For many targets, each a row of H. `report` gets ‖r‖², `certify`'s results and the steps."""
-    G, crosses, norms, totals = gram
-    resume = len(H) < 0  # False, but not as a literal, for which `settle` would compile again
-    for target in range(len(H)):
-        support.size[0] = 0
-        h, cross, total = H[target], crosses[target], totals[target]
-        one = (G, cross, norms, total)
-        steps, _ = settle(support, one, penalty, h, pull, most_steps, math.inf, resume)
-        squares = abs(total - dot(h, cross) - dot(h, pull))
-        line = report[target]
-        line[1], line[2], line[3] = certify(penalty, h, pull, norms, squares, total)
-        line[0], line[4] = squares, steps
+    most_work: float,
+    is_dropping: bool,
+) -> tuple[int, int]:
+    """Improve h and its `correlations` in place. Return the steps, and why they ended."""
+    norms = gram.norms
+    values = scores.values
+    if not _admit_nonzeros(gram.G, penalty, h, support, values):
+        return 0, FULL
+    steps = 0
+    idle_steps = 0
+    work = 0.0
+    while True:
+        update_correlations(gram, h, correlations)
+        if idle_steps == PATIENCE:
+            return steps, OPTIMAL
+        noise = rounding(h, norms, gram.total_squares) / 2  # half of what the judge allows
+        size = support.size[0]
+        for j in range(len(h)):
+            values[j] = excess(penalty, j, correlations[j]) / (norms[j] + TINY) - noise
+        for j in support.order[:size]:
+            values[j] = IN_SUPPORT
+
+        is_last_dependent = False
+        if steps < most_steps and work < most_work and not is_dropping:
+            for _ in range(_batch_size(size)):
+                j = _worst_violator(scores)
+                if j < 0:
+                    break
+                if support.size[0] == len(support.order):
+                    return steps, FULL
+                values[j] = IN_SUPPORT
+                work += size * size
+                sign = 1.0 if correlations[j] > 0 else -1.0
+                is_last_dependent = not admit(support, gram.G, penalty, j, sign)
+                if is_last_dependent or work > most_work:
+                    break
+
+        has_grown = support.size[0] > size
+        is_optimal = not has_grown and _worst_violator(scores) < 0
+        for k in range(support.size[0]):
+            j = support.order[k]
+            slope = penalty.l1 * support.signs[k] + penalty.l2 * h[j]
+            support.negative_gradient[k] = correlations[j] - penalty.factors[j] * slope
+            allowed = noise * norms[j] + 4 * EPS * abs(correlations[j])
+            is_optimal &= abs(support.negative_gradient[k]) <= allowed
+        if is_optimal:
+            return steps, OPTIMAL
+        if not has_grown and (steps >= most_steps or work >= most_work):
+            return steps, PAUSED_WHILE_DROPPING if is_dropping else PAUSED
+
+        drop_work = 3 * size * size  # the rotations, and the two triangular solves that follow
+        most_drops = most_work / (drop_work + 1)
+        gain, drops = _minimise_on_support(support, h, most_drops, is_last_dependent)
+        is_dropping = drops > most_drops
+        idle_steps = 0 if gain > noise * noise else idle_steps + 1
+        steps += 1
+        work += size * len(h) + drop_work * (drops + 1)

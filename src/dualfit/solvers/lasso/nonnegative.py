@@ -1,41 +1,50 @@
-"""Ridge and least squares with h ≥ 0: find the support as LASSO does, then solve exactly on it."""
+"""Ridge and least squares with h ≥ 0.
 
-import dataclasses
+LASSO's plan, with l1 = 0, finds the support. Ridge's plan then solves on it, to ridge's accuracy.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
 from dualfit.data.curvature import Curvature
 from dualfit.data.regression import EXACT_GAP, Regression
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.certificate import joined_names
 from dualfit.solvers.lasso import path
+from dualfit.solvers.lasso.penalty import Penalties
 from dualfit.solvers.least_squares import Fit, Limits, joined
 from dualfit.solvers.ridge import solver as ridge
 
 
 def solve_positive(problem: Regression, lam: Array, limits: Limits) -> Fit:
-    """One λ for each target."""
-    limits = dataclasses.replace(limits, tol=EXACT_GAP, start=None)
+    """Solve for each target, at its own λ."""
+    limits = replace(limits, tol=EXACT_GAP, start=None)
+    curvature = Curvature()
     if path.gram_pays(problem, len(lam), limits.budget):
-        problem.normal_equations  # noqa: B018  (the targets share them)
+        curvature = Curvature(gram=problem.normal_equations[0])  # `targets` passes it on to each
     local = problem.local()
-    fit = joined([_one(local.targets([j]), lam[j : j + 1], limits) for j in range(len(lam))])
-    fit.intercept = fit.intercept if local is problem else problem.intercept(fit.coef)
+    fit = joined([_solve_one(local.targets([j]), lam[j : j + 1], limits) for j in range(len(lam))])
+    if local is not problem:
+        fit.intercept = problem.intercept(fit.coef)
     fit.correlations, _, fit.residual = problem.gradient(fit.coef, True)
-    if problem.has_gram:
-        fit.curvature = Curvature(gram=problem.normal_equations[0])
+    fit.curvature = curvature
     return fit
 
 
-def _one(problem: Regression, lam: Array, limits: Limits) -> Fit:
-    penalties = path.Penalties(np.zeros(1), lam, positive=True)
+def _solve_one(problem: Regression, lam: Array, limits: Limits) -> Fit:
+    penalties = Penalties(np.zeros(1), lam, positive=True)
     fit = path.solve(problem, penalties, limits)
     support = fit.coef[:, 0].nonzero()[0]
     if not len(support) or limits.budget.expired():
         return fit
-    exact = ridge.solve(problem.columns(support), lam, Limits(budget=limits.budget))
-    if not ((exact.coef > 0).all() and exact.converged.all()):
+    on_support = ridge.solve(problem.columns(support), lam, Limits(budget=limits.budget))
+    if not ((on_support.coef > 0).all() and on_support.converged.all()):
         return fit
     H = np.zeros(fit.coef.shape)
-    H[support] = exact.coef
-    polished = path.judged(problem, penalties, H, limits, fit.iterations)
-    return polished if polished.converged.all() or not fit.converged.all() else fit
+    H[support] = on_support.coef
+    polished = path.judge(problem, penalties, H, limits.tol)
+    if fit.converged.all() and not polished.converged.all():
+        return fit
+    method = joined_names([fit.method, on_support.method])
+    return replace(polished, iterations=fit.iterations, status=fit.status, method=method)
