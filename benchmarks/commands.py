@@ -21,7 +21,7 @@ READ = """
 import re, sys, time
 from pathlib import Path
 from pyarrow import csv
-from dualfit.files.tables import Dialect, TableFiles
+from dualfit.files.table_files import Dialect, TableFiles
 from dualfit.tabular import dataset
 peak = lambda: int(re.search(r"VmHWM:(.*)kB", open("/proc/self/status").read())[1]) / 1024
 before, started = peak(), time.perf_counter()

@@ -400,7 +400,7 @@ def test_a_memory_mapped_array_is_not_copied(model, tmp_path, rng):
 def parts(command, monkeypatch):
     """One table, whole and in Parquet parts, where some categories and labels come late."""
     monkeypatch.setattr("dualfit.tabular.training.STREAMED_BYTES", 0)
-    monkeypatch.setattr("dualfit.files.tables.PIECE_CELLS", 500)
+    monkeypatch.setattr("dualfit.files.table_files.PIECE_CELLS", 500)
     frame = pd.DataFrame(X + 1e6, columns=list("abcde")).assign(
         same=1, town=np.arange(400) // 10, value=VALUES, label=np.array(list("uvw"))[LABELS]
     )

@@ -209,7 +209,7 @@ def test_predict_doubts_the_dates_that_fit_doubts(command, trained, given, expec
 
 
 def test_a_later_file_with_short_years_is_doubted_too(command, monkeypatch):
-    monkeypatch.setattr("dualfit.files.tables.MOST_HEAD_ROWS", 3)
+    monkeypatch.setattr("dualfit.files.table_files.MOST_HEAD_ROWS", 3)
     write("1.csv", {"day": ["13/01/2024", "14/01/2024", "15/01/2024"], "y": [1.5, 2.5, 3.5]})
     write("2.csv", {"day": ["24/01/16", "24/01/17"], "y": [4.5, 5.5]})
     assert re.search("2.csv, line 2.*the year", command("fit '*.csv' --target y").error)

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dualfit
-from dualfit.files import delimited, tables
+from dualfit.files import delimited, table_files
 from dualfit.tabular import dates, numbers, reader, totals
 from dualfit.tabular.table import Spelling, Table
 
@@ -151,7 +151,7 @@ def test_batches_and_archives_change_nothing(command, monkeypatch):
     assert fitted(command, Path("data.zip").read_bytes()) == expected
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 1)
     monkeypatch.setattr(delimited, "BLOCK_LINES", 3)
-    monkeypatch.setattr(tables, "MOST_HEAD_ROWS", 30)
+    monkeypatch.setattr(table_files, "MOST_HEAD_ROWS", 30)
     assert fitted(command, SAME["blank rows"]) == expected
     Path("data").write_text(with_cell("balance", "x", 55).replace("\n", "\n\n", 2))
     assert "line 59, column 'balance'" in command("fit data --target spend").error

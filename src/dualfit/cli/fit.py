@@ -100,7 +100,7 @@ def fit(
     from dualfit.cli import picture, report
     from dualfit.cli.description import describe
     from dualfit.files.model_file import save
-    from dualfit.files.tables import TableFiles
+    from dualfit.files.table_files import TableFiles
     from dualfit.runtime.cluster import connected
     from dualfit.tabular.reader import Roles
     from dualfit.tabular.request import Request

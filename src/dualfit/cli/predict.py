@@ -43,7 +43,7 @@ def predict(
     from dualfit.cli import report
     from dualfit.files import predictions
     from dualfit.files.model_file import load
-    from dualfit.files.tables import TableFiles
+    from dualfit.files.table_files import TableFiles
     from dualfit.runtime.threads import stream_map, thread_count
     from dualfit.tabular.prediction import Predictor, Tally, expected
 

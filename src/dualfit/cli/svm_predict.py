@@ -22,11 +22,11 @@ def svm_predict(
 ) -> None:
     """Predict as LIBSVM's svm-predict does, from its model file or ours."""
     from dualfit.cli.libsvm_output import error_model
-    from dualfit.files import libsvm_model
+    from dualfit.files import libsvm_model_file
     from dualfit.files.atomic import check_outputs, replacing
 
     check_outputs([output_file], [test_file, model_file])
-    model = libsvm_model.read(model_file)
+    model = libsvm_model_file.read(model_file)
     lines = []
     has_estimates = any(part is not None for part in (model.sigmoids, model.sigma, model.marks))
     if probability and not has_estimates:

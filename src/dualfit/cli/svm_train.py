@@ -76,14 +76,14 @@ def svm_train(context: typer.Context) -> None:
     check_outputs([] if folds else [output], files[:1])
 
     from dualfit.cli.libsvm_training import Recipe
-    from dualfit.files import libsvm_data, libsvm_model
+    from dualfit.files import libsvm_data, libsvm_model_file
 
     recipe = Recipe(libsvm_data.read(files[0]), files[0], **options)
     if folds:
         _cross_validate(recipe, folds)
         return
     model, lines = recipe.train()
-    libsvm_model.write(model, output)
+    libsvm_model_file.write(model, output)
     if not is_quiet:
         say(*lines)
 

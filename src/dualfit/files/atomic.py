@@ -11,7 +11,7 @@ from dualfit.files.sources import PathLike
 
 
 def _is_stream(path: PathLike) -> bool:
-    """Such as /dev/null or a pipe, which cannot be replaced."""
+    """Tell whether the path is such as /dev/null or a pipe, which cannot be replaced."""
     if os.path.abspath(path).startswith(("/dev/std", "/dev/fd/")):
         return True
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
@@ -44,7 +44,7 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike]
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
-    """`path` changes only if the block ends without an error."""
+    """Open a file that takes the place of `path` only if the block ends without an error."""
     if _is_stream(path):
         with open(path, "ab") as stream:
             yield stream

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from dualfit.files.delimited_layout import Layout, Row, are_data, find_layout, is_full
+from dualfit.runtime.arrays import Array
 from dualfit.tabular.numbers import is_plain, marks_shown
 from dualfit.tabular.table import (
     MISSING,
@@ -26,11 +27,15 @@ from dualfit.tabular.table import (
     quoted,
 )
 
-HEAD_LINES, HEAD_CHARACTERS = 1000, 2**20
-LONGEST_LINE = 2**25
-BLOCK_BYTES, BLOCK_LINES = 2**22, 64
+# The layout is tried in several ways on the first lines, so they are limited in number and size.
+HEAD_LINES = 1000
+HEAD_CHARACTERS = 2**20
+FEWEST_HEAD_LINES = 6  # however long they are: a title, the header and a few rows
+LONGEST_LINE = 2**25  # characters: so that a file with no line ends cannot fill the memory
+BLOCK_BYTES = 2**22  # that Arrow reads at a time: enough to outweigh the Python for each batch
+BLOCK_LINES = 64  # that a block should hold at least, since a wide batch costs more Python
 LARGEST_BLOCK = 4 * LONGEST_LINE  # a character takes up to four bytes
-PADDED_BATCH_CELLS = 2**18
+PADDED_BATCH_CELLS = 2**18  # few, since each is a Python string until its batch is complete
 
 csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
@@ -48,13 +53,13 @@ class Dialect(NamedTuple):
     usual_decimal: str | None = None  # that of the table that the model was fitted on
 
     def spelling(self) -> Spelling:
-        """Before anything has been seen of the cells."""
+        """Return the spelling to assume before anything has been seen of the cells."""
         spelling = Spelling.after(self.usual_decimal, self.missing)
         return replace(spelling, decimal=self.decimal or spelling.decimal, day_first=self.day_first)
 
 
 def _spelling(layout: Layout, dialect: Dialect) -> Spelling:
-    """One decimal mark for the file, if its number columns agree on one."""
+    """Settle on one decimal mark for the file, if its number columns agree on one."""
     separator = layout.splitting.separator if len(layout.names) > 1 else ""
     marks = set().union(*map(marks_shown, itertools.zip_longest(*layout.rows, fillvalue="")))
     doubts_points = separator == ";" or "," in marks or dialect.usual_decimal == ","
@@ -70,15 +75,20 @@ def _spelling(layout: Layout, dialect: Dialect) -> Spelling:
 
 
 def _commas_may_be_thousands(layout: Layout) -> bool:
-    """In a lone column, "1,200" and $1,200 are as in training. A bare 1,200 may be a fraction."""
+    """Tell whether a lone column's commas are as in training.
+
+    That holds for "1,200" in quotes and for $1,200. A bare 1,200 may be a fraction.
+    """
     cells = (cell.strip() for row in layout.rows for cell in row if "," in cell)
     return layout.splitting.separator == "," or not any(map(is_plain, cells))
 
 
 class DelimitedFile:
     def __init__(self, plain: Path, name: str, dialect: Dialect, wanted: Collection[str]) -> None:
-        """`wanted` are names that the header is expected to have."""
-        self._path, self._name, self._dialect = plain, name, dialect
+        """Find the file's layout. `wanted` are names that the header is expected to have."""
+        self._path = plain
+        self._name = name
+        self._dialect = dialect
         lines = self._first_lines()
         if not "".join(lines).strip():
             raise ValueError(f"{name}: the file is empty.")
@@ -97,7 +107,7 @@ class DelimitedFile:
             self.blank_rows = len(layout.titles)
 
     def _check_header(self) -> None:
-        """No row of data may pass for the header, or for a title."""
+        """Refuse a row of data that would pass for the header, or for a title."""
         layout = self._layout
         width = len(layout.names)
         if not layout.rank.wanted_names and are_data(layout.names):
@@ -131,7 +141,7 @@ class DelimitedFile:
             for line in itertools.islice(self._lines(), HEAD_LINES):
                 lines.append(line)
                 size += len(line)
-                if len(lines) > 5 and size > HEAD_CHARACTERS:
+                if len(lines) >= FEWEST_HEAD_LINES and size > HEAD_CHARACTERS:
                     break
         except UnicodeError:
             raise self._encoding_error() from None
@@ -146,7 +156,7 @@ class DelimitedFile:
         )
 
     def _records(self, errors: str = "replace") -> Iterator[tuple[int, Row]]:
-        """Each row below the header, with its line. This is slower than Arrow's reader."""
+        """Yield each row below the header, with its line. This is slower than Arrow."""
         line = self._layout.lines
         reader = self._splitting.rows(itertools.islice(self._lines(errors), line, None))
         try:
@@ -157,7 +167,7 @@ class DelimitedFile:
             raise self._unclosed(f"line {line + 1}") from None
 
     def _rows(self, errors: str = "replace") -> Iterator[tuple[int, Row]]:
-        """The records that Arrow's reader would give. One of another width is refused."""
+        """Yield the records that Arrow's reader would give, and refuse one of another width."""
         width = len(self.header.names)
         for line, cells in self._records(errors):
             if len(cells) == width or (width == 1 and not cells):
@@ -165,12 +175,17 @@ class DelimitedFile:
             elif not self._splitting.is_filler(cells):
                 if any("\n" in cell for cell in cells):
                     raise self._unclosed(f"line {line}")
-                start = quoted(self._splitting.separator.join(cells))
-                is_header_short = set(map(len, self._layout.rows)) == {width + 1}
-                raise ValueError(
-                    f"{self._name}, line {line}: the header has {width} cells, but this row has "
-                    f"{len(cells)}: {start}." + f" {ROW_NAMES_FIX}" * is_header_short
-                )
+                raise self._wrong_width(line, cells)
+
+    def _wrong_width(self, line: int, cells: Row) -> ValueError:
+        width = len(self.header.names)
+        message = (
+            f"{self._name}, line {line}: the header has {width} cells, but this row has "
+            f"{len(cells)}: {quoted(self._splitting.separator.join(cells))}."
+        )
+        if set(map(len, self._layout.rows)) == {width + 1}:
+            message += f" {ROW_NAMES_FIX}"
+        return ValueError(message)
 
     def _locate(self, row: int) -> str:
         lines = (line for line, _ in self._rows())
@@ -190,11 +205,11 @@ class DelimitedFile:
             pass
         return ValueError(f"{self._name}: it cannot be read as a table: {error}.")
 
-    def _reader(self, block_bytes: int) -> Any:
+    def _reader(self, block_bytes: int) -> arrow_csv.CSVStreamingReader:
         splitting = self._splitting
         names = list(map(str, range(len(self.header.names))))
 
-        def judge(row: Any) -> str:
+        def skip_filler(row: arrow_csv.InvalidRow) -> str:
             return "skip" if splitting.is_filler(row.text.split(splitting.separator)) else "error"
 
         return arrow_csv.open_csv(
@@ -208,10 +223,10 @@ class DelimitedFile:
             ),
             arrow_csv.ParseOptions(
                 delimiter=splitting.separator,
-                quote_char=self._dialect.has_quotes and '"',
+                quote_char='"' if self._dialect.has_quotes else False,
                 newlines_in_values=True,
                 ignore_empty_lines=len(names) > 1,
-                invalid_row_handler=judge,
+                invalid_row_handler=skip_filler,
             ),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
@@ -222,7 +237,7 @@ class DelimitedFile:
         )
 
     def _arrow_batches(self) -> Iterator[list[Cells]]:
-        """A row must fit in Arrow's block. At one that does not, go on with larger blocks."""
+        """Read with Arrow. At a row that does not fit in its block, go on with larger ones."""
         block_bytes = max(BLOCK_BYTES, BLOCK_LINES * self._longest_first_line)
         done = 0
         while True:
@@ -241,7 +256,7 @@ class DelimitedFile:
                 block_bytes *= 4
 
     def _padded_batches(self) -> Iterator[list[Cells]]:
-        """Arrow's reader cannot skip the spaces before a cell, so Python's splits these files."""
+        """Read with Python's reader, since Arrow's cannot skip the spaces before a cell."""
         blank: list[str | None] = [None]
         rows = (cells or blank for _, cells in self._rows("strict"))
         height = PADDED_BATCH_CELLS // len(self.header.names) + 1
@@ -267,19 +282,23 @@ class DelimitedFile:
             raise self._damage(error) from None
 
     def _check_quotes(self, table: Table) -> None:
-        """An open quote may swallow whole rows, and still leave the right number of cells."""
+        """Refuse an open quote that swallows whole rows, and yet leaves the right width."""
         separator = self._splitting.separator
         width = len(table.columns)
-        for cells in table.columns if width > 1 else ():
-            if (np.frombuffer(cells.buffers()[2] or b"", np.uint8) == ord("\n")).any():
-                has_break = as_numpy(pc.match_substring(cells, "\n").fill_null(False))
-                for row in has_break.nonzero()[0].tolist():
-                    if _holds_rows(cells[row].as_py(), separator, width):
-                        raise self._unclosed(self._locate(int(table.rows[row])))
+        if width == 1:
+            return
+        for cells in table.columns:
+            characters = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+            if not (characters == ord("\n")).any():
+                continue
+            has_break = as_numpy(pc.match_substring(cells, "\n").fill_null(False))
+            for row in has_break.nonzero()[0].tolist():
+                if _holds_rows(cells[row].as_py(), separator, width):
+                    raise self._unclosed(self._locate(int(table.rows[row])))
 
 
 def _holds_rows(cell: str, separator: str, width: int) -> bool:
-    """Whether the cell runs to the end of the file, or its lines would make rows of this width."""
+    """Tell whether the cell runs to the file's end, or its lines make rows of this width."""
     first, *middle, last = (line.count(separator) for line in cell.split("\n"))
     if cell.endswith("\n"):
         return bool(middle) and all(count == width - 1 for count in middle)
@@ -288,21 +307,21 @@ def _holds_rows(cell: str, separator: str, width: int) -> bool:
     return is_regular and (bool(middle) or (width > 2 and f"{separator} " not in cell))
 
 
-def _blank(table: Table) -> Any:
-    """Rows of empty cells. In a single column, an empty cell in quotes is a missing value."""
+def _blank(table: Table) -> Array:
+    """Flag the rows of empty cells. In a single column, "" in quotes is a missing value."""
     if len(table.columns) == 1:
         return as_numpy(table.columns[0].is_null())
-    return _rows_of(table, [""] * len(table.columns))
+    return _rows_equal_to(table, [""] * len(table.columns))
 
 
-def _repeats_header(table: Table) -> Any:
-    """As where files have been joined. A single name might just as well be a value."""
+def _repeats_header(table: Table) -> Array:
+    """Flag the repeats of the header, as in joined files. A lone name might be a value."""
     header = table.header
     names = ["" if name in header.unnamed else name for name in header.names]
-    return _rows_of(table, names) & (len(names) > 1)
+    return _rows_equal_to(table, names) & (len(names) > 1)
 
 
-def _rows_of(table: Table, texts: list[str]) -> Any:
+def _rows_equal_to(table: Table, texts: list[str]) -> Array:
     is_equal = np.ones(len(table.rows), bool)
     for cells, text in zip(table.columns, texts, strict=True):
         if not is_equal.any():

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 SEPARATORS = ",;\t|"
-TITLE_ROWS = 30
+TITLE_ROWS = 30  # that may stand above the header: more than any usual preamble
+SAMPLE_ROWS = 5  # these, and so many cells of each, are enough to tell numbers from words
 SAMPLE_CELLS = 200
 FEW_ROWS = 5  # so few may all end alike by chance
 
@@ -41,7 +42,7 @@ class Splitting(NamedTuple):
         )
 
     def is_filler(self, cells: Row) -> bool:
-        """Whether the row holds no data, whatever its width."""
+        """Tell whether the row holds no data, whatever its width."""
         if not "".join(cells).strip():
             return True
         return cells[0].startswith("#") and (len(cells) == 1 or self.separator == " ")
@@ -74,7 +75,7 @@ def find_layout(
     has_header: bool,
     has_quotes: bool,
 ) -> Layout:
-    """`wanted` are names that the header is expected to have."""
+    """Choose the best layout. `wanted` are names that the header is expected to have."""
     keys = set(map(name_key, wanted))
     may_be_padded = has_quotes and any(' "' in line for line in lines)
 
@@ -88,7 +89,7 @@ def find_layout(
         return split_by(mark, is_padded=True) if has_late_quotes else layout
 
     def spaced() -> Layout:
-        """Two spaces enclose an empty cell only if that makes the rows more regular."""
+        """Split at spaces. Two enclose an empty cell only if that makes the rows more regular."""
         single = split_by(" ")
         aligned = split_by(" ", is_padded=True)
         has_gaps = single.rank.width != aligned.rank.width
@@ -106,7 +107,7 @@ def find_layout(
 
 
 def _spaces_fit_better(spaced: Layout, marked: Layout) -> bool:
-    """Spaces occur within cells too, so they separate cells only on good evidence."""
+    """Tell whether spaces separate the cells. That needs good evidence: cells hold them too."""
     if not spaced.rank.has_columns or (marked.rank.has_columns and spaced.rank.regular_share < 0.5):
         return False
     if spaced.rank.wanted_names != marked.rank.wanted_names:
@@ -143,16 +144,18 @@ def _layout(lines: list[str], splitting: Splitting, wanted: set[str], has_header
         row_names = RowNames.NONE
         names = [""] * width
         known = [f"column{k + 1}" for k in range(width)]
-    sample = [cell.strip() for row in below[:5] for cell in row[:SAMPLE_CELLS] if cell.strip()]
+    sample = [cell.strip() for row in below[:SAMPLE_ROWS] for cell in row[:SAMPLE_CELLS]]
+    sample = list(filter(None, sample))
     rank = Rank(
-        _matches(known, wanted),
-        len(names) > 1,
-        sum(len(row) == len(names) for row in below) / len(below) if below else 1.0,
-        sum(map(is_plain, sample)) / max(len(sample), 1),
-        len(names),
+        wanted_names=_matches(known, wanted),
+        has_columns=len(names) > 1,
+        regular_share=sum(len(row) == len(names) for row in below) / len(below) if below else 1.0,
+        number_share=sum(map(is_plain, sample)) / max(len(sample), 1),
+        width=len(names),
     )
     titles = [row for row in rows[:top] if not splitting.is_filler(row)]
-    return Layout(rank, splitting, names, ends[start - 1] if start else 0, titles, below, row_names)
+    lines_above = ends[start - 1] if start else 0
+    return Layout(rank, splitting, names, lines_above, titles, below, row_names)
 
 
 def _matches(cells: Row, wanted: set[str]) -> int:
@@ -160,11 +163,12 @@ def _matches(cells: Row, wanted: set[str]) -> int:
 
 
 def is_full(cells: Row, width: int) -> bool:
+    """Tell whether the row has text in more than half of `width` cells."""
     return 2 * sum(bool(cell.strip(' "-\t')) for cell in cells) > width
 
 
 def _header_row(rows: tuple[Row, ...], width: int, wanted: set[str], splitting: Splitting) -> int:
-    """The row with most of the `wanted` names, or else the first that is full."""
+    """Find the row with most of the `wanted` names, or else the first that is full."""
 
     def merit(k: int) -> tuple[int, bool, bool, int]:
         matches = _matches(rows[k], wanted)
@@ -176,7 +180,7 @@ def _header_row(rows: tuple[Row, ...], width: int, wanted: set[str], splitting: 
 
 
 def _first_data_row(rows: tuple[Row, ...], width: int, splitting: Splitting) -> int:
-    """Only words in a row of another width are a title. Any other row may be data with gaps."""
+    """Skip the titles: words in a row of another width. Other rows may be data with gaps."""
     start = 0
     for k, row in enumerate(rows):
         if splitting.is_filler(row):
@@ -201,8 +205,9 @@ def _names(header: Row, below: list[Row]) -> list[str]:
 
 
 def _row_names(rows: list[Row], width: int, separator: str, first_line: str) -> RowNames:
-    """R's row names all differ. But a stray cell, or a comma or a space in each row, adds one too.
+    """Weigh the evidence that rows with one cell too many start with a name.
 
+    R's row names all differ. But a stray cell, or a comma or a space in each row, adds a cell too.
     `width` is that of the header, and `first_line` is the first of the `rows` as it was written.
     """
     if set(map(len, rows)) != {width + 1}:
@@ -217,18 +222,19 @@ def _row_names(rows: list[Row], width: int, separator: str, first_line: str) -> 
     has_stray_end = len(rows) > FEW_ROWS and len({row[-1] for row in rows}) == 1
     if has_stray_end or _split_a_cell(rows, separator):
         return RowNames.NONE
-    is_count = names == [str(k + (names[0] != "0")) for k in range(len(names))]
+    first = 0 if names[0] == "0" else 1
+    is_count = names == [str(first + k) for k in range(len(names))]
     are_words = not any(map(is_amount, names))
     return RowNames.LIKELY if is_quoted or is_count or are_words else RowNames.NONE
 
 
 def _counts_rows(name: str) -> bool:
-    """Unlike a code, such as 007."""
+    """Tell whether the name may be a row's number, unlike a code such as 007."""
     return name.isdigit() and not name.startswith("0")
 
 
 def _split_a_cell(rows: list[Row], separator: str) -> bool:
-    """Whether every row has neighbours that may be one cell, such as 1,5 or 2024-01-31 10:00."""
+    """Tell whether each row has neighbours that may be one cell, as 1,5 or 2024-01-31 10:00."""
 
     def is_one_cell(text: str) -> bool:
         if separator == " ":
@@ -242,7 +248,7 @@ def _split_a_cell(rows: list[Row], separator: str) -> bool:
 
 
 def are_data(names: Row) -> bool:
-    """Whether a row holds only numbers and gaps. pandas may name columns 0, 1, 2 and so on."""
+    """Tell whether a row holds only numbers and gaps. pandas may name columns 0, 1, 2 and so on."""
     given = [name.strip() for name in names if name.strip() not in (*ABSENT, ROW_NAMES)]
     counts_up = len(given) > 1 and given == list(map(str, range(len(given))))
     return bool(given) and not counts_up and all(re.fullmatch(r"[-+\d.,eE]*\d", n) for n in given)

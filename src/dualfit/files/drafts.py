@@ -28,7 +28,7 @@ _ACCESS_LIST = "system.posix_acl_access"
 
 @contextlib.contextmanager
 def draft_of(target: Path) -> Iterator[IO[bytes]]:
-    """A file that becomes `target` if the block ends without an error."""
+    """Open a file that becomes `target` if the block ends without an error."""
     unnamed = _open_unnamed(target)
     if unnamed is None:
         with _named_draft(target) as file:
@@ -87,7 +87,7 @@ def _named_draft(target: Path) -> Iterator[IO[bytes]]:
 
 
 def _prefix() -> str:
-    """It tells machines apart, since a network file system may not show one another's locks."""
+    """Name this machine's drafts, since a network file system may not show others' locks."""
     return f".dualfit-{zlib.crc32(os.fsencode(platform.node())):08x}-"
 
 
@@ -96,7 +96,7 @@ def _new_name(target: Path) -> Path:
 
 
 def _mode(target: Path) -> int:
-    """A replacement is private from the start, since whoever opens a file keeps their access."""
+    """Make a replacement private from the start, since whoever opens a file keeps access."""
     return 0o600 if target.exists() else 0o666
 
 
@@ -126,7 +126,7 @@ def _copy_access(target: Path, descriptor: int) -> None:
 
 
 def _copy_access_list(target: Path, descriptor: int) -> None:
-    """The draft has inherited its folder's list, which may be wider than the target's."""
+    """Replace the list that the draft inherited from its folder, which may be wider."""
     if sys.platform != "linux":
         return
     try:
@@ -140,7 +140,7 @@ def _copy_access_list(target: Path, descriptor: int) -> None:
 
 
 def _lock(descriptor: int, *, shared: bool = False) -> bool | None:
-    """Whether the lock was free and is now held. None means that there are no locks here."""
+    """Take the lock, and tell whether it was free. None means that there are no locks here."""
     if sys.platform == "win32":
         return None
     import fcntl

@@ -12,7 +12,7 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def matching(pattern: Path) -> list[Path]:
-    """The file of that name, those in that folder, or those that match, in natural order."""
+    """List the file of that name, those in that folder or those that match, in natural order."""
     if pattern.is_dir():
         names = set(_files_in(pattern))
     elif pattern.exists() or not glob.has_magic(str(pattern)):
@@ -30,16 +30,17 @@ def matching(pattern: Path) -> list[Path]:
 
 
 def _natural_order(path: Path) -> tuple[str, str]:
+    """Return a key by which part-9 comes before part-10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path)), str(path)
 
 
 def _is_marker(path: Path) -> bool:
-    """Spark and Dask leave these beside the data."""
+    """Tell whether it is one of the files that Spark and Dask leave beside the data."""
     return path.name in ("_SUCCESS", "_metadata", "_common_metadata")
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    """As in Arrow and Spark, a name that starts with "." or "_" is not data."""
+    """Yield the data files. As in Arrow and Spark, names that start with "." or "_" are not."""
     if (folder / "_delta_log").is_dir():
         raise ValueError(
             f"{folder}: this is a Delta table, whose files hold deleted rows too. "
@@ -54,7 +55,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
 def partition_values(
     path: Path, pattern: Path, is_wanted: Callable[[str], bool]
 ) -> dict[str, str | None]:
-    """The columns that folders such as `region=north` give to a file that matches the pattern.
+    """Return the columns that folders such as `region=north` give to a file of the pattern.
 
     A folder that the pattern spells out is the same for every row, and may have nothing to do with
     the table. So it counts only if the user or the model asks for its column.

@@ -14,19 +14,25 @@ from scipy import sparse
 
 from dualfit.files.sources import PathLike, opened
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.arrays import Array, SparseMatrix
 from dualfit.runtime.jit import integer, strict_jit, strict_leaf
 
-LARGEST_INDEX = 2**31 - 2
-LONGEST_LINE = 2**28
-BLOCK_BYTES = 2**22
+LARGEST_INDEX = 2**31 - 2  # so that the number of columns fits in 32 bits
+LONGEST_LINE = 2**28  # bytes: so that a file with no line ends cannot fill the memory
+BLOCK_BYTES = 2**22  # parsed at a time: enough to outweigh the Python for each block
+WRITTEN_VALUES = 2**18  # at a time: few, since each becomes a Python string
+SHOWN_BYTES = 40  # of a faulty word, in a message
+BYTES_PER_ENTRY = 12  # of a sparse matrix: a value and an index
 EXACT_DIGITS = 2**53  # a smaller integer times an exact power of ten is rounded just once
 _POWERS = np.array([float(10**k) for k in range(23)])
-_TAB, _LINE_FEED, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _E = (
-    b"\t\n\r #+-.0:e"
-)
-_Q, _I, _D = b"qid"
-_NOT_NUMBER, _NOT_PAIR, _BAD_VALUE, _TOO_LARGE, _DISORDER, _TOO_FEW = range(1, 7)
+_INDEX_CAP = 2**40  # an index stops growing here: it is already too large, and cannot overflow
+
+_TAB, _LINE_FEED, _RETURN, _SPACE = b"\t\n\r "
+_HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON = b"#+-.0:"
+_E, _Q, _I, _D = b"eqid"
+_LOWER_CASE = 32  # the bit that makes an ASCII letter small
+
+_NO_FAULT, _NOT_NUMBER, _NOT_PAIR, _BAD_VALUE, _TOO_LARGE, _DISORDER, _TOO_FEW = range(7)
 _CAUSES = {
     _NOT_NUMBER: "the line must start with a finite number, not {!r}",
     _NOT_PAIR: "{!r} is not of the form index:value",
@@ -39,7 +45,7 @@ _CAUSES = {
 
 class Lines(NamedTuple):
     leading: Array  # a row for each line; in a data file, its one column is the label
-    X: Matrix
+    X: SparseMatrix
     numbers: Array  # of the lines in the file
 
 
@@ -55,27 +61,47 @@ def _ends_word(byte: int) -> bool:
 
 
 @strict_leaf
+def _after_sign(text: Array, at: int) -> int:
+    is_signed = (text[at] == _MINUS) | (text[at] == _PLUS)
+    return at + 1 if is_signed else at
+
+
+@strict_leaf
+def _with_digit(number: int, byte: int, cap: int) -> int:
+    return min(10 * number + integer(byte) - _ZERO, cap)
+
+
+@strict_leaf
 def _number(text: Array, at: int) -> tuple[float, int]:
-    """The value, or NaN if it has too many digits to be exact here, and its end, or −1."""
+    """Return the number that starts here and its end, which is −1 if it is no number.
+
+    The value is NaN if it has too many digits to be converted exactly here.
+    """
     sign = -1.0 if text[at] == _MINUS else 1.0
-    at += (text[at] == _MINUS) | (text[at] == _PLUS)
-    digits = mantissa = exponent = 0
+    at = _after_sign(text, at)
+    mantissa = 0
+    exponent = 0
+    has_digits = False
     in_fraction = False
     while _is_digit(text[at]) or (text[at] == _POINT and not in_fraction):
         if text[at] == _POINT:
             in_fraction = True
         else:
-            mantissa = min(10 * mantissa + integer(text[at]) - _ZERO, EXACT_DIGITS)
-            digits, exponent = digits + 1, exponent - in_fraction
+            mantissa = _with_digit(mantissa, text[at], EXACT_DIGITS)
+            has_digits = True
+            if in_fraction:
+                exponent -= 1
         at += 1
-    if digits and text[at] | 32 == _E:
-        direction, power = -1 if text[at + 1] == _MINUS else 1, 0
-        at += 1 + ((text[at + 1] == _MINUS) | (text[at + 1] == _PLUS))
-        digits = 1 if _is_digit(text[at]) else 0
+    if has_digits and text[at] | _LOWER_CASE == _E:
+        direction = -1 if text[at + 1] == _MINUS else 1
+        at = _after_sign(text, at + 1)
+        has_digits = _is_digit(text[at])
+        power = 0
         while _is_digit(text[at]):
-            power, at = min(10 * power + integer(text[at]) - _ZERO, EXACT_DIGITS), at + 1
+            power = _with_digit(power, text[at], EXACT_DIGITS)
+            at += 1
         exponent += direction * power
-    if not (digits and _ends_word(text[at])):
+    if not (has_digits and _ends_word(text[at])):
         return 0.0, -1
     if mantissa == EXACT_DIGITS or abs(exponent) >= len(_POWERS):
         return np.nan, at
@@ -85,7 +111,7 @@ def _number(text: Array, at: int) -> tuple[float, int]:
 
 @strict_leaf
 def _end_of_qid(text: Array, at: int) -> int:
-    """The end of a word such as qid:7 that starts here, or −1."""
+    """Return the end of a word such as qid:7 that starts here, or −1."""
     if not (text[at] == _Q and text[at + 1] == _I and text[at + 2] == _D):
         return -1
     return _number(text, at + 4)[1] if text[at + 3] == _COLON else -1
@@ -97,20 +123,26 @@ def _scan(
 ) -> tuple[int, int, int, int, int]:
     """Give each number its `values` entry, and its index (−1 if leading), start and end in `words`.
 
-    Give each of the `rows` its line and its first word. Return a fault's code or 0, its position,
-    and the counts of lines, rows and words. The text must end with a line feed.
+    Give each of the `rows` its line and its first word. Return a fault's code, its position, and
+    the counts of lines, rows and words. The text must end with a line feed.
     """
-    at = line = row = count = first = 0
-    previous = -1
+    at = line = row = count = 0
+    first = 0  # the first word of this line
+    previous = -1  # the last index on this line
     while at < len(text):
-        byte, start = text[at], at
+        byte = text[at]
+        start = at
         if byte == _LINE_FEED or (byte == _RETURN and text[at + 1] != _LINE_FEED):
             if 0 < count - first < leading:
                 return _TOO_FEW, at, line, row, count
             if count > first:
-                rows[0, row], rows[1, row] = line, first
+                rows[0, row] = line
+                rows[1, row] = first
                 row += 1
-            at, line, first, previous = at + 1, line + 1, count, -1
+            at += 1
+            line += 1
+            first = count
+            previous = -1
         elif byte == _HASH:
             while text[at] != _LINE_FEED and text[at] != _RETURN:
                 at += 1
@@ -123,54 +155,67 @@ def _scan(
             if count - first >= leading:
                 index = 0
                 while _is_digit(text[at]):
-                    index, at = min(10 * index + integer(text[at]) - _ZERO, 2**40), at + 1
+                    index = _with_digit(index, text[at], _INDEX_CAP)
+                    at += 1
                 if at == start or text[at] != _COLON:
                     return _NOT_PAIR, start, line, row, count
                 if not previous < index <= LARGEST_INDEX:
                     return _TOO_LARGE if previous < index else _DISORDER, start, line, row, count
-                at, previous = at + 1, index
+                at += 1
+                previous = index
             values[count], end = _number(text, at)
             if end < 0:
                 return _NOT_NUMBER if index < 0 else _BAD_VALUE, start, line, row, count
-            words[0, count], words[1, count], words[2, count] = index, at, end
-            at, count = end, count + 1
-    return 0, at, line, row, count
+            words[0, count] = index
+            words[1, count] = at
+            words[2, count] = end
+            at = end
+            count += 1
+    return _NO_FAULT, at, line, row, count
+
+
+def _fault_error(fault: int, text: bytes, at: int, place: str) -> ValueError:
+    excerpt = text[at : at + SHOWN_BYTES]
+    if b"\0" in excerpt:
+        return ValueError(f"{place}: it is not text in ASCII or UTF-8.")
+    word = b"".join(excerpt.split()[:1]).decode(errors="replace")
+    return ValueError(f"{place}: {_CAUSES[fault].format(word)}.")
 
 
 def _parse(text: bytes, leading: int, first_line: int, name: PathLike) -> tuple[Lines, int]:
-    most = len(text) // 2 + 1
-    values, words, rows = (
-        np.empty(most),
-        np.empty((3, most), np.int32),
-        np.empty((2, most), np.int32),
-    )
-    fault, at, lines, n, count = _scan(np.frombuffer(text, np.uint8), leading, values, words, rows)
-    values, (indices, starts, ends) = values[:count], words[:, :count]
-    if not fault:
-        long = np.isnan(values).nonzero()[0]
-        spans = map(slice, starts[long].tolist(), ends[long].tolist())
-        values[long] = list(map(float, map(text.__getitem__, spans)))
-        if np.isinf(values).any():
-            word = np.isinf(values).argmax()
-            fault, at, lines = _BAD_VALUE, starts[word], rows[0, (rows[1, :n] <= word).sum() - 1]
-    if fault and b"\0" in text[at : at + 40]:
-        raise ValueError(f"{name}, line {first_line + lines}: it is not text in ASCII or UTF-8.")
-    if fault:
-        shown = b"".join(text[at : at + 40].split()[:1]).decode(errors="replace")
-        raise ValueError(f"{name}, line {first_line + lines}: {_CAUSES[fault].format(shown)}.")
+    """Return the rows in the text, and the number of its lines."""
+    most_words = len(text) // 2 + 1
+    values = np.empty(most_words)
+    words = np.empty((3, most_words), np.int32)
+    rows = np.empty((2, most_words), np.int32)
+    characters = np.frombuffer(text, np.uint8)
+    fault, at, n_lines, n_rows, n_words = _scan(characters, leading, values, words, rows)
+    if fault != _NO_FAULT:
+        raise _fault_error(fault, text, at, f"{name}, line {first_line + n_lines}")
+    values = values[:n_words]
+    indices, starts, ends = words[:, :n_words]
+    row_lines, first_words = rows[:, :n_rows]
+    line_numbers = first_line + row_lines.astype(int)
+
+    inexact = np.isnan(values).nonzero()[0]  # Python converts these, and they may overflow
+    spans = map(slice, starts[inexact].tolist(), ends[inexact].tolist())
+    values[inexact] = list(map(float, map(text.__getitem__, spans)))
+    if np.isinf(values).any():
+        word = np.isinf(values).argmax()
+        row = np.searchsorted(first_words, word, "right") - 1
+        raise _fault_error(_BAD_VALUE, text, starts[word], f"{name}, line {line_numbers[row]}")
+
     is_pair = indices >= 0
-    edges = np.append(rows[1, :n], count) - leading * np.arange(n + 1)
-    shape = (n, int(indices.max(initial=0)) + 1)
-    X = sparse.csr_array((values[is_pair], indices[is_pair], edges.astype(np.int32)), shape)
-    return Lines(
-        values[~is_pair].reshape(n, leading), X, first_line + rows[0, :n].astype(int)
-    ), lines
+    pointers = np.append(first_words, n_words) - leading * np.arange(n_rows + 1)
+    shape = (n_rows, int(indices.max(initial=0)) + 1)
+    X = sparse.csr_array((values[is_pair], indices[is_pair], pointers.astype(np.int32)), shape)
+    return Lines(values[~is_pair].reshape(n_rows, leading), X, line_numbers), n_lines
 
 
 def blocks(
     file: IO[bytes], name: PathLike, leading: int = 1, line: int = 1, must_end_line: bool = False
 ) -> Iterator[Lines]:
-    """The rest of the `file`, which is at that `line`, some megabytes at a time."""
+    """Parse the rest of the `file`, which is at that `line`, some megabytes at a time."""
     while text := file.read(BLOCK_BYTES):
         text = text.removeprefix(codecs.BOM_UTF8) + file.readline(LONGEST_LINE)
         if len(text) >= LONGEST_LINE:
@@ -186,10 +231,11 @@ def blocks(
 
 
 def joined(parts: Iterator[Lines], leading: int = 1) -> Lines:
-    kept, size = [Lines(np.empty((0, leading)), sparse.csr_array((0, 1)), np.empty(0, int))], 0
+    kept = [Lines(np.empty((0, leading)), sparse.csr_array((0, 1)), np.empty(0, int))]
+    size = 0
     for part in parts:
         kept.append(part)
-        size += 12 * part.X.nnz + part.leading.nbytes
+        size += BYTES_PER_ENTRY * part.X.nnz + part.leading.nbytes
         memory.require(size, "Joining the rows read so far", "Use fewer rows.")
     heads, matrices, numbers = zip(*kept, strict=True)
     width = max(X.shape[1] for X in matrices)
@@ -207,7 +253,7 @@ def read(path: PathLike) -> Lines:
 
 
 def number_text(value: float) -> str:
-    """The shortest text that reads back as `value`."""
+    """Return the shortest text that reads back as `value`."""
     return repr(float(value) + 0.0).removesuffix(".0")
 
 
@@ -216,10 +262,11 @@ def _texts(values: Array) -> list[str]:
     return np.array(list(map(number_text, distinct.tolist())), object)[which].tolist()
 
 
-def write(file: IO[bytes], leading: Array, X: Matrix) -> None:
-    step = max(len(leading) * 2**18 // (X.nnz + leading.size + 1), 1)
+def write(file: IO[bytes], leading: Array, X: SparseMatrix) -> None:
+    step = max(len(leading) * WRITTEN_VALUES // (X.nnz + leading.size + 1), 1)
     for start in range(0, len(leading), step):
-        part, heads = X[start : start + step], leading[start : start + step]
+        part = X[start : start + step]
+        heads = leading[start : start + step]
         pairs = list(map("{}:{}".format, part.indices.tolist(), _texts(part.data)))
         spans = itertools.pairwise(part.indptr.tolist())
         words = zip(*[iter(_texts(heads.ravel()))] * heads.shape[1], strict=True)

@@ -2,16 +2,16 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from dualfit.data.layout import shifted, with_layout
 from dualfit.estimators import inputs
 from dualfit.estimators.svc import SVC, NuSVC
 from dualfit.estimators.svr import SVR, NuSVR, OneClassSVM
-from dualfit.files import libsvm_model
+from dualfit.files import libsvm_model_file
 from dualfit.files.libsvm_model import KERNELS, KINDS, LibsvmModel
 from dualfit.files.sources import PathLike
 from dualfit.kernels.functions import Kernel
@@ -25,7 +25,7 @@ ESTIMATORS = dict(zip(KINDS, (SVC, NuSVC, OneClassSVM, SVR, NuSVR), strict=True)
 NO_PROOF = "This model was read from a LIBSVM file, which holds no certificate."
 
 
-def save_libsvm(model: Any, path: PathLike, *, zero_based: bool = False) -> None:
+def save_libsvm(model: BaseEstimator, path: PathLike, *, zero_based: bool = False) -> None:
     """Write a fitted kernel SVM as a file that LIBSVM's `svm-predict` reads.
 
     Parameters
@@ -53,16 +53,18 @@ def save_libsvm(model: Any, path: PathLike, *, zero_based: bool = False) -> None
     inputs.require_fitted(model)
     if model.kernel not in KERNELS.values():
         raise ValueError(f"LIBSVM has no kernel {model.kernel!r}. Use dualfit.save.")
-    labels, shift = getattr(model, "classes_", None), int(not zero_based)
+    labels = getattr(model, "classes_", None)
     if labels is not None and (labels.dtype.kind not in "fiub" or (labels != labels * 1.0).any()):
         raise ValueError("LIBSVM's labels must be numbers. Encode them, or use dualfit.save.")
-    is_given = model.kernel == "precomputed"
+    first_index = 0 if zero_based else 1
+    if model.kernel == "precomputed":
+        vectors = sparse.csr_array(model.support_[:, None] + 1.0)
+    else:
+        vectors = shifted(model.support_vectors_, first_index)
     saved = LibsvmModel(
         kind,
         Kernel(model.kernel, model._gamma, model.degree, model.coef0),
-        sparse.csr_array(model.support_[:, None] + 1.0)
-        if is_given
-        else shifted(model.support_vectors_, shift),
+        vectors,
         with_layout(model.dual_coef_, False).T,
         model.intercept_,
         model.n_support_,
@@ -71,13 +73,13 @@ def save_libsvm(model: Any, path: PathLike, *, zero_based: bool = False) -> None
         getattr(model, "_sigmoids", None),
     )
     if model.kernel == "linear":
-        saved = saved.with_plane(shifted(model.coef_, shift))
+        saved = saved.with_plane(shifted(model.coef_, first_index))
     elif isinstance(model._function, PolynomialExpansion):
         saved.warn_unless_like(model._function, model.support_vectors_)
-    libsvm_model.write(saved, path)
+    libsvm_model_file.write(saved, path)
 
 
-def load_libsvm(path: PathLike, *, zero_based: bool = False) -> Any:
+def load_libsvm(path: PathLike, *, zero_based: bool = False) -> BaseEstimator:
     """Read a LIBSVM model.
 
     The file does not say how many features there are, so X may have any number of columns.
@@ -103,15 +105,17 @@ def load_libsvm(path: PathLike, *, zero_based: bool = False) -> Any:
     >>> dualfit.load_libsvm("iris.model").predict(X[:2])
     array([0, 0])
     """
-    read = libsvm_model.read(path)
-    kernel, support, vectors = read.kernel, np.arange(len(read.coefficients)), np.empty((0, 0))
+    read = libsvm_model_file.read(path)
+    kernel = read.kernel
     if kernel.name == "precomputed":
         support = read.columns - 1
+        vectors = np.empty((0, 0))
         read = replace(read, vectors=sparse.csr_array(support[:, None] * 1.0))
     else:
         if not zero_based and (read.vectors.indices == 0).any():
             raise ValueError(f"{path}: the model has a feature 0. Pass zero_based=True.")
-        vectors = shifted(read.vectors, -int(not zero_based))
+        support = np.arange(len(read.coefficients))
+        vectors = shifted(read.vectors, 0 if zero_based else -1)
         read = replace(read, vectors=vectors)
     model = ESTIMATORS[read.kind](
         kernel=kernel.name, gamma=kernel.gamma, degree=kernel.degree, coef0=kernel.coef0
@@ -123,7 +127,8 @@ def load_libsvm(path: PathLike, *, zero_based: bool = False) -> Any:
         if len(read.labels) == 1:  # there is no pair of classes to weigh against each other
             read = replace(read, sigmoids=None)
         model.probability = read.sigmoids is not None
-        model._sigmoids, model._precedence = read.sigmoids, read.precedence
+        model._sigmoids = read.sigmoids
+        model._precedence = read.precedence
     proof = Certificate(math.nan, math.nan, math.nan, math.nan, Status.UNKNOWN, 0, NO_PROOF)
     machine = Machine(
         read.coefficients, read.intercepts, np.zeros(len(read.intercepts), int), proof

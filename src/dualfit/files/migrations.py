@@ -12,6 +12,8 @@ import numpy as np
 from dualfit.runtime.arrays import Array
 
 ArrayReader = Callable[[int], Array]
+#: An object in the file's JSON. Nothing about its values is known until the records check them.
+JsonObject = dict[str, Any]
 
 # Version 1 held an estimator's attributes as they were. These are their fields in version 2.
 _EVERY = {
@@ -78,13 +80,12 @@ _RECORDS = {
 _BY_ESTIMATOR = {name: found for names, found in _RECORDS.items() for name in names}
 
 
-def _from_version_1(model: Any, array: ArrayReader) -> Any:
-    """Only estimators changed. The other records gained fields, which have defaults."""
+def _from_version_1(model: JsonObject, array: ArrayReader) -> JsonObject:
+    """Rewrite each estimator. The other records only gained fields, which have defaults."""
     if model.get("record") == "table_model":
         fields = model["fields"]
-        return model | {
-            "fields": fields | {"estimator": _from_version_1(fields["estimator"], array)}
-        }
+        estimator = _from_version_1(fields["estimator"], array)
+        return model | {"fields": fields | {"estimator": estimator}}
     state = model["state"]
     record, names = _BY_ESTIMATOR[model["estimator"]]
     names = _EVERY | names
@@ -113,7 +114,7 @@ _STEPS = (_from_version_1,)
 VERSION = len(_STEPS) + 1
 
 
-def upgraded(model: Any, version: int, array: ArrayReader) -> Any:
+def upgraded(model: JsonObject, version: int, array: ArrayReader) -> JsonObject:
     """Return the model in the current version. Some arrays may now stand in it as they are."""
     for step in _STEPS[version - 1 :]:
         model = step(model, array)

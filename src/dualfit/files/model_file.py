@@ -18,10 +18,13 @@ from dualfit.files.model_values import Packer, Unpacker, estimator_class
 from dualfit.files.sources import PathLike
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
-from dualfit.tabular.model import TableModel
+from dualfit.tabular.model import Model, TableModel
 
 FORMAT = "dualfit model"
-LARGEST_FILE, LARGEST_MANIFEST = 2**34, 2**27
+# Limits in bytes, so that a file cannot ask for any amount of memory. Parsed JSON swells most.
+LARGEST_FILE = 2**34
+LARGEST_MANIFEST = 2**27
+ARRAY_OVERHEAD = 2**10  # bytes: more than the headers of an array and of its member take
 MANIFEST = "model.json"
 
 
@@ -29,7 +32,7 @@ class _RefusedError(ValueError):
     """The file is not damaged, but cannot be used."""
 
 
-def save(model: Any, path: PathLike) -> None:
+def save(model: Model, path: PathLike) -> None:
     """Write a fitted estimator as plain data. A failure leaves the old file as it was.
 
     Parameters
@@ -58,20 +61,20 @@ def save(model: Any, path: PathLike) -> None:
     except ValueError as error:  # what cannot be loaded is never written
         raise ValueError(f"This model cannot be saved: {error}.") from None
     manifest = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
-    size = len(manifest) + sum(array.nbytes + 2**10 for array in packer.arrays)
+    size = len(manifest) + sum(array.nbytes + ARRAY_OVERHEAD for array in packer.arrays)
     if size > LARGEST_FILE or len(manifest) > LARGEST_MANIFEST:
         raise ValueError(f"The model needs {size / 2**20:,.0f} MiB. {_limits()}")
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(
-            zipfile.ZipInfo(MANIFEST), manifest
-        )  # undated, so equal models are equal files
+        # A bare ZipInfo has no date, so equal models are equal files.
+        archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)
         for number, array in enumerate(packer.arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, array, (2, 0), allow_pickle=False)
 
 
 def _limits() -> str:
-    whole, names = LARGEST_FILE >> 30, LARGEST_MANIFEST >> 20
+    whole = LARGEST_FILE // 2**30
+    names = LARGEST_MANIFEST // 2**20
     return f"The limit is {whole} GiB, with {names} MiB for names and labels."
 
 
@@ -98,7 +101,8 @@ def load(path: PathLike) -> Any:
     array([0, 0])
     """
     with open(path, "rb") as file:
-        size, start = os.fstat(file.fileno()).st_size, file.read(8)
+        size = os.fstat(file.fileno()).st_size
+        start = file.read(8)
         if start.startswith(b"svm_type"):
             raise ValueError(f"{path}: this is a LIBSVM model. Use svm-predict, or load_libsvm.")
         if not start.startswith(b"PK"):
@@ -116,7 +120,7 @@ def load(path: PathLike) -> Any:
             raise ValueError(f"{path}: the model file is damaged: {cause}.") from error
 
 
-def _read(archive: zipfile.ZipFile, size: int) -> Any:
+def _read(archive: zipfile.ZipFile, size: int) -> Model:
     if MANIFEST not in archive.namelist():
         raise _RefusedError("this is not a dualfit model file.")
     if sum(member.file_size for member in archive.infolist()) > size:
@@ -141,7 +145,7 @@ def _read(archive: zipfile.ZipFile, size: int) -> Any:
 
 
 def _array(archive: zipfile.ZipFile, name: str) -> Array:
-    """NumPy allocates what the header asks for, so that is compared with the data first."""
+    """Read an array. NumPy allocates what the header asks for, so that is checked first."""
     with archive.open(name) as member:
         npy.read_magic(member)
         shape, _, dtype = npy.read_array_header_2_0(member)

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from sklearn.base import BaseEstimator
 import dualfit
 from dualfit.estimators.linear_model import LinearModel
 from dualfit.estimators.parameters import COMMON
+from dualfit.files.migrations import ArrayReader, JsonObject
 from dualfit.models import catalogue
 from dualfit.models.fitted import Fitted
 from dualfit.models.record import Record, are_indices, has_shape, is_count, require
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.arrays import Array, SparseMatrix
 from dualfit.runtime.warning import warn
 
 SPARSE = ("csr_array", "csr_matrix", "csc_array", "csc_matrix")
@@ -26,13 +27,14 @@ SPLITTERS |= {"LeaveOneGroupOut", "PredefinedSplit"}
 FITTING_ONLY = ("cv", "scoring", "random_state")  # they play no part in predictions
 
 
-def estimator_class(name: str) -> Any:
+def estimator_class(name: str) -> type[BaseEstimator] | None:
+    """Find dualfit's public estimator of this name, if there is one."""
     kind = getattr(dualfit, name) if name in dir(dualfit) else None
     return kind if isinstance(kind, type) and issubclass(kind, BaseEstimator) else None
 
 
-def _sparse_matrix(kind: str, shape: list[int], parts: list[Array]) -> Matrix:
-    """SciPy's own check skips the index pointers if the last of them is 0."""
+def _sparse_matrix(kind: str, shape: list[int], parts: list[Array]) -> SparseMatrix:
+    """Check the parts and join them. SciPy skips the index pointers if the last is 0."""
     values, indices, starts = parts
     lines, length = shape if kind.startswith("csr") else shape[::-1]
     require(is_count(lines) and is_count(length), "sparse matrix")
@@ -49,9 +51,9 @@ class Packer:
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
-        self._numbers: dict[Any, int] = {}
+        self._numbers: dict[tuple[object, ...], int] = {}  # by each array's place in memory
 
-    def pack(self, value: Any) -> Any:
+    def pack(self, value: Any) -> object:
         kind = type(value)
         if value is None or kind in (bool, int, str):
             return value
@@ -68,11 +70,7 @@ class Packer:
         if isinstance(value, Mapping):
             return {"dict": [[self.pack(key), self.pack(item)] for key, item in value.items()]}
         if sparse.issparse(value) and kind.__name__ in SPARSE:
-            parts = [
-                self.pack(part)
-                for part in (value.data[: value.nnz], value.indices[: value.nnz], value.indptr)
-            ]
-            return {"sparse": kind.__name__, "shape": list(map(int, value.shape)), "parts": parts}
+            return self._sparse(value)
         if hasattr(value, "__array__"):
             return self._array(np.asarray(value))
         if kind is estimator_class(kind.__name__):
@@ -84,17 +82,21 @@ class Packer:
             "For a kernel function, use kernel='precomputed', or pickle the model."
         )
 
-    def _record(self, record: Record) -> Any:
+    def _sparse(self, X: SparseMatrix) -> JsonObject:
+        parts = [self.pack(part) for part in (X.data[: X.nnz], X.indices[: X.nnz], X.indptr)]
+        return {"sparse": type(X).__name__, "shape": list(map(int, X.shape)), "parts": parts}
+
+    def _record(self, record: Record) -> JsonObject:
         fields = {
             name: self.pack(value) for name, value in vars(record).items() if value is not None
         }
         return {"record": record.record_name, "fields": fields}
 
-    def _arguments(self, value: Any) -> dict[str, Any]:
+    def _arguments(self, value: object) -> JsonObject:
         names = inspect.signature(type(value)).parameters
         return {name: self.pack(getattr(value, name)) for name in names}
 
-    def _array(self, array: Array) -> Any:
+    def _array(self, array: Array) -> JsonObject:
         if array.dtype.kind in "OT":
             return {"objects": self.pack(array.ravel().tolist()), "shape": list(array.shape)}
         identity = (array.ctypes.data, array.shape, array.strides, array.dtype)
@@ -103,7 +105,7 @@ class Packer:
             self.arrays.append(array)
         return {"array": self._numbers[identity]}
 
-    def _estimator(self, model: Any) -> Any:
+    def _estimator(self, model: BaseEstimator) -> JsonObject:
         parameters = {}
         for name, value in model.get_params(deep=False).items():
             try:
@@ -125,9 +127,9 @@ class Packer:
 
 @dataclasses.dataclass
 class Unpacker:
-    array: Callable[[int], Array]
+    array: ArrayReader
 
-    def _each(self, fields: dict[str, Any]) -> dict[str, Any]:
+    def _each(self, fields: JsonObject) -> dict[str, Any]:
         return {name: self.unpack(item) for name, item in fields.items()}
 
     def unpack(self, packed: Any) -> Any:
@@ -161,9 +163,10 @@ class Unpacker:
 
                 return getattr(model_selection, name)(**self._each(fields))
             case {"estimator": str(name), "parameters": dict(parameters), "fitted": fitted} if (
-                kind := estimator_class(name)
+                estimator := estimator_class(name)
             ):
-                model, record = kind(**self._each(parameters)), self._record(fitted)
+                model = estimator(**self._each(parameters))
+                record = self._record(fitted)
                 require(COMMON["n_jobs"].accepts(model.n_jobs), "n_jobs")
                 if not isinstance(record, Fitted):
                     raise ValueError(f"a {name} has no such state")
@@ -171,7 +174,7 @@ class Unpacker:
                 return model
         raise ValueError("it holds a value of an unknown kind")
 
-    def _record(self, packed: Any) -> Record:
+    def _record(self, packed: JsonObject) -> Record:
         if (kind := catalogue.named(packed["record"])) is None:
             raise ValueError("it holds a record of an unknown kind")
         return kind(**self._each(packed["fields"]))

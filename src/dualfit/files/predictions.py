@@ -15,7 +15,7 @@ _NUMBER = r"^[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
 
 
 def as_field(cells: Cells) -> Cells:
-    """Any column as text that is ready to stand between commas."""
+    """Turn any column into text that is ready to stand between commas."""
     try:
         text = as_text(cells).cast(pa.string()).fill_null("")
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # such as lists, or UUIDs
@@ -24,7 +24,8 @@ def as_field(cells: Cells) -> Cells:
         )
     if holds_numbers(cells):
         return text
-    is_formula = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _NUMBER)))
+    is_number = pc.match_substring_regex(text, _NUMBER)
+    is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), is_number)
     text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
     in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(text, '[",;\t\r\n]'), in_quotes, text)

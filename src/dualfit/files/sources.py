@@ -11,27 +11,28 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Literal, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-_DECOMPRESSORS: dict[bytes, Any] = {
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9]": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
 _DAMAGE = (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
 _LIBSVM_LINE = re.compile(rb"\s*[^\s,;:]+(\s+(\d+|qid):[^\s,;:]+)+\s")
-_HEAD_BYTES = 2**16
+_HEAD_BYTES = 2**16  # enough to get past the comments at the top of a file
 
 
 @contextlib.contextmanager
 def opened(path: PathLike) -> Iterator[IO[bytes]]:
-    """The file's bytes, after gzip, bzip2, xz or zip."""
+    """Open the file's bytes, unpacked if it is gzip, bzip2, xz or zip."""
     with open(path, "rb") as file, contextlib.ExitStack() as stack:
-        start, stream = file.peek(8), file
+        start = file.peek(8)
+        stream: IO[bytes] = file
         try:
             for magic, decompressor in _DECOMPRESSORS.items():
                 if re.match(magic, start):
@@ -45,7 +46,7 @@ def opened(path: PathLike) -> Iterator[IO[bytes]]:
             raise ValueError(f"{path}: the compressed file is damaged: {error}.") from None
 
 
-def _only_member(archive: zipfile.ZipFile, path: PathLike) -> Any:
+def _only_member(archive: zipfile.ZipFile, path: PathLike) -> IO[bytes]:
     names = [n for n in archive.namelist() if not (n.endswith("/") or n.startswith("__MACOSX"))]
     if "[Content_Types].xml" in names or "mimetype" in names:
         raise ValueError(f"{path}: this is a workbook. Save the sheet as CSV.")
@@ -61,7 +62,7 @@ def _only_member(archive: zipfile.ZipFile, path: PathLike) -> Any:
 
 @contextlib.contextmanager
 def as_plain_file(path: PathLike) -> Iterator[Path]:
-    """A file that can be read more than once: `path` itself, or a temporary, unpacked copy."""
+    """Give a file that can be read more than once: `path`, or a temporary, unpacked copy."""
     with contextlib.ExitStack() as stack:
         with opened(path) as stream:
             plain = Path(path)
@@ -72,8 +73,8 @@ def as_plain_file(path: PathLike) -> Iterator[Path]:
         yield plain
 
 
-def kind_of(plain: Path) -> str:
-    """ "parquet", "libsvm" or "delimited"."""
+def kind_of(plain: Path) -> Literal["parquet", "libsvm", "delimited"]:
+    """Tell the format of an unpacked file from its first bytes."""
     with plain.open("rb") as file:
         head = file.read(_HEAD_BYTES)
     if head.startswith(b"PAR1"):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Generator, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -20,21 +20,30 @@ from dualfit.runtime.threads import split
 from dualfit.tabular.reader import Piece
 from dualfit.tabular.table import Header, Table, name_key, plain
 
-HEAD_CELLS, LEAST_HEAD_ROWS, MOST_HEAD_ROWS = 2**21, 200, 100_000
-BATCH_CELLS, PIECE_CELLS = 2**20, 2**22
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
+
+# The head decides the columns' kinds. It has rows enough for that, and is still quick to study.
+HEAD_CELLS = 2**21
+LEAST_HEAD_ROWS = 200
+MOST_HEAD_ROWS = 100_000
+BATCH_CELLS = 2**20  # of Parquet: enough to outweigh the Python for each batch
+PIECE_CELLS = 2**22  # of Parquet: enough to outweigh the cost of a Dask task
 
 
 class TableFiles:
     """The files that match a `pattern`. Batches are never empty, and may be read more than once."""
 
     def __init__(self, pattern: Path, dialect: Dialect, wanted: Collection[str] = ()) -> None:
-        """`wanted` are names that the header is expected to have."""
+        """Find the files. `wanted` are names that the header is expected to have."""
         try:
             encoding = codecs.lookup(dialect.encoding).name.removesuffix("-sig")
             " ".encode(encoding)  # some codecs are not for text
         except LookupError:
             raise ValueError(f"There is no encoding {dialect.encoding!r}.") from None
-        self.name, self.paths, self.blank_rows = str(pattern), matching(pattern), 0
+        self.name = str(pattern)
+        self.paths = matching(pattern)
+        self.blank_rows = 0
         dialect = dialect._replace(encoding=encoding)
         keys = set(map(name_key, wanted))
         self._files = [
@@ -46,7 +55,8 @@ class TableFiles:
             )
             for path in self.paths
         ]
-        self._open, self._unpacked = contextlib.ExitStack(), dict[Path, Path]()
+        self._open = contextlib.ExitStack()
+        self._unpacked: dict[Path, Path] = {}
 
     def __enter__(self) -> "TableFiles":
         return self
@@ -56,26 +66,29 @@ class TableFiles:
 
     @property
     def byte_size(self) -> int:
-        """Zero for a pipe, which cannot be read in pieces."""
+        """Add up the files' sizes. A pipe, which cannot be read in pieces, has size zero."""
         return sum(path.stat().st_size for path in self.paths)
 
     def _plain(self, path: Path) -> Path:
-        """It stays until the end, since a message may need the number of a line in it."""
+        """Unpack a file, and keep it, since a message may need the number of a line in it."""
         if path not in self._unpacked:
             self._unpacked[path] = self._open.enter_context(as_plain_file(path))
         return self._unpacked[path]
 
     def batches(self) -> Iterator[Table]:
-        self.blank_rows, kinds = 0, set()
+        self.blank_rows = 0
+        are_libsvm = set()
         for path, file in zip(self.paths, self._files, strict=True):
-            kinds.add(kind_of(unpacked := self._plain(path)) == "libsvm")
-            if len(kinds) > 1:
+            unpacked = self._plain(path)
+            are_libsvm.add(kind_of(unpacked) == "libsvm")
+            if len(are_libsvm) > 1:
                 raise ValueError(f"{path}: LIBSVM text and tables cannot be read together.")
             self.blank_rows += yield from file.batches(unpacked)
 
     def head(self) -> Table:
-        """The same rows however the first file is written."""
-        parts, count = list[Table](), 0
+        """Return the first rows, which are the same whatever the format of the first file."""
+        parts: list[Table] = []
+        count = 0
         for table in self.batches():
             if table.matrix is not None:
                 return table
@@ -83,14 +96,15 @@ class TableFiles:
                 break
             wanted = min(max(HEAD_CELLS // len(table.columns), LEAST_HEAD_ROWS), MOST_HEAD_ROWS)
             parts.append(table)
-            if (count := count + len(table.rows)) >= wanted:
+            count += len(table.rows)
+            if count >= wanted:
                 break
         if not parts:
             raise ValueError(f"{self.name}: the table has no rows.")
         return Table.joined(parts).take(slice(wanted))
 
     def pieces(self) -> list[Piece]:
-        """Each can be read by itself, on any machine that has the files: a file, or row groups."""
+        """Cut the table into files or row groups, which any machine with the files can read."""
         return [
             partial(file.piece, Path(os.path.abspath(path)), groups)
             for path, file in zip(self.paths, self._files, strict=True)
@@ -160,7 +174,7 @@ class _File:
 
 
 @contextlib.contextmanager
-def _parquet(path: Path, name: str) -> Iterator[Any]:
+def _parquet(path: Path, name: str) -> Iterator["ParquetFile"]:
     from pyarrow import parquet
 
     try:
@@ -170,12 +184,11 @@ def _parquet(path: Path, name: str) -> Iterator[Any]:
         raise ValueError(f"{name}: the Parquet file is damaged: {error}") from None
 
 
-def _row_groups(path: Path) -> list[Any]:
+def _row_groups(path: Path) -> list[range | None]:
+    """List the row groups of each of the file's pieces. None stands for the whole file."""
     if kind_of(path) != "parquet":
         return [None]
     with _parquet(path, str(path)) as file:
-        groups, cells = (
-            file.metadata.num_row_groups,
-            file.metadata.num_rows * file.metadata.num_columns,
-        )
-    return [range(groups)[part] for part in split(groups, cells // PIECE_CELLS)]
+        n_groups = file.metadata.num_row_groups
+        n_cells = file.metadata.num_rows * file.metadata.num_columns
+    return [range(n_groups)[part] for part in split(n_groups, n_cells // PIECE_CELLS)]
