@@ -234,7 +234,7 @@ class Recipe:
         factors = classes.factors
         vector_bounds = self.C * factors.repeat(trained.counts)
         for i, j in itertools.combinations(model.precedence.tolist(), 2):
-            pair = pair_number(i, j, n_classes)
+            pair = int(pair_number(i, j, n_classes))
             n_rows = sizes[i] + sizes[j]
             stored = slice(*by_machine.indptr[pair : pair + 2])
             alpha = abs(by_machine.data[stored])

@@ -22,22 +22,26 @@ _IDLE_ZEROS = re.compile(r"( 00:00:00(\.0+)?|(?<=:\d\d)\.0+)(?=z?$)")  # at the 
 
 
 def _tidied(text: str) -> str:
-    """After a space, the quotes of a cell count as part of it."""
+    """Remove the quotes that stay on a cell after a space, and compose its accents."""
     text = text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] == '"' else text
     return unicodedata.normalize("NFC", text)
 
 
-def _loosely(key: str) -> str:
+def _loose_key(key: str) -> str:
+    """Return what is shared by keys that may be one category, such as 3.1 and 3.10."""
     if _NUMBER.fullmatch(key):
         return f"{Context(prec=len(key) + 1).normalize(Decimal(key)) or Decimal(0):f}"
     return _IDLE_ZEROS.sub("", key.removesuffix(".").casefold())
 
 
 def key(text: str) -> str:
-    """Saved models hold these keys: a change here needs a migration of the model file."""
+    """Return what all the spellings of one category share.
+
+    Saved models hold these keys, so a change here needs a migration of the model file.
+    """
     text = " ".join(unicodedata.normalize("NFKC", _tidied(text)).split())
     if _NUMBER.fullmatch(text):
-        return text if "." in (shortest := _loosely(text)) else shortest  # 3.1 may not be 3.10
+        return text if "." in (shortest := _loose_key(text)) else shortest  # 3.1 may not be 3.10
     word = text.removesuffix(".").casefold()
     return word if len(word) >= SHORTEST_WORD or word == "no" else text
 
@@ -69,7 +73,7 @@ class Categories:
             spellings[key(text)][_tidied(text)] += count
         for shared, group in list(spellings.items()):
             # A spreadsheet turns 007 into 7, but never into 07: that is another code.
-            if sum(bool(_PADDED.fullmatch(text)) for text in group) > 1:
+            if sum(1 for text in group if _PADDED.fullmatch(text)) > 1:
                 del spellings[shared]
                 for text, count in group.items():
                     spellings[text if _PADDED.fullmatch(text) else shared][text] = count
@@ -78,37 +82,41 @@ class Categories:
 
     @property
     def are_numbers(self) -> bool:
-        """Not codes, such as 007 or 3.10, that only look like numbers."""
-        is_coded = any(re.match(r"[-+]?0\d", name) for name in self.names)
-        return (
-            all(map(_NUMBER.fullmatch, self.keys))
-            and not is_coded
-            and len(self._codes[1]) == len(self.keys)
-        )
+        """Tell whether they are numbers, and not codes such as 007 or 3.10 that look like them."""
+        has_leading_zeros = any(re.match(r"[-+]?0\d", name) for name in self.names)
+        are_distinct = len(self._by_loose_key) == len(self.keys)
+        return all(map(_NUMBER.fullmatch, self.keys)) and are_distinct and not has_leading_zeros
 
     @cached_property
-    def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
-        """By key, and by loose key where only one category has it."""
-        folded = Counter(_loosely(k) for k in self.keys)
-        exact = {k: code for code, k in enumerate(self.keys)}
-        return exact, {_loosely(k): code for k, code in exact.items() if folded[_loosely(k)] == 1}
+    def _by_key(self) -> dict[str, int]:
+        return {exact: code for code, exact in enumerate(self.keys)}
+
+    @cached_property
+    def _by_loose_key(self) -> dict[str, int]:
+        """Give the code for each loose key that only one category has."""
+        loose_keys = list(map(_loose_key, self.keys))
+        counts = Counter(loose_keys)
+        return {loose: code for code, loose in enumerate(loose_keys) if counts[loose] == 1}
 
     def code(self, text: str) -> int:
-        exact, loose = self._codes
+        exact = self._by_key
         if _PADDED.fullmatch(padded := _tidied(text)) and padded in exact:
             return exact[padded]
-        return exact.get(found := key(text), loose.get(_loosely(found), UNSEEN))
+        found = key(text)
+        return exact.get(found, self._by_loose_key.get(_loose_key(found), UNSEEN))
 
     def codes(self, coded: Coded) -> Array:
         return np.array(list(map(self.code, coded.texts)), np.int32)[coded.which]
 
     def remarks(self, counts: Counter[str]) -> list[str]:
-        """What was merged, and what was kept apart although it is nearly the same."""
-        names = ((_tidied(text), self.names[self.code(text)]) for text in sorted(counts))
-        merged = [f"{text!r} read as {name!r}" for text, name in names if text != name]
+        """Say what was merged, and what was kept apart although it is nearly the same."""
+        readings = ((_tidied(text), self.names[self.code(text)]) for text in sorted(counts))
+        remarks = [f"{text!r} read as {name!r}" for text, name in readings if text != name]
         alike = [
-            n
-            for k, n in zip(self.keys, self.names, strict=True)
-            if _loosely(k) not in self._codes[1]
+            name
+            for exact, name in zip(self.keys, self.names, strict=True)
+            if _loose_key(exact) not in self._by_loose_key
         ]
-        return merged + [f"{', '.join(map(repr, alike))} kept apart"] * bool(alike)
+        if alike:
+            remarks.append(f"{', '.join(map(repr, alike))} kept apart")
+        return remarks

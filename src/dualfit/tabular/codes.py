@@ -22,12 +22,12 @@ _CENTS_OR_THOUSANDS = r"[0-9][.,'’ ][0-9]{2}"
 
 
 def are_few(distinct: int, rows: int) -> bool:
-    """Whether there are few values, and they repeat."""
+    """Tell whether there are few values, and they repeat."""
     return distinct <= FEW_VALUES and rows >= 2 * distinct
 
 
 def code_sign(column: Column, found: Numbers) -> str:
-    """What shows that these numbers are codes. It is empty if they may be quantities."""
+    """Name what shows that these numbers are codes, or nothing if they may be quantities."""
     is_number = np.isfinite(found.values)
     values = found.values[is_number]
     if not len(values):
@@ -46,7 +46,7 @@ def code_sign(column: Column, found: Numbers) -> str:
 
 
 def _share_like(column: Column, pattern: str) -> float:
-    """The share of a column's cells that match, among those that are not missing."""
+    """Return the share of a column's cells that match, among those that are not missing."""
     if not is_text(column.cells):
         return 0.0
     cells = column.text().drop_null()
@@ -54,7 +54,7 @@ def _share_like(column: Column, pattern: str) -> float:
 
 
 def _are_grades(column: Column, values: Array) -> bool:
-    """(2) and 2- are negative only in a column that looks like amounts."""
+    """Tell whether (2) and 2- are grades. They are negative only among amounts."""
     marked_share = _share_like(column, _MARKED)
     if not marked_share or _share_like(column, _CENTS_OR_THOUSANDS):
         return False
@@ -65,9 +65,9 @@ def _are_grades(column: Column, values: Array) -> bool:
 
 
 def _are_padded_codes(column: Column, is_number: Array, values: Array) -> bool:
-    if not (
-        is_text(column.cells) and pc.match_substring_regex(column.cells, r"^\W*0\d").true_count
-    ):
+    if not is_text(column.cells):
+        return False
+    if not pc.match_substring_regex(column.cells, r"^\W*0\d").true_count:
         return False
     cells = column.text().filter(pa.array(is_number))
     texts = list(map(units.unguarded, cells.unique().to_pylist()))
@@ -81,7 +81,7 @@ def _are_padded_codes(column: Column, is_number: Array, values: Array) -> bool:
 
 
 def _fill_a_scale(values: Array, width: int) -> bool:
-    """Whether numbers of one width are such as the bearings 000 to 359, or times up to 2359."""
+    """Tell whether numbers of one width are like the bearings 000 to 359, or times to 2359."""
     distinct = np.unique(values)
     if len(distinct) <= FEW_VALUES:
         return False

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,32 +11,38 @@ from scipy import sparse
 from dualfit.runtime import memory
 from dualfit.runtime.threads import parallel_map, stream_map, thread_count
 from dualfit.tabular.reader import Reader, Roles, Source
-from dualfit.tabular.schema import Records, Schema
+from dualfit.tabular.report import Report
+from dualfit.tabular.schema import Parsed, Records, Schema
 from dualfit.tabular.table import Column, Table
 
 DENSE_SHARE = 0.5  # LIBSVM's text with this share of its values stored is scaled as a table is
+CODE_BYTES = 4  # for each cell of a category
+LIBSVM_ENTRY_BYTES = 36  # a value and an index, in each of the three copies that joining makes
 
 
 class Dataset(NamedTuple):
     schema: Schema
     records: Records
     target: Column | None
-    report: dict[str, Any]
+    report: Report
 
 
 def read(source: Source, head: Table, roles: Roles, has_intercept: bool = True) -> Dataset:
     threads = thread_count()
     if head.matrix is not None:
         return _read_libsvm(source, roles)
-    reader, survey, size = Reader(head, roles, has_intercept), None, 0
-    parts: list[Any] = []
-    targets: list[Any] = []
+    reader = Reader(head, roles, has_intercept)
+    survey = None
+    size = 0
+    parts: dict[int, Parsed] = {}  # by number, so that each can be freed once it has been copied
+    targets: list[Column] = []
     for parsed, target, found in stream_map(reader.parse, source.batches(), threads):
-        parts.append(parsed)
-        targets.append(target)
+        parts[len(parts)] = parsed
+        if target is not None:
+            targets.append(target)
         survey = found if survey is None else survey + found
         reader.check_width(survey)
-        size += parsed.numbers.nbytes + 4 * found.rows * len(parsed.texts)
+        size += parsed.numbers.nbytes + CODE_BYTES * found.rows * len(parsed.texts)
         memory.require(
             size,
             "Joining the rows read so far",
@@ -44,15 +50,17 @@ def read(source: Source, head: Table, roles: Roles, has_intercept: bool = True) 
         )
     assert survey is not None
     schema, report = reader.conclude(survey, source.blank_rows)
-    edges = np.cumsum([0, *(len(part.numbers) for part in parts)])
+    edges = np.cumsum([0, *(len(part.numbers) for part in parts.values())])
     records = Records(
         np.empty((survey.rows, len(schema.numeric))),
         np.empty((survey.rows, len(schema.categorical)), np.int32),
     )
 
     def place(k: int) -> None:
-        rows, part = slice(*edges[k : k + 2]), schema.records(reader.narrowed(parts[k], schema))
-        records.numbers[rows], records.codes[rows], parts[k] = *part, None
+        rows = slice(edges[k], edges[k + 1])
+        part = schema.records(reader.narrowed(parts.pop(k), schema))
+        records.numbers[rows] = part.numbers
+        records.codes[rows] = part.codes
 
     parallel_map(place, range(len(parts)), threads)
     if reader.target is None:
@@ -63,7 +71,7 @@ def read(source: Source, head: Table, roles: Roles, has_intercept: bool = True) 
 
 
 def _with_decimal_points(column: Column) -> Column:
-    """Files that differ in their decimal marks must agree before their cells are joined."""
+    """Write the column with points, so that files with different marks can be joined."""
     if column.header.spelling.decimal != "," or column.is_numeric:
         return column
     header = copy.copy(column.header)
@@ -74,13 +82,15 @@ def _with_decimal_points(column: Column) -> Column:
 
 
 def _read_libsvm(source: Source, roles: Roles) -> Dataset:
-    tables, size = [], 0.0
+    tables = []
+    size = 0.0
     for table in source.batches():
         tables.append(table)
-        size += 36 * table.matrix.nnz
+        size += LIBSVM_ENTRY_BYTES * table.matrix.nnz
         memory.require(size, "Joining the rows read so far", "Use fewer rows.")
-    name, rows = tables[0].header.source, sum(len(table.rows) for table in tables)
-    if any(roles[1:]) or roles.target not in (None, "label"):
+    name = tables[0].header.source
+    rows = sum(len(table.rows) for table in tables)
+    if roles.categorical or roles.numeric or roles.ignored or roles.target not in (None, "label"):
         raise ValueError(f"{name}: LIBSVM text has no named columns. Its target is the label.")
     used = [table.matrix.indices[table.matrix.data != 0] for table in tables]
     indices = np.unique(np.concatenate([np.unique(part) for part in used]))
@@ -93,7 +103,7 @@ def _read_libsvm(source: Source, roles: Roles) -> Dataset:
     parts = [schema.parse(table).numbers for table in tables]
     X = sparse.vstack(parts, "csr") if is_sparse else np.concatenate(parts)
     target = Column.joined([table.column("label") for table in tables])
-    report: dict[str, Any] = {"rows": rows, "features": len(indices), "sparse": is_sparse}
+    report: Report = {"rows": rows, "features": len(indices), "sparse": is_sparse}
     unread = {name: why for table in tables for name, why in table.header.unread.items()}
     report["left_out"] = [{"name": name, "reason": why} for name, why in unread.items()]
     return Dataset(schema, Records(X, np.empty((rows, 0), np.int32)), target, report)

@@ -56,7 +56,7 @@ _FORMS = [
 
 
 def fields(text: str) -> Fields:
-    """The result is empty if the text has no known form."""
+    """Split a date into its fields. The result is empty if the text has no known form."""
     text = unguarded(text)
     for form in _FORMS:
         if match := form.fullmatch(text):

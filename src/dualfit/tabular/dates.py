@@ -14,7 +14,7 @@ from dualfit.tabular.date_forms import Fields, fields, microseconds, month_numbe
 from dualfit.tabular.table import Cells, Column, as_numpy
 
 MICROSECONDS_PER_DAY = 86_400e6
-NEARLY_ALL = 0.9
+NEARLY_ALL = 0.9  # of a column's values: this leaves room for slips and placeholders
 SAMPLE = 300  # distinct values, that stand for a column
 FEWEST_MONTHS = 4  # fewer numbers, such as 200001 and 200010, may look like months by chance
 LONGEST_STEP = 3  # months, on average, in a series of months or quarters
@@ -34,14 +34,15 @@ def is_dated(cells: Cells) -> bool:
 
 
 def are_dates(texts: Sequence[str]) -> bool:
-    """Whether most of these distinct words are dates."""
+    """Tell whether most of these distinct words are dates."""
     found = list(filter(None, map(fields, texts)))
     return len(found) > len(texts) / 2 and not (_are_seasons(texts) or _lack_years(texts, found))
 
 
 def are_compact_dates(name: str, values: Array) -> bool:
-    """Whether these numbers are dates such as 20240131, or months such as 202401."""
-    if np.count_nonzero((values > 1e5) & (values < 1e14)) <= len(values) / 2 or (values % 1).any():
+    """Tell whether these numbers are dates such as 20240131, or months such as 202401."""
+    has_date_length = (values > 1e5) & (values < 1e14)  # from 202401 to 20240131235959
+    if np.count_nonzero(has_date_length) <= len(values) / 2 or (values % 1).any():
         return False
     values = np.unique(values)
     values = values[:: len(values) // SAMPLE + 1]
@@ -52,13 +53,13 @@ def are_compact_dates(name: str, values: Array) -> bool:
 
 
 def _are_seasons(texts: Sequence[str]) -> bool:
-    """2010-11 and 2011-12 are pairs of years, not months."""
+    """Tell whether cells such as 2010-11 and 2011-12 are pairs of years, and not months."""
     pairs = [re.fullmatch(r"(\d{4})[-/](\d\d)", text) for text in texts]
     return all(pair and (int(pair[1]) + 1) % 100 == int(pair[2]) for pair in pairs)
 
 
 def _lack_years(texts: Sequence[str], found: list[Fields]) -> bool:
-    """Whether cells such as Jan-21 name days. They name years only if they make a series."""
+    """Tell whether cells such as Jan-21 name days. They name years only in a series."""
     if any(date.keys() != {"name", "year"} for date in found):
         return False
     months = {date["name"].lower() for date in found}
@@ -74,7 +75,7 @@ def _lack_years(texts: Sequence[str], found: list[Fields]) -> bool:
     return len(periods) > 1 and bool(np.diff(periods).mean() > LONGEST_STEP)
 
 
-class _Written:
+class _WrittenDates:
     """The fields of each distinct cell. Row i has `found[which[i]]`, unless it is missing."""
 
     def __init__(self, column: Column) -> None:
@@ -92,7 +93,7 @@ class _Written:
         return [len(date.get("year", "")) == 2 and "name" not in date for date in self.found]
 
     def refuse_doubtful_years(self, usual: Style) -> None:
-        """22/02/13 may be in 2022. Days usually take more values than years do."""
+        """Refuse if 22/02/13 may be in 2022. Days usually take more values than years do."""
         is_short = self.ends_in_short_year
         short = [date for date, chosen in zip(self.found, is_short, strict=True) if chosen]
         if not short or self._column.header.spelling.day_first is not None:
@@ -109,7 +110,7 @@ class _Written:
 
 
 def _text(column: Column) -> Cells:
-    """Floats are written in full, since they may be dates such as 20240131120000."""
+    """Return the cells as text, with floats in full: they may be such as 20240131120000."""
     text = column.text()
     if not pa.types.is_floating(column.cells.type):
         return text
@@ -119,10 +120,10 @@ def _text(column: Column) -> Cells:
 
 
 def style_shown(column: Column, usual: Style) -> Style:
-    """The user's word comes first, then a date that proves the order, then the `usual` style."""
+    """Decide the style by the user's word, then by a date that proves it, then as `usual`."""
     if is_dated(column.cells):
         return usual
-    written = _Written(column)
+    written = _WrittenDates(column)
     written.refuse_doubtful_years(usual)
     pairs = ((int(date["first"]), int(date["other"])) for date in written.found if "first" in date)
     day_first = column.header.spelling.day_first
@@ -133,14 +134,14 @@ def style_shown(column: Column, usual: Style) -> Style:
 
 
 def read(column: Column, day_first: bool | None, short_years: bool = False) -> Array:
-    """The last two arguments are those of the column's `Style`."""
+    """Read a column as days. The last two arguments are those of its `Style`."""
     is_typed = is_dated(column.cells)
     cells = column.cells if is_typed else column.text()
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             stamps = pc.cast(cells, pa.timestamp("us", zone), safe=not is_typed)
             return as_numpy(stamps.cast(pa.int64())) / MICROSECONDS_PER_DAY
-    written = _Written(column)
+    written = _WrittenDates(column)
     if not short_years:  # they may start in a later file
         written.refuse_doubtful_years(Style(day_first))
     order = ""

@@ -73,4 +73,7 @@ def amount(text: str) -> Amount | None:
 
 def hour_of_day(hour: int, half: str | None) -> int:
     """Turn an hour with "am" or "pm" after it into one from 0 to 23."""
-    return hour % 12 + 12 * (half.lower() == "pm") if half else hour
+    if not half:
+        return hour
+    start = 12 if half.lower() == "pm" else 0
+    return start + hour % 12

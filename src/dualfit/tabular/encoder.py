@@ -13,8 +13,9 @@ from dualfit.runtime.arrays import Array, Matrix, column_dots
 from dualfit.runtime.threads import parallel_map, split, thread_count
 from dualfit.tabular.schema import Records
 
-BLOCK_VALUES = 2**17
+BLOCK_VALUES = 2**17  # a megabyte, which stays in the cache through the steps on one block
 DENSE_WIDTH = 4  # times the values in a row: up to here, an array is as good as a sparse matrix
+SPARSE_ENTRY_BYTES = 32.0  # a value and an index, with the temporaries that build them
 
 
 class Scaling(NamedTuple):
@@ -24,7 +25,7 @@ class Scaling(NamedTuple):
 
 @dataclass(frozen=True)
 class Moments:
-    """Of each column's values that are not missing."""
+    """The statistics of each column's values that are not missing. Those of blocks add up."""
 
     count: Array
     mean: Array
@@ -34,20 +35,25 @@ class Moments:
 
     @classmethod
     def of(cls, block: Array) -> "Moments":
-        least, most = np.fmin.reduce(block, initial=np.inf), np.fmax.reduce(block, initial=-np.inf)
-        origin, is_missing = np.where(np.isfinite(least), least, 0), np.isnan(block)
-        count, moved = len(block) - is_missing.sum(axis=0), block - origin
-        moved[is_missing] = 0
-        drift = moved.sum(axis=0) / np.maximum(count, 1)
-        moved -= drift
-        moved[is_missing] = 0
-        return cls(count, origin + drift, column_dots(moved, moved), least, most)
+        least = np.fmin.reduce(block, initial=np.inf)
+        most = np.fmax.reduce(block, initial=-np.inf)
+        is_missing = np.isnan(block)
+        count = len(block) - is_missing.sum(axis=0)
+        # Measured from one of its own values, a constant column has exactly no spread.
+        origin = np.where(np.isfinite(least), least, 0)
+        deviations = block - origin
+        deviations[is_missing] = 0
+        offset = deviations.sum(axis=0) / np.maximum(count, 1)
+        deviations -= offset
+        deviations[is_missing] = 0
+        return cls(count, origin + offset, column_dots(deviations, deviations), least, most)
 
     def take(self, columns: list[bool]) -> "Moments":
         return Moments(*(values[columns] for values in vars(self).values()))
 
     def __add__(self, other: "Moments") -> "Moments":
-        count, step = self.count + other.count, other.mean - self.mean
+        count = self.count + other.count
+        step = other.mean - self.mean
         share = other.count / np.maximum(count, 1)
         return Moments(
             count,
@@ -56,6 +62,11 @@ class Moments:
             np.minimum(self.least, other.least),
             np.maximum(self.most, other.most),
         )
+
+
+def _first_levels(sizes: Array) -> Array:
+    """Return where each column's categories start, among those of all the columns."""
+    return sizes.cumsum() - sizes
 
 
 def _blocks(rows: Array, width: int) -> list[slice]:
@@ -79,18 +90,20 @@ class Encoder:
         # Without centring, a constant stands in for the intercept, and becomes a column of ones.
         size = np.where(is_constant, 0.0 if scaling.centres else abs(moments.mean), spread)
         scale = np.where((size > 0) & scaling.scales, size, 1.0)
-        return cls(moments.mean, moments.mean * scaling.centres, scale, sizes, seen)
+        centre = moments.mean if scaling.centres else np.zeros_like(moments.mean)
+        return cls(moments.mean, centre, scale, sizes, seen)
 
     @classmethod
     def learn(cls, records: Records, rows: Array, sizes: Array, scaling: Scaling) -> "Encoder":
-        """Sparse numbers stay sparse: they are divided by their largest size, and not centred."""
-        X, seen = records.numbers, np.zeros(sizes.sum(), bool)
-        seen[records.codes[rows] + (sizes.cumsum() - sizes)] = True
+        """Learn from these rows. Sparse numbers are divided by their largest size, not centred."""
+        X = records.numbers
+        seen = np.zeros(sizes.sum(), bool)
+        seen[records.codes[rows] + _first_levels(sizes)] = True
         if sparse.issparse(X):
-            largest, zeros = abs(X[rows]).max(axis=0).toarray().ravel(), np.zeros(X.shape[1])
-            return cls(
-                zeros, zeros, np.where((largest > 0) & scaling.scales, largest, 1.0), sizes, seen
-            )
+            largest = abs(X[rows]).max(axis=0).toarray().ravel()
+            scale = np.where((largest > 0) & scaling.scales, largest, 1.0)
+            zeros = np.zeros(X.shape[1])
+            return cls(zeros, zeros, scale, sizes, seen)
         blocks = _blocks(rows, X.shape[1])
         parts = parallel_map(lambda part: Moments.of(X[rows[part]]), blocks, thread_count())
         return cls.of_moments(reduce(add, parts), sizes, seen, scaling)
@@ -104,39 +117,44 @@ class Encoder:
         return self.width <= DENSE_WIDTH * (len(self.scale) + len(self.sizes))
 
     def encode(self, records: Records, rows: Array | None = None) -> Matrix:
-        X, k = records.numbers, len(self.scale)
+        X = records.numbers
+        n_numbers = len(self.scale)
         rows = np.arange(X.shape[0]) if rows is None else rows
         if sparse.issparse(X):
             X = X[rows]
             return sparse.csr_array((X.data / self.scale[X.indices], X.indices, X.indptr), X.shape)
-        stored = k + len(self.sizes)
+        stored = n_numbers + len(self.sizes)
         is_dense = self.is_dense
-        size = len(rows) * (8.0 * self.width if is_dense else 32.0 * stored)
+        size = len(rows) * (8.0 * self.width if is_dense else SPARSE_ENTRY_BYTES * stored)
         memory.require(size, "The encoded table", "Use fewer rows or columns.")
         encoded = np.zeros((len(rows), self.width if is_dense else stored))
 
-        def numbers(part: slice) -> None:
+        def scale_numbers(part: slice) -> None:
             block = X[rows[part]]
             np.copyto(block, self.fill, where=np.isnan(block))
             block -= self.centre
-            np.divide(block, self.scale, out=encoded[part, :k])
+            np.divide(block, self.scale, out=encoded[part, :n_numbers])
 
-        parallel_map(numbers, _blocks(rows, k), thread_count())
+        parallel_map(scale_numbers, _blocks(rows, n_numbers), thread_count())
         columns, is_seen = self._levels(records.codes[rows])
         if is_dense:
             np.put_along_axis(encoded, columns, is_seen, axis=1)
             return encoded
-        encoded[:, k:] = is_seen
-        columns = np.hstack([np.broadcast_to(np.arange(k), (len(rows), k)), columns])
+        encoded[:, n_numbers:] = is_seen
+        columns = np.hstack(
+            [np.broadcast_to(np.arange(n_numbers), (len(rows), n_numbers)), columns]
+        )
         starts = np.arange(len(rows) + 1) * stored
         return sparse.csr_array((encoded.ravel(), columns.ravel(), starts), (len(rows), self.width))
 
     def _levels(self, codes: Array) -> tuple[Array, Array]:
-        levels = np.maximum(codes, 0) + (self.sizes.cumsum() - self.sizes)
+        """Return each category's encoded column, and whether training saw that category."""
+        levels = np.maximum(codes, 0) + _first_levels(self.sizes)
         return levels + len(self.scale), self.seen[levels] & (codes >= 0)
 
     def in_own_units(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
-        """The same linear functions of the numbers as they were before scaling."""
-        coef, k = np.array(coef, ndmin=2), len(self.scale)
-        coef[:, :k] /= self.scale
-        return coef, intercept - coef[:, :k] @ self.centre
+        """Return the same linear functions, of the numbers as they were before scaling."""
+        coef = np.array(coef, ndmin=2)
+        n_numbers = len(self.scale)
+        coef[:, :n_numbers] /= self.scale
+        return coef, intercept - coef[:, :n_numbers] @ self.centre

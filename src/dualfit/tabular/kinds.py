@@ -13,7 +13,11 @@ from dualfit.tabular.codes import FEW_VALUES, are_few, code_sign
 from dualfit.tabular.dates import NEARLY_ALL, SAMPLE
 from dualfit.tabular.table import ROW_NAMES, Column, is_text, quoted
 
-NUMBER, DATE, CATEGORY = "number", "date", "category"
+NUMBER = "number"
+DATE = "date"
+CATEGORY = "category"
+
+FEWEST_VALUES = 5  # fewer show no pattern, such as a unit or a numbering
 STRAY_SHARE = 0.1  # more words than this among a few numbers are no slips, as in 1, 2, 3, "4+"
 SLOT_MINUTES = 15  # the times of a timetable are multiples of this
 _IDENTIFIER = re.compile(
@@ -41,7 +45,7 @@ class Reading(NamedTuple):
 
 
 def read_as(column: Column, is_alone: bool) -> Reading:
-    """Cells that do not fit the kind are reported later, when the column is read."""
+    """Decide the column's kind. Cells that do not fit it are reported when it is read."""
     if dates.is_dated(column.cells):
         return Reading(DATE)
     if pa.types.is_boolean(column.cells.type):
@@ -70,7 +74,7 @@ def as_number(found: numbers.Numbers) -> Reading:
 
 
 def _are_time_slots(values: Array, unit: str) -> bool:
-    """Whether these are such as the starts of shifts, or the hours of the day."""
+    """Tell whether these are such as the starts of shifts, or the hours of the day."""
     if unit not in (durations.MINUTES, durations.SECONDS):
         return False
     minutes = np.unique(values) / (60 if unit == durations.SECONDS else 1)
@@ -91,7 +95,7 @@ def _is_named_as_identifier(column: Column) -> bool:
 
 
 def _affix(text: str) -> str | None:
-    """What surrounds the number in a quantity such as "12 kg" or "<0.5". None for other text."""
+    """Return what surrounds the number in "12 kg" or "<0.5", or None for other text."""
     if _PRINTED.fullmatch(text):
         return ""
     match = _NUMBER_WITH_WORDS.fullmatch(unicodedata.normalize("NFKC", text))
@@ -104,6 +108,7 @@ def _affix(text: str) -> str | None:
 
 
 def _with_words(column: Column, found: numbers.Numbers, is_word: Array) -> Reading:
+    """Decide the kind of a column in which some cells are not numbers."""
     values = found.values[~np.isnan(found.values)]
     words = column.text().filter(pa.array(is_word))
     distinct_words = len(words.unique())
@@ -120,7 +125,11 @@ def _with_words(column: Column, found: numbers.Numbers, is_word: Array) -> Readi
     has_unit = len(affixes) >= NEARLY_ALL * len(sample) and len(set(affixes)) <= 2
     # Several words after a number, and not always the same, are rather an address.
     quantities = sum(has_unit or " " not in affix for affix in affixes)
-    remark = "it mixes numbers and words" if len(values) else "its numbers have a unit" * has_unit
+    remark = ""
+    if len(values):
+        remark = "it mixes numbers and words"
+    elif has_unit:
+        remark = "its numbers have a unit"
     has_more_numbers = distinct_numbers > distinct_words
     if distinct <= FEW_VALUES and word_share >= STRAY_SHARE and len(words) >= 2 * distinct_words:
         is_number = has_more_numbers and distinct_numbers > len(values) / 2
@@ -132,10 +141,10 @@ def _with_words(column: Column, found: numbers.Numbers, is_word: Array) -> Readi
         return Reading(None, _BY_NAME)
     numeric_share = 1 - word_share * (1 - quantities / len(sample))
     # Whole numbers among words such as "PC 17599" are codes like them.
-    codes = sum(bool(_CODE.fullmatch(text)) for text in sample)
+    codes = sum(1 for text in sample if _CODE.fullmatch(text))
     are_codes = codes >= NEARLY_ALL * len(sample) and not has_unit and not (values % 1).any()
     is_mostly_numeric = numeric_share >= 0.5 and distinct > FEW_VALUES and not are_codes
-    if is_mostly_numeric or (has_unit and len(words) + distinct_numbers > FEW_VALUES / 4):
+    if is_mostly_numeric or (has_unit and len(words) + distinct_numbers > FEWEST_VALUES):
         if quantities < len(sample) / 2:
             return as_number(found)
         raise _not_plain(column, is_word)
@@ -143,7 +152,7 @@ def _with_words(column: Column, found: numbers.Numbers, is_word: Array) -> Readi
         return Reading(CATEGORY, remark)
     if word_share <= 0.5:
         return as_number(found)
-    if sum(bool(_COMPOUND.fullmatch(text)) for text in sample) > len(sample) / 2:
+    if sum(1 for text in sample if _COMPOUND.fullmatch(text)) > len(sample) / 2:
         raise _not_plain(column, is_word)
     return Reading(None, "an identifier or free text: nearly every value differs")
 
@@ -166,10 +175,10 @@ def _as_codes(column: Column, sign: str) -> Reading:
 
 
 def _numbering(column: Column, values: Array) -> str:
-    """Why these numbers only name the rows, if they do."""
-    if len(values) < FEW_VALUES / 4 or not np.isfinite(values).all() or (values % 1).any():
+    """Say why these numbers only name the rows, if they do."""
+    if len(values) < FEWEST_VALUES or not np.isfinite(values).all() or (values % 1).any():
         return ""
     if _is_named_as_identifier(column) and len(np.unique(values)) >= NEARLY_ALL * len(values):
         return _BY_NAME
     is_count = len(values) >= FEW_VALUES and values[0] in (0, 1) and (np.diff(values) == 1).all()
-    return "it counts the rows" * bool(is_count)
+    return "it counts the rows" if is_count else ""

@@ -16,6 +16,7 @@ from dualfit.tabular.table import MISSING, Cells, Column, as_numpy, quoted
 
 LARGEST = 1e150  # squares must not overflow
 ABSENT = (*MISSING, "None", "none")  # "None" may be a category, but it is no number
+NUMBERS_PER_SLIP = 10  # with more words than one to so many numbers, a column is text
 _SPACES = " \u00a0\u2009\u202f'’"
 
 
@@ -42,15 +43,15 @@ class Numbers:
 
     @property
     def unit(self) -> str:
-        """The commonest one. It is empty if the numbers are all bare."""
+        """Return the commonest unit, which is empty if the numbers are all bare."""
         return max(self.has_unit, key=lambda unit: self.has_unit[unit].sum(), default="")
 
     def unit_after(self, usual: str) -> str:
-        """The unit to expect after training in `usual`. Bare numbers may gain a currency."""
+        """Return the unit to expect after training in `usual`. Bare numbers may gain a currency."""
         return self.unit if not usual and units.is_currency(self.unit) else usual
 
     def misfits(self, unit: str) -> Array:
-        """Which numbers are not in this unit."""
+        """Flag the numbers that are not in this unit."""
         is_bare = ~np.isnan(self.values) & (self.values != 0)
         is_misfit = np.zeros(len(self.values), bool)
         for own, has_it in self.has_unit.items():
@@ -60,47 +61,54 @@ class Numbers:
 
 
 def is_plain(text: str) -> bool:
-    """Whether the text is a bare number, with either decimal mark."""
+    """Tell whether the text is a bare number, with either decimal mark."""
     return any(_marks_that_fit(text))
 
 
 @lru_cache(2**12)
 def _amount(text: str) -> units.Amount:
-    """Other text comes back as it is, with no unit."""
+    """Split an amount or a duration. Other text comes back as it is, with no unit."""
     return durations.amount(text) or units.amount(text) or units.Amount(text, "")
 
 
 def is_amount(text: str) -> bool:
-    """Whether the text is a number or a duration, with or without a unit."""
+    """Tell whether the text is a number or a duration, with or without a unit."""
     return is_plain(text) or is_plain(_amount(text).digits)
 
 
 def _marks_that_fit(text: str) -> tuple[bool, bool]:
+    """Tell whether the text is a number with a decimal point, and with a decimal comma."""
     return bool(_WITH_POINT.match(text)), bool(_WITH_COMMA.match(text))
 
 
 def marks_shown(cells: Iterable[str]) -> set[str]:
-    """The marks that a column proves, with "?" for a point that proves nothing. Empty for text."""
+    """Return the marks that a column of numbers proves, with "?" for a doubtful point."""
     marks = set()
     numbers = words = 0
     for cell in filter(None, map(str.strip, cells)):
         if cell.isdecimal():
             numbers += 1
             continue
-        point, comma = _marks_that_fit(digits := cell)
+        digits = cell
+        point, comma = _marks_that_fit(digits)
         if not (point or comma):
-            point, comma = _marks_that_fit(digits := _amount(cell).digits)
-        numbers += point or comma
-        words += not (point or comma) and cell not in ABSENT
+            digits = _amount(cell).digits
+            point, comma = _marks_that_fit(digits)
+        if point or comma:
+            numbers += 1
+        elif cell not in ABSENT:
+            words += 1
         if point != comma:
             marks.add("." if point else ",")
         elif point and "." in digits:
             marks.add("?")
-    return (marks - {"?"} or marks) if words <= numbers // 10 else set()
+    if words > numbers // NUMBERS_PER_SLIP:
+        return set()
+    return marks - {"?"} or marks
 
 
 def _own_mark(column: Column, cells: Cells) -> str:
-    """Where the start of the file has not shown one."""
+    """Find a column's decimal mark, where the start of the file has not shown one."""
     point, comma = (pc.match_substring_regex(cells, _PATTERNS[mark]) for mark in ".,")
     proofs = {".": pc.and_not(point, comma).true_count, ",": pc.and_not(comma, point).true_count}
     if any(proofs.values()):
@@ -121,17 +129,21 @@ def parse(column: Column) -> Numbers:
         values = durations.seconds(column.cells)
         return Numbers(values, has_unit={durations.SECONDS: ~np.isnan(values)})
     if (plain := _plain_values(column)) is not None:
-        return Numbers(_without(plain, spelling.missing))
+        return Numbers(_without_markers(plain, spelling.missing))
     cells, has_unit = _without_units(column.text(ABSENT))
     decimal = spelling.decimal or _own_mark(column, cells)
     is_number = pc.match_substring_regex(cells, _PATTERNS[decimal])
     is_word = as_numpy(pc.invert(is_number).fill_null(False))
-    values = as_numpy(_plainly(pc.if_else(is_number, cells, None), decimal).cast(pa.float64()))
-    return Numbers(_without(values, spelling.missing), is_word if is_word.any() else None, has_unit)
+    values = as_numpy(
+        _in_arrow_form(pc.if_else(is_number, cells, None), decimal).cast(pa.float64())
+    )
+    return Numbers(
+        _without_markers(values, spelling.missing), is_word if is_word.any() else None, has_unit
+    )
 
 
 def _plain_values(column: Column) -> Array | None:
-    """Most columns need only Arrow's own conversion, which is fast."""
+    """Try Arrow's own conversion, which is fast, and is all that most columns need."""
     cells = column.cells
     spelling = column.header.spelling
     if pa.types.is_decimal(cells.type):  # through text, since only that gives the nearest float
@@ -142,7 +154,8 @@ def _plain_values(column: Column) -> Array | None:
         return None
     for text in (lambda: column.cells, lambda: column.text(ABSENT)):
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            values = as_numpy((cells := text()).cast(pa.float64()))
+            cells = text()
+            values = as_numpy(cells.cast(pa.float64()))
             is_sure = spelling.decimal or not spelling.doubts_points
             if is_sure or not pc.match_substring(cells, ".").true_count:
                 return values
@@ -150,7 +163,7 @@ def _plain_values(column: Column) -> Array | None:
 
 
 def _without_units(cells: Cells) -> tuple[Cells, dict[str, Array]]:
-    """The cells with bare digits in place of amounts, and which of them had each unit."""
+    """Return the cells with bare digits in place of amounts, and which had each unit."""
     is_other = pc.invert(pc.match_substring_regex(cells, _EITHER))
     if is_other.true_count:
         is_other = pc.and_(is_other, pc.match_substring_regex(cells, units.MAY_BE_AMOUNT))
@@ -167,24 +180,25 @@ def _without_units(cells: Cells) -> tuple[Cells, dict[str, Array]]:
     return pc.coalesce(digits, cells), has_unit
 
 
-def _plainly(cells: Cells, decimal: str) -> Cells:
+def _in_arrow_form(cells: Cells, decimal: str) -> Cells:
+    """Remove the thousands marks, and write the decimal mark and the minus as Arrow does."""
     cells = pc.replace_substring_regex(cells, f"[{_THOUSANDS[decimal]}]", "")
     return pc.replace_substring(pc.replace_substring(cells, ",", "."), "−", "-")
 
 
-def _without(values: Array, markers: tuple[str, ...]) -> Array:
-    """A marker such as -999 stands for -999.0 too."""
-    codes = _codes(markers)
+def _without_markers(values: Array, markers: tuple[str, ...]) -> Array:
+    """Put NaN in place of the markers that are numbers. -999 stands for -999.0 too."""
+    codes = _numeric_markers(markers)
     return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
 
 @cache
-def _codes(markers: tuple[str, ...]) -> list[float]:
+def _numeric_markers(markers: tuple[str, ...]) -> list[float]:
     return [float(marker) for marker in markers if re.fullmatch(r"-?\d+(\.\d*)?", marker)]
 
 
 def read(column: Column, unit: str = "", advice: str = "") -> Array:
-    """Every cell must be missing, or a number in this `unit`. `advice` adds to the message."""
+    """Read a column whose cells are missing or in this `unit`. `advice` adds to a message."""
     found = parse(column)
     values = found.values
     if found.is_word is not None:
@@ -201,7 +215,7 @@ def read(column: Column, unit: str = "", advice: str = "") -> Array:
 
 
 def _unit_complaint(unit: str) -> tuple[str, str]:
-    """The cause and the fix, for a number that is not in its column's unit."""
+    """Return the cause and the fix, for a number that is not in its column's unit."""
     if not unit:
         return "has a unit", "This column holds plain numbers, so write it as one of them."
     form = {durations.SECONDS: "a time such as 1:30:00", durations.MINUTES: "a time such as 1:30"}

@@ -16,19 +16,22 @@ from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.threads import split
 from dualfit.tabular import numbers, totals
 from dualfit.tabular.kinds import NUMBER
-from dualfit.tabular.model import TableModel
+from dualfit.tabular.model import Model, TableModel
+from dualfit.tabular.report import Report
 from dualfit.tabular.schema import Feature, Schema
 from dualfit.tabular.table import ROW_NAMES, ROW_NAMES_FIX, Cells, Column, RowNames, Table
-from dualfit.tabular.target import is_present
+from dualfit.tabular.target import Target, is_present
 
 EXAMPLES = 5  # unseen values that are named, for each column
-BATCH_VALUES = 2**22
+BATCH_VALUES = 2**22  # that are made dense at a time, from LIBSVM's text
 
 
 @dataclass
 class Tally:
+    """What was met in the rows that have been predicted."""
+
     rows: int = 0
-    score: Any = None
+    score: Any = None  # `Errors` or `Hits`, each of which adds only to its own kind
     has_row_names: bool = False  # that were left out, though the header does not name them
     filled: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
@@ -37,9 +40,8 @@ class Tally:
     def note_unseen(self, name: str, count: int, values: Sequence[str]) -> None:
         if count:
             self.unseen[name] += count
-            self.examples[name] = list(dict.fromkeys([*self.examples[name], *values[:EXAMPLES]]))[
-                :EXAMPLES
-            ]
+            distinct = dict.fromkeys([*self.examples[name], *values[:EXAMPLES]])
+            self.examples[name] = list(distinct)[:EXAMPLES]
 
     def include(self, other: "Tally") -> None:
         self.rows += other.rows
@@ -49,7 +51,7 @@ class Tally:
         for name, count in other.unseen.items():
             self.note_unseen(name, count, other.examples[name])
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Report:
         return {
             "rows": self.rows,
             "score": self.score.summary() if self.score and self.score.count else None,
@@ -62,45 +64,60 @@ class Tally:
         }
 
 
-def expected(model: Any) -> Schema:
-    """The columns that the model needs, and how its own table was written."""
+def expected(model: Model) -> Schema:
+    """Return the columns that the model needs, and how its own table was written."""
     if isinstance(model, TableModel):
         return model.schema
     return Schema([Feature(name, NUMBER) for name in getattr(model, "feature_names_in_", ())])
 
 
-class Predictor:
-    """Takes a `TableModel`, or a bare estimator, whose columns are then numbers with no gaps."""
+def _target_in(head: Table, model: TableModel) -> Target | None:
+    """Return the model's target if the table has one column for it, which is no feature."""
+    if model.target is None:
+        return None
+    features = {head.header.position(feature.name) for feature in model.schema.features}
+    found = head.header.positions(model.target.name)
+    return model.target if len(found) == 1 and found[0] not in features else None
 
-    def __init__(self, model: Any, head: Table, kept: Sequence[str]) -> None:
-        self._model, self._kept, self._target = model, kept, None
-        self._estimator = estimator = model.estimator if isinstance(model, TableModel) else model
-        self._labels = list(map(str, getattr(estimator, "classes_", ())))
+
+class Predictor:
+    """Predictions of a `TableModel`, or of a bare estimator, which takes numbers with no gaps."""
+
+    def __init__(self, model: Model, head: Table, kept: Sequence[str]) -> None:
+        self._model = model
+        self._kept = kept
+        self._estimator = model.estimator if isinstance(model, TableModel) else model
+        self._labels = list(map(str, getattr(self._estimator, "classes_", ())))
+        self._target: Target | None = None
         self._check_row_names(head)
         if isinstance(model, TableModel):
-            self._schema, self._target = model.schema.for_source(head), model.target
+            self._schema = model.schema.for_source(head)
+            self._target = _target_in(head, model)
             if model.target is not None and model.target.classes is not None:
-                self._labels = [model.target.classes.names[k] for k in estimator.classes_]
-            taken = {head.header.position(feature.name) for feature in model.schema.features}
-            found = head.header.positions(self._target.name) if self._target else []
-            self._target = self._target if len(found) == 1 and found[0] not in taken else None
+                self._labels = [model.target.classes.names[k] for k in self._estimator.classes_]
         else:
             self._units = {
                 name: numbers.parse(head.column(name)).unit_after("")
-                for name in (self._bare_columns(head) if head.matrix is None else ())
+                for name in self._bare_columns(head)
             }
             # Names were matched above, so scikit-learn need not miss them.
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-        outputs = self._answers(self._input(head.take(slice(1)), Tally()))
-        shape = outputs[0].shape
-        self.names = [head.column(name).name for name in kept]
-        self.names += (
-            [f"prediction_{j + 1}" for j in range(shape[1])] if shape[1:] else ["prediction"]
-        )
-        self.names += [f"probability_{label}" for label in self._labels] * (len(outputs) - 1)
+        self.names = self._output_names(head)
+
+    def _output_names(self, head: Table) -> list[str]:
+        """Name the columns of the output, by predicting for one row."""
+        predicted, *probabilities = self._answers(self._input(head.take(slice(1)), Tally()))
+        names = [head.column(name).name for name in self._kept]
+        if predicted.ndim == 1:
+            names.append("prediction")
+        else:
+            names += [f"prediction_{j + 1}" for j in range(predicted.shape[1])]
+        if probabilities:
+            names += [f"probability_{label}" for label in self._labels]
+        return names
 
     def _check_row_names(self, table: Table) -> None:
-        """A stray cell at the end of each row must not shift the columns."""
+        """Refuse doubtful row names, lest a stray cell at each row's end shift the columns."""
         header = table.header
         if header.row_names is not RowNames.LIKELY:
             return
@@ -118,11 +135,11 @@ class Predictor:
             )
 
     def _bare_columns(self, head: Table) -> list[str]:
-        names, count = (
-            [f.name for f in expected(self._model).features],
-            getattr(self._model, "n_features_in_", None),
-        )
-        if head.matrix is None and not names and count not in (None, len(head.header.names)):
+        if head.matrix is not None:
+            return []
+        names = [feature.name for feature in expected(self._model).features]
+        count = getattr(self._model, "n_features_in_", None)
+        if not names and count not in (None, len(head.header.names)):
             raise ValueError(
                 f"{head.header.source}: the model was fitted on {count} columns without names, so "
                 f"the table must have just those, but it has {len(head.header.names)}."
@@ -141,9 +158,8 @@ class Predictor:
             tally.note_unseen(name, count, values)
         if table.matrix is None:
             gaps = np.isnan(records.numbers).sum(axis=0).tolist()
-            tally.filled += Counter(
-                dict(zip((f.name for f in self._schema.numeric), gaps, strict=True))
-            )
+            names = [feature.name for feature in self._schema.numeric]
+            tally.filled += Counter(dict(zip(names, gaps, strict=True)))
         return self._model.encoder.encode(records)
 
     def _numeric_truth(self, table: Table) -> Array | None:
@@ -153,7 +169,8 @@ class Predictor:
 
     def _bare_input(self, table: Table) -> Matrix:
         if table.matrix is not None:
-            X, count = table.matrix, getattr(self._model, "n_features_in_", None)
+            X = table.matrix
+            count = getattr(self._model, "n_features_in_", None)
             if not 1 <= X.indices.min(initial=1) <= X.indices.max(initial=1) <= (count or np.inf):
                 raise ValueError(
                     f"{table.header.source}: the model takes the indices from 1 to {count}."
@@ -167,6 +184,7 @@ class Predictor:
         return X
 
     def _answers(self, X: Matrix) -> list[Array]:
+        """Return the predictions, and then the probabilities if the model has them."""
         methods = [m for m in ("predict", "predict_proba") if hasattr(self._estimator, m)]
         return [getattr(self._estimator, method)(X) for method in methods]
 
@@ -184,29 +202,32 @@ class Predictor:
         odd = column.text().filter(pa.array(is_odd))
         tally.note_unseen(self._target.name, len(odd), odd.unique()[:EXAMPLES].to_pylist())
 
-    def __call__(self, table: Table) -> tuple[list[Cells], Tally]:
-        """The columns `names`."""
-        self._check_row_names(table)
-        n = len(table.rows)
-        tally = Tally(n, has_row_names=table.header.row_names is not RowNames.NONE)
-        width = getattr(self._estimator, "n_features_in_", 0) if table.matrix is not None else 0
+    def _parts(self, table: Table) -> list[slice]:
+        """Cut LIBSVM's text into parts, if the model makes it dense and so far larger."""
+        n_rows = len(table.rows)
         is_dense = isinstance(self._model, TableModel) and not self._schema.is_sparse
-        parts = [
-            self._answers(self._input(table.take(rows), tally))
-            for rows in split(n, is_dense * n * width // BATCH_VALUES)
-        ]
+        if table.matrix is None or not is_dense:
+            return split(n_rows, 1)
+        return split(n_rows, n_rows * self._estimator.n_features_in_ // BATCH_VALUES)
+
+    def __call__(self, table: Table) -> tuple[list[Cells], Tally]:
+        """Return the columns `names` for these rows, and what was met in them."""
+        self._check_row_names(table)
+        n_rows = len(table.rows)
+        tally = Tally(n_rows, has_row_names=table.header.row_names is not RowNames.NONE)
+        parts = [self._answers(self._input(table.take(rows), tally)) for rows in self._parts(table)]
         predicted, *probabilities = map(np.concatenate, zip(*parts, strict=True))
         if self._target is not None:
-            truth, is_known = self._target.truth(table.column(self._target.name))
+            targets = table.column(self._target.name)
+            truth, is_known = self._target.truth(targets)
             tally.score = self._target.score(truth[is_known], predicted[is_known])
-            self._note_odd_targets(table.column(self._target.name), truth, is_known, tally)
+            self._note_odd_targets(targets, truth, is_known, tally)
         columns = [table.column(name).cells for name in self._kept]
         if is_classifier(self._estimator) and predicted.ndim == 1:
-            columns.append(
-                pa.array(self._labels).take(np.searchsorted(self._estimator.classes_, predicted))
-            )
+            classes = np.searchsorted(self._estimator.classes_, predicted)
+            columns.append(pa.array(self._labels).take(classes))
         else:
-            probabilities.insert(0, predicted.reshape(n, -1))
-        return columns + [
-            pa.array(column) for values in probabilities for column in values.T
-        ], tally
+            columns += map(pa.array, predicted.reshape(n_rows, -1).T)
+        for values in probabilities:
+            columns += map(pa.array, values.T)
+        return columns, tally

@@ -2,22 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from dataclasses import replace
+from typing import NamedTuple, Protocol
 
-import numpy as np
 import pyarrow as pa
 
-from dualfit.runtime.arrays import Array
 from dualfit.tabular import kinds, numbers, totals
-from dualfit.tabular.categories import Categories
 from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, Reading
+from dualfit.tabular.report import Report
 from dualfit.tabular.schema import Feature, Parsed, Schema
+from dualfit.tabular.survey import Survey
 from dualfit.tabular.table import MISSING, Column, Table, as_text, name_key, quoted
 from dualfit.tabular.target import is_numeric, is_present
 
 MOST_COLUMNS = 200_000  # of a table, before and after its categories are encoded
-SHOWN_REMARKS = 5
+SHOWN_REASONS = 3  # for leaving columns out, in a message of one line
 ADVICE = "; for a column of codes, pass --categorical or --ignore"
 
 
@@ -26,6 +25,8 @@ Piece = Callable[[], Generator[Table, None, int]]
 
 
 class Source(Protocol):
+    """A table that can be read more than once, whole or in pieces."""
+
     name: str
     blank_rows: int
 
@@ -35,7 +36,7 @@ class Source(Protocol):
     def pieces(self) -> list[Piece]: ...
 
     def head(self) -> Table:
-        """The first rows: enough to tell the columns' kinds."""
+        """Return the first rows: enough to tell the columns' kinds."""
 
     def batches(self) -> Iterator[Table]: ...
 
@@ -53,47 +54,30 @@ class Roles(NamedTuple):
         return [*filter(None, [self.target]), *self.categorical, *self.numeric, *self.ignored]
 
 
-@dataclass
-class Survey:
-    """What one pass over the rows has found. Those of several batches add up."""
-
-    rows: int
-    without_target: Counter[str]  # the rows, by what stands in its place
-    missing: Array  # for each numeric feature, as are the next two
-    least: Array
-    most: Array
-    counts: list[Counter[str]]  # for each categorical feature
-    footer: totals.Footer  # of a target of numbers
-    late_columns: frozenset[str] = frozenset()  # that the first file lacks
-
-    @classmethod
-    def of(cls, parsed: Parsed, without_target: Counter[str], footer: totals.Footer) -> "Survey":
-        X = parsed.numbers
-        least, most = np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
-        counts = [coded.counts() for coded in parsed.texts]
-        return cls(len(X), without_target, np.isnan(X).sum(axis=0), least, most, counts, footer)
-
-    def __add__(self, other: "Survey") -> "Survey":
-        return Survey(
-            self.rows + other.rows,
-            self.without_target + other.without_target,
-            self.missing + other.missing,
-            np.minimum(self.least, other.least),
-            np.maximum(self.most, other.most),
-            [own + more for own, more in zip(self.counts, other.counts, strict=True)],
-            self.footer + other.footer,
-            self.late_columns | other.late_columns,
-        )
-
-
 def _feature(column: Column, kind: str, unit: str) -> Feature:
     if kind == DATE:
         return Feature(column.name, kind, short_years=False).adapted(column)
     return Feature(column.name, kind, unit=unit)
 
 
+def _named_readings(head: Table, roles: Roles) -> dict[str, Reading]:
+    """Read the columns that the user has named as the user says. A later role overrides."""
+    readings = {}
+    for names, reading in [
+        (roles.categorical, Reading(CATEGORY)),
+        (roles.numeric, Reading(NUMBER)),
+        (roles.ignored, Reading(None, "--ignore names it")),
+    ]:
+        for name in names:
+            readings[head.column(name).name] = reading
+    for name, reading in readings.items():
+        if reading.kind == NUMBER:  # it may have a unit
+            readings[name] = kinds.as_number(numbers.parse(head.column(name)))
+    return readings
+
+
 class Reader:
-    """Reads the batches of a table by the schema that its `head` suggests."""
+    """A reader of a table's batches, by the schema that its `head` suggests."""
 
     def __init__(self, head: Table, roles: Roles, has_intercept: bool) -> None:
         header = self._header = head.header
@@ -103,17 +87,7 @@ class Reader:
                 f"{header.source}: it has more than {MOST_COLUMNS:,} columns, the limit."
             )
         self.target = None if roles.target is None else head.column(roles.target).name
-        chosen = {
-            header.names[header.position(name)]: reading
-            for names, reading in [
-                (roles.categorical, Reading(CATEGORY)),
-                (roles.numeric, Reading(NUMBER)),
-                (roles.ignored, Reading(None, "--ignore names it")),
-            ]
-            for name in names
-        }
-        for name in (name for name, reading in chosen.items() if reading.kind == NUMBER):
-            chosen[name] = kinds.as_number(numbers.parse(head.column(name)))
+        chosen = _named_readings(head, roles)
         names = [name for name in header.names if name != self.target]
         self._readings = {
             name: chosen.get(name) or kinds.read_as(head.column(name), len(names) == 1)
@@ -127,14 +101,13 @@ class Reader:
         # Sorted, so that the order of the columns does not change the model.
         features.sort(key=lambda feature: (name_key(feature.name), feature.name))
         markers = set(header.spelling.missing)
-        added, dropped = (
-            tuple(sorted(m)) for m in (markers - set(MISSING), set(MISSING) - markers)
-        )
+        added = tuple(sorted(markers - set(MISSING)))
+        dropped = tuple(sorted(set(MISSING) - markers))
         self.schema = Schema(features, added, decimal=header.spelling.decimal, not_missing=dropped)
         self.has_numeric_target = self.target is not None and is_numeric(head.column(self.target))
 
     def parse(self, table: Table) -> tuple[Parsed, Column | None, Survey]:
-        """The rows that have a target."""
+        """Parse the rows that have a target, and return them with their targets and survey."""
         totals.refuse_by_name(table)
         markers: Counter[str] = Counter()
         if self.target is not None:
@@ -162,8 +135,7 @@ class Reader:
                 f"columns. {quoted(name)} has {size:,} categories or more; pass --ignore for it."
             )
 
-    def conclude(self, survey: Survey, blank_rows: int) -> tuple[Schema, dict[str, Any]]:
-        """The schema without the columns that can play no part, and the report."""
+    def _check_target(self, survey: Survey) -> None:
         source = self._header.source
         if not survey.rows:
             raise ValueError(f"{source}: no row has a value for {quoted(self.target or '')}.")
@@ -172,31 +144,24 @@ class Reader:
                 f"{source}: near its end, {quoted(self.target or '')} is {total:.12g}, the sum of "
                 f"the rows above. This looks like a row of totals. {totals.FIX_BY_PLACE}"
             )
-        numeric = zip(
-            survey.missing.tolist(), survey.least.tolist(), survey.most.tolist(), strict=True
-        )
-        tallies, features, found = iter(survey.counts), [], {}
-        for feature in self.schema.features:
-            remarks = list(filter(None, [self._readings[feature.name].remark]))
-            if feature.kind == CATEGORY:
-                counts = next(tallies)
-                categories, missing = Categories.of(counts), counts[""]
-                feature, varies = replace(feature, categories=categories), len(categories.keys) > 1
-                is_zero = missing == survey.rows
-                remarks += categories.remarks(counts)[:SHOWN_REMARKS]
-                facts = {"categories": len(categories.keys) - bool(missing)}
-            else:
-                missing, least, most = next(numeric)
-                varies, facts = least < most, {"least": least, "most": most}
-                is_zero = missing == survey.rows or least == most == 0
+
+    def conclude(self, survey: Survey, blank_rows: int) -> tuple[Schema, Report]:
+        """Return the schema without the columns that can play no part, and the report."""
+        self._check_target(survey)
+        features = []
+        found = {}
+        for finding in survey.findings(self.schema.features):
+            feature = finding.feature
+            missing = finding.missing
             # An intercept does all that a constant column could.
-            if varies or not (self._has_intercept or is_zero):
+            if finding.varies or not (self._has_intercept or finding.is_zero):
                 features.append(feature)
+                remark = self._readings[feature.name].remark
                 found[feature.name] = {
                     "kind": feature.kind,
                     "missing": missing,
-                    **facts,
-                    "remarks": remarks,
+                    **finding.facts,
+                    "remarks": [remark, *finding.remarks] if remark else finding.remarks,
                 }
             else:
                 why = "it is empty" if missing == survey.rows else "it has only one value"
@@ -213,9 +178,10 @@ class Reader:
         ]
         if not features:
             reasons = "".join(
-                f" {quoted(c['name'])} is left out: {c['reason']}." for c in left_out[:3]
+                f" {quoted(column['name'])} is left out: {column['reason']}."
+                for column in left_out[:SHOWN_REASONS]
             )
-            raise ValueError(f"{source}: no column can serve as a feature.{reasons}")
+            raise ValueError(f"{self._header.source}: no column can serve as a feature.{reasons}")
         return replace(self.schema, features=features), {
             "rows": survey.rows,
             "rows_without_target": survey.without_target.total(),
@@ -226,11 +192,12 @@ class Reader:
         }
 
     def kept_numbers(self, schema: Schema) -> list[bool]:
+        """Flag the numeric features that `conclude` has kept in its `schema`."""
         kept = {feature.name for feature in schema.features}
         return [feature.name in kept for feature in self.schema.numeric]
 
     def narrowed(self, parsed: Parsed, schema: Schema) -> Parsed:
-        """Only the features that `conclude` has kept."""
+        """Drop the features that `conclude` has left out of its `schema`."""
         if len(schema.features) == len(self.schema.features):
             return parsed
         kept = {feature.name for feature in schema.features}

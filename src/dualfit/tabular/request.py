@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.tabular.catalogue import Choice
@@ -11,7 +11,7 @@ from dualfit.tabular.model import TableModel
 
 
 class Request(NamedTuple):
-    """Without a `model`, the target decides."""
+    """The options of a fit. Without a `model`, the target decides which to use."""
 
     model: str | None
     parameters: dict[str, Any]
@@ -23,7 +23,7 @@ class Request(NamedTuple):
 
     @property
     def has_intercept(self) -> bool:
-        """Every model has one on the command line, unless the user turns it off."""
+        """Tell whether the model has one, as each does unless the user turns it off."""
         return bool(self.parameters.get("fit_intercept", True))
 
     def choice(self, model: str) -> Choice:
@@ -33,7 +33,7 @@ class Request(NamedTuple):
 
     @property
     def scaling(self) -> Scaling:
-        """A model through the origin must keep the user's origin."""
+        """Say how to scale the numbers. A model through the origin keeps the user's origin."""
         return Scaling(self.scales, self.scales and self.has_intercept)
 
 
@@ -45,6 +45,7 @@ class Outcome(NamedTuple):
     y: Array | None
 
 
-def fitted(estimator: Any, X: Any, y: Any, verbose: bool) -> Any:
+def fitted(estimator: BaseEstimator, X: Matrix, y: Array | None, verbose: bool) -> BaseEstimator:
+    """Fit a copy of the estimator, which shows its progress only this once."""
     model = clone(estimator).set_params(verbose=verbose).fit(X, y)
     return model.set_params(verbose=False)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.arrays import Array, Matrix, SparseMatrix
+from dualfit.runtime.text import plural
 from dualfit.tabular import dates, numbers
 from dualfit.tabular.categories import UNSEEN, Categories, Coded
 from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER
@@ -78,11 +79,12 @@ class Schema:
 
     @property
     def first_index(self) -> int:
-        """LIBSVM's text counts its features from 1, unless it has a feature 0."""
-        return int(self.indices is None or 0 not in self.indices[:1])
+        """Return the first index of LIBSVM's text, which is 1 unless it has a feature 0."""
+        return 0 if self.indices is not None and 0 in self.indices[:1] else 1
 
     @property
     def sizes(self) -> Array:
+        """Count the categories of each categorical column."""
         return np.array([len(categories.keys) for _, categories in self.categorical], int)
 
     def encoded_names(self) -> list[str]:
@@ -99,8 +101,8 @@ class Schema:
         """Check that a new source has the features, and follow its way of writing them."""
         source = head.header.source
         if (head.matrix is None) != (self.indices is None):
-            kinds = ["a table with named columns", "LIBSVM text"]
-            fitted, given = kinds[:: 1 if self.indices is None else -1]
+            fitted = _kind_of_source(is_libsvm=self.indices is not None)
+            given = _kind_of_source(is_libsvm=head.matrix is not None)
             raise ValueError(f"{source}: the model was fitted on {fitted}, but this is {given}.")
         if head.matrix is not None and self._is_numbered_otherwise(head.matrix):
             raise ValueError(
@@ -109,7 +111,7 @@ class Schema:
             )
         if absent := [f.name for f in self.features if not head.header.positions(f.name)]:
             raise ValueError(
-                f"{source}: the model needs the column{'s' * (len(absent) > 1)} {listed(absent)}. "
+                f"{source}: the model needs the {plural('column', len(absent))} {listed(absent)}. "
                 f"The columns are {listed(head.header.names)}."
             )
         if len({head.header.position(f.name) for f in self.features}) < len(self.features):
@@ -119,8 +121,11 @@ class Schema:
         features = [feature.adapted(head.column(feature.name)) for feature in self.features]
         return replace(self, features=features)
 
-    def _is_numbered_otherwise(self, X: Matrix) -> bool:
-        """In sparse data, an index at either end may just be one that training did not meet."""
+    def _is_numbered_otherwise(self, X: SparseMatrix) -> bool:
+        """Tell whether X counts its features from another start.
+
+        In sparse data, an index at either end may just be one that training did not meet.
+        """
         if self.indices is None or self.is_sparse or not X.nnz:
             return False
         if self.first_index == 1:
@@ -128,7 +133,7 @@ class Schema:
         return bool(X.indices.min() > 0 and X.indices.max() == self.indices[-1] + 1)
 
     def parse(self, table: Table, advice: str = "") -> Parsed:
-        """`advice` adds to the message about a word among numbers."""
+        """Read the features' cells. `advice` adds to the message about a word among numbers."""
         if self.indices is not None:
             X = _at_indices(table.matrix, self.indices)
             return Parsed(X if self.is_sparse else X.toarray(), [])
@@ -140,7 +145,7 @@ class Schema:
         return Parsed(values.T, texts)
 
     def quantities(self, parsed: Parsed, most: int) -> Array:
-        """The first of the columns that a row of totals might add up."""
+        """Return the first of the columns that a row of totals might add up."""
         chosen = [j for j, feature in enumerate(self.numeric) if feature.kind == NUMBER]
         return np.asarray(parsed.numbers[:, chosen[:most]])
 
@@ -153,7 +158,7 @@ class Schema:
     def unseen(
         self, table: Table, parsed: Parsed, records: Records
     ) -> Iterator[tuple[str, int, list[str]]]:
-        """For each column: how many of its values training did not have, and which."""
+        """Yield each column's name, how many of its values training did not have, and which."""
         if table.matrix is not None and self.indices is not None:
             new = table.matrix.indices[table.matrix.data != 0]
             new = new[self.indices.take(np.searchsorted(self.indices, new), mode="clip") != new]
@@ -165,8 +170,12 @@ class Schema:
             yield name, len(new), [coded.texts[k] or "(missing)" for k in np.unique(new).tolist()]
 
 
-def _at_indices(X: Matrix, indices: Array) -> Matrix:
-    """X[:, indices], with no table as wide as X, and for indices beyond it too."""
+def _kind_of_source(is_libsvm: bool) -> str:
+    return "LIBSVM text" if is_libsvm else "a table with named columns"
+
+
+def _at_indices(X: SparseMatrix, indices: Array) -> SparseMatrix:
+    """Return X[:, indices], with no array as wide as X, and for indices beyond it too."""
     columns = np.searchsorted(indices, X.indices)
     is_used = indices.take(columns, mode="clip") == X.indices
     starts = np.append(0, is_used.cumsum())[X.indptr]

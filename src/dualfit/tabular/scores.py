@@ -27,7 +27,8 @@ class Errors:
         return cls(len(truth), both.mean(axis=1), np.einsum("in,jn", centred, centred), squares)
 
     def __add__(self, other: "Errors") -> "Errors":
-        count, step = self.count + other.count, other.means - self.means
+        count = self.count + other.count
+        step = other.means - self.means
         share = other.count / max(count, 1)
         products = self.products + other.products + self.count * share * np.outer(step, step)
         return Errors(count, self.means + share * step, products, self.squares + other.squares)
@@ -58,7 +59,7 @@ class Hits:
 
     @classmethod
     def of(cls, truth: Array, predicted: Array, n_classes: int) -> "Hits":
-        """Classes count from 0. A truth of `n_classes` is a label that the model does not know."""
+        """Count the hits. A truth of `n_classes` is a label that the model does not know."""
         right = truth[truth == predicted]
         return cls(*(np.bincount(rows, minlength=n_classes + 1) for rows in (truth, right)))
 
@@ -70,7 +71,8 @@ class Hits:
         return int(np.sum(self.rows))
 
     def summary(self) -> dict[str, float]:
-        rows, right = np.asarray(self.rows), np.asarray(self.right)
+        rows = np.asarray(self.rows)
+        right = np.asarray(self.right)
         return {
             "rows": self.count,
             "accuracy": float(right.sum() / self.count),

@@ -6,49 +6,81 @@ needs rows side by side, such as tuning, is done on a sample of the others.
 
 import operator
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from dualfit.data.shards import stacked
 from dualfit.runtime import cluster
 from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.cluster import Task
 from dualfit.runtime.extras import extra
 from dualfit.tabular.catalogue import Choice
 from dualfit.tabular.categories import Coded
-from dualfit.tabular.encoder import Encoder, Moments
+from dualfit.tabular.encoder import Encoder, Moments, Scaling
 from dualfit.tabular.model import TableModel
-from dualfit.tabular.reader import SHOWN_REMARKS, Piece, Reader, Survey
+from dualfit.tabular.reader import Piece, Reader
 from dualfit.tabular.request import Outcome, Request, fitted
-from dualfit.tabular.schema import Records, Schema
-from dualfit.tabular.table import Column
+from dualfit.tabular.schema import Parsed, Records, Schema
+from dualfit.tabular.scores import Errors, Hits
+from dualfit.tabular.survey import SHOWN_REMARKS, Survey
+from dualfit.tabular.table import Column, Table
 from dualfit.tabular.target import MOST_SPELLINGS, Target, as_numbers
 from dualfit.tabular.tuning import tune
 
-SAMPLE_VALUES = 2**23
-ALL, REST, HELD = range(3)
+SAMPLE_VALUES = 2**23  # 64 MiB: enough rows to tune on, and little for one machine to hold
 
 
-class _Found(NamedTuple):
+class _Rows(Enum):
+    ALL = auto()
+    TRAINING = auto()
+    HELD_OUT = auto()
+
+
+class _Batch(NamedTuple):
+    parsed: Parsed
+    targets: Column
+    survey: Survey
+    is_held_out: Array
+    draws: Array  # uniform from 0 to 1: a sample has the rows that drew less than its share
+
+
+@dataclass(frozen=True)
+class _Found:
     """What the first pass has found. It adds up over batches and pieces."""
 
     survey: Survey
-    moments: tuple[Moments, Moments]  # of all the rows, and of those not held out
+    moments: Moments
+    training_moments: Moments
     labels: Counter[str]
 
-    def __add__(self, other: "_Found") -> "_Found":  # type: ignore[override]
-        moments = self.moments[0] + other.moments[0], self.moments[1] + other.moments[1]
-        labels = self.labels + other.labels if len(self.labels) <= MOST_SPELLINGS else self.labels
-        return _Found(self.survey + other.survey, moments, labels)
+    def __add__(self, other: "_Found") -> "_Found":
+        has_too_many = len(self.labels) > MOST_SPELLINGS  # these are enough for the refusal
+        return _Found(
+            self.survey + other.survey,
+            self.moments + other.moments,
+            self.training_moments + other.training_moments,
+            self.labels if has_too_many else self.labels + other.labels,
+        )
+
+
+class _Size(NamedTuple):
+    """The numbers of one piece's rows."""
+
+    rows: int
+    training_rows: int
+    blank_rows: int
 
 
 @dataclass
-class _Pieces:
-    """The tasks, each on one piece."""
+class _PieceTasks:
+    """The work on one piece. The piece's `number` seeds its draws, so every pass draws alike."""
 
     reader: Reader
     request: Request
@@ -56,110 +88,139 @@ class _Pieces:
     target: Target  # its classes are known only after the survey
     schema: Schema | None = None
 
-    def _batches(
-        self, number: int, piece: Piece, blank_rows: list[int]
-    ) -> Iterator[tuple[Any, ...]]:
-        def tables() -> Any:
-            blank_rows.append((yield from piece()))
+    def _batches(self, number: int, tables: Iterator[Table]) -> Iterator[_Batch]:
+        generator = np.random.default_rng([self.request.seed, number])
+        for parsed, targets, survey in map(self.reader.parse, tables):
+            assert targets is not None
+            holdout_draws, draws = generator.random((survey.rows, 2)).T
+            yield _Batch(parsed, targets, survey, holdout_draws < self.request.holdout, draws)
 
-        draws = np.random.default_rng([self.request.seed, number])
-        for parsed, target, survey in map(self.reader.parse, tables()):
-            yield parsed, target, survey, draws.random((survey.rows, 2))
+    def _found_in(self, batch: _Batch) -> _Found:
+        X = batch.parsed.numbers
+        if self.has_labels:
+            labels = Coded.of(batch.targets).counts()
+        else:
+            labels = Counter()
+            as_numbers(batch.targets, self.target.unit)  # it refuses what is no number
+        return _Found(batch.survey, Moments.of(X), Moments.of(X[~batch.is_held_out]), labels)
 
-    def survey(self, number: int, piece: Piece) -> tuple[_Found | None, Array]:
-        """Also the piece's rows, those that are not held out, and its blank rows."""
-        found, rest, blank_rows = None, 0, list[int]()
-        for parsed, target, survey, draws in self._batches(number, piece, blank_rows):
-            stays = draws[:, 0] >= self.request.holdout
-            moments = Moments.of(parsed.numbers), Moments.of(parsed.numbers[stays])
-            if not self.has_labels:
-                as_numbers(target, self.target.unit)
-            new = _Found(
-                survey, moments, Coded.of(target).counts() if self.has_labels else Counter()
-            )
-            found, rest = new if found is None else found + new, rest + int(stays.sum())
+    def survey(self, number: int, piece: Piece) -> tuple[_Found | None, list[_Size]]:
+        """Return what the piece holds, if it has any rows, and its size."""
+        found = None
+        training_rows = 0
+        blank_rows = 0
+
+        def tables() -> Iterator[Table]:
+            nonlocal blank_rows
+            blank_rows = yield from piece()
+
+        for batch in self._batches(number, tables()):
+            new = self._found_in(batch)
+            found = new if found is None else found + new
+            training_rows += int(np.count_nonzero(~batch.is_held_out))
             self.reader.check_width(found.survey)
-        return found, np.array([[found.survey.rows if found else 0, rest, *blank_rows]])
+        rows = 0 if found is None else found.survey.rows
+        return found, [_Size(rows, training_rows, blank_rows)]
 
-    def records(
-        self, number: int, piece: Piece, which: int, share: float = 1.0
+    def _records(
+        self, number: int, piece: Piece, which: _Rows, share: float = 1.0
     ) -> Iterator[tuple[Records, Array]]:
         assert self.schema is not None
-        for parsed, target, _, draws in self._batches(number, piece, []):
-            is_held = draws[:, 0] < self.request.holdout
-            chosen = (draws[:, 1] < share) & (which == ALL or is_held == (which == HELD))
-            numbers, codes = self.schema.records(self.reader.narrowed(parsed, self.schema))
-            yield Records(numbers[chosen], codes[chosen]), self.target.truth(target)[0][chosen]
+        for batch in self._batches(number, piece()):
+            chosen = batch.draws < share
+            if which is _Rows.TRAINING:
+                chosen &= ~batch.is_held_out
+            elif which is _Rows.HELD_OUT:
+                chosen &= batch.is_held_out
+            numbers, codes = self.schema.records(self.reader.narrowed(batch.parsed, self.schema))
+            y, _ = self.target.truth(batch.targets)
+            yield Records(numbers[chosen], codes[chosen]), y[chosen]
 
-    def sample(self, number: int, piece: Piece, share: float) -> tuple[list[Any]]:
-        return ([(*records, y) for records, y in self.records(number, piece, REST, share)],)
+    def sample(self, number: int, piece: Piece, share: float) -> list[tuple[Array, Array, Array]]:
+        """Return the numbers, codes and targets of a share of each batch's training rows."""
+        batches = self._records(number, piece, _Rows.TRAINING, share)
+        return [(records.numbers, records.codes, y) for records, y in batches]
 
     def encoded(
-        self, number: int, piece: Piece, which: int, encoder: Encoder
+        self, number: int, piece: Piece, which: _Rows, encoder: Encoder
     ) -> tuple[Matrix, Array]:
-        parts = [(encoder.encode(records), y) for records, y in self.records(number, piece, which)]
+        parts = [(encoder.encode(records), y) for records, y in self._records(number, piece, which)]
         X, y = map(stacked, zip(*parts, strict=True))
         return X, y
 
-    def score(self, number: int, piece: Piece, encoder: Encoder, model: Any) -> Any:
-        parts = (
-            (encoder.encode(rows), y) for rows, y in self.records(number, piece, HELD) if len(y)
-        )
-        scores = [self.target.score(y, model.predict(X)) for X, y in parts]
+    def score(
+        self, number: int, piece: Piece, encoder: Encoder, model: BaseEstimator
+    ) -> Errors | Hits | None:
+        scores = [
+            self.target.score(y, model.predict(encoder.encode(records)))
+            for records, y in self._records(number, piece, _Rows.HELD_OUT)
+            if len(y)
+        ]
         return reduce(operator.add, scores) if scores else None
+
+
+def _collection(
+    encoded: list[Task], heights: list[int], encoder: Encoder, has_labels: bool
+) -> tuple[Matrix, Array]:
+    """Join the tasks that encode the pieces into X and y, as Dask arrays."""
+    array = extra("dask.array", "dask")
+    like = np.empty((0, 0)) if encoder.is_dense else sparse.csr_array((0, 0))
+    target_type = np.int32 if has_labels else float
+    X = []
+    y = []
+    for task, height in zip(encoded, heights, strict=True):
+        if height:
+            X.append(array.from_delayed(task[0], (height, encoder.width), meta=like))
+            y.append(array.from_delayed(task[1], (height,), target_type))
+    return array.concatenate(X), array.concatenate(y)
+
+
+def _joined_sample(tasks: list[Task]) -> tuple[Records, Array]:
+    parts = cluster.total(tasks, operator.add)
+    numbers, codes, y = map(np.concatenate, zip(*parts, strict=True))
+    return Records(numbers, codes), y
 
 
 def fit_pieces(
     pieces: Sequence[Piece], reader: Reader, first_targets: Column, choice: Choice, request: Request
 ) -> Outcome:
-    array = extra("dask.array", "dask")
-    target, remarks = Target(first_targets.name), list[str]()
-    if not choice.wants_labels:
+    """Survey the pieces, tune on a sample, score on the held-out rows, and fit on all the rows."""
+    extra("dask.array", "dask")  # if it is missing, say so before the first pass
+    has_labels = bool(choice.wants_labels)
+    target = Target(first_targets.name)
+    if not has_labels:
         target, remarks = Target.of_numbers(first_targets)
-    tasks = _Pieces(reader, request, bool(choice.wants_labels), target)
+    tasks = _PieceTasks(reader, request, has_labels, target)
 
-    def each(method: Any, *arguments: Any) -> list[Any]:
+    def each(method: Callable[..., object], *arguments: object) -> list[Task]:
         return [
-            cluster.task(partial(method, k, piece, *arguments)) for k, piece in enumerate(pieces)
+            cluster.task(partial(method, number, piece, *arguments))
+            for number, piece in enumerate(pieces)
         ]
 
-    found, counts = cluster.total(
-        each(tasks.survey), lambda a, b: (*cluster.add_each(a[:1], b[:1]), np.vstack([a[1], b[1]]))
-    )
+    def fitted_on(which: _Rows, heights: list[int], encoder: Encoder) -> BaseEstimator:
+        X, y = _collection(each(tasks.encoded, which, encoder), heights, encoder, has_labels)
+        return fitted(choice.estimator, X, y, request.verbose)
+
+    found, sizes = cluster.total(each(tasks.survey), cluster.add_each)
+    heights = [size.rows for size in sizes]
+    training_heights = [size.training_rows for size in sizes]
     reader.check_width(found.survey)
-    schema, report = reader.conclude(found.survey, int(counts[:, 2].sum()))
-    if tasks.has_labels:
+    schema, report = reader.conclude(found.survey, sum(size.blank_rows for size in sizes))
+    if has_labels:
         target, remarks = Target.of_labels(first_targets, found.labels)
-    tasks.schema, tasks.target = schema, target
+    tasks.schema = schema
+    tasks.target = target
     report.update(target=target.name, target_remarks=remarks[:SHOWN_REMARKS], pieces=len(pieces))
-    scaling, seen = request.scaling, np.ones(schema.sizes.sum(), bool)
-    kept = reader.kept_numbers(schema)
-    encoders = [
-        Encoder.of_moments(m.take(kept), schema.sizes, seen, scaling) for m in found.moments
-    ]
+    scaling = request.scaling
 
-    def collection(which: int) -> tuple[Any, Any]:
-        encoder = encoders[which]
-        like = np.empty((0, 0)) if encoder.is_dense else sparse.csr_array((0, 0))
-        parts = [
-            (t, n)
-            for t, n in zip(
-                each(tasks.encoded, which, encoder), counts[:, which].tolist(), strict=True
-            )
-            if n
-        ]
-        X = [array.from_delayed(task[0], (n, encoder.width), meta=like) for task, n in parts]
-        y = [
-            array.from_delayed(task[1], (n,), np.int32 if tasks.has_labels else float)
-            for task, n in parts
-        ]
-        return array.concatenate(X), array.concatenate(y)
+    def encoder_of(moments: Moments) -> Encoder:
+        seen = np.ones(schema.sizes.sum(), bool)
+        kept = moments.take(reader.kept_numbers(schema))
+        return Encoder.of_moments(kept, schema.sizes, seen, scaling)
 
-    share = SAMPLE_VALUES / max(counts[:, REST].sum() * (len(schema.features) + 1), 1)
-    (parts,) = cluster.total(each(tasks.sample, share), cluster.add_each)
-    *columns, y = map(np.concatenate, zip(*parts, strict=True))
-    sample = Records(*columns)
-    del parts, columns
+    share = SAMPLE_VALUES / max(sum(training_heights) * (len(schema.features) + 1), 1)
+    sample, y = _joined_sample(each(tasks.sample, share))
     if len(y) < 2:
         raise ValueError("A model needs at least two rows.")
     choice.adapt(target, y, schema, report)
@@ -167,16 +228,15 @@ def fit_pieces(
         report["tuning"] = tune(
             choice, partial(_encoded_as, sample, schema.sizes, scaling), y, request.verbose
         )
-    if counts[:, ALL].sum() > counts[:, REST].sum():
-        trial = fitted(choice.estimator, *collection(REST), request.verbose)
-        report["held_out"] = cluster.total(
-            each(tasks.score, encoders[REST], trial), operator.add
-        ).summary()
-    model = fitted(choice.estimator, *collection(ALL), request.verbose)
-    return Outcome(
-        TableModel(schema, encoders[ALL], model, target, report), encoders[ALL].encode(sample), y
-    )
+    if sum(heights) > sum(training_heights):
+        encoder = encoder_of(found.training_moments)
+        trial = fitted_on(_Rows.TRAINING, training_heights, encoder)
+        score = cluster.total(each(tasks.score, encoder, trial), operator.add)
+        report["held_out"] = score.summary()
+    encoder = encoder_of(found.moments)
+    model = fitted_on(_Rows.ALL, heights, encoder)
+    return Outcome(TableModel(schema, encoder, model, target, report), encoder.encode(sample), y)
 
 
-def _encoded_as(records: Records, sizes: Array, scaling: Any, rows: Array) -> Matrix:
+def _encoded_as(records: Records, sizes: Array, scaling: Scaling, rows: Array) -> Matrix:
     return Encoder.learn(records, rows, sizes, scaling).encode(records)

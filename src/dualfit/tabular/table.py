@@ -24,7 +24,8 @@ Frame: TypeAlias = Any  # a pandas or Polars frame, or a dict of columns: they s
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 ROW_NAMES = "row.names"  # as R calls the column that has no cell in the header
-SHOWN_NAMES = 12
+SHOWN_NAMES = 12  # in a message, which should stay within a few lines
+SHOWN_CHARACTERS = 40  # of one name or cell, for the same reason
 ROW_NAMES_FIX = f"If each row starts with its name, start the header with a cell {ROW_NAMES}."
 
 
@@ -47,17 +48,17 @@ class Spelling:
 
     @classmethod
     def after(cls, usual_decimal: str | None, missing: tuple[str, ...]) -> "Spelling":
-        """For a source that does not say, given the mark that a model was fitted with."""
+        """Choose for a source that does not say, given the mark that a model was fitted with."""
         return cls(None, missing, doubts_points=True) if usual_decimal == "," else cls(".", missing)
 
 
 def name_key(name: str) -> str:
-    """The same for names that differ only in case, spacing or punctuation between words."""
+    """Return what is shared by names that differ only in case, spacing or punctuation."""
     return re.sub(r"[\s_.()\[\]-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def quoted(text: str) -> str:
-    return repr(text if len(text) <= 40 else text[:39] + "…")
+    return repr(text if len(text) <= SHOWN_CHARACTERS else text[: SHOWN_CHARACTERS - 1] + "…")
 
 
 def listed(texts: Sequence[str]) -> str:
@@ -66,12 +67,13 @@ def listed(texts: Sequence[str]) -> str:
 
 
 class Header:
-    """`locate` turns a row's number in the source into words such as "line 7"."""
+    """A source's columns. `locate` turns a row's number into words such as "line 7"."""
 
     def __init__(
         self, source: str, names: Sequence[str], spelling: Spelling, locate: Callable[[int], str]
     ) -> None:
-        self.source, self.spelling = source, spelling
+        self.source = source
+        self.spelling = spelling
         self.place: Callable[[int], str] = lambda row: f"{source}, {locate(int(row))}"
         self.names = [name.strip() or f"column{k}" for k, name in enumerate(names, 1)]
         self.unnamed = {self.names[k] for k, name in enumerate(names) if not name.strip()}
@@ -87,7 +89,7 @@ class Header:
             self._loose[name_key(name)].append(position)
 
     def extended(self, names: Sequence[str]) -> "Header":
-        """The same header, with more columns at its end."""
+        """Return the same header, with more columns at its end."""
         header = copy.copy(self)
         header.names = [*self.names, *names]
         header._index_names()
@@ -119,8 +121,8 @@ class Table:
     matrix: Matrix = None  # the features of LIBSVM's text, whose one column is the label
 
     @classmethod
-    def of_frame(cls, frame: Any, spelling: Spelling, wanted: Sequence[str]) -> "Table":
-        """From a pandas or Polars frame, or a dict. Columns that are not `wanted` stay unread."""
+    def of_frame(cls, frame: Frame, spelling: Spelling, wanted: Sequence[str]) -> "Table":
+        """Read a pandas or Polars frame, or a dict. Columns that are not `wanted` stay unread."""
         keys = set(map(name_key, wanted))
         try:
             names = list(frame) if isinstance(frame, Mapping) else list(frame.columns)
@@ -138,29 +140,34 @@ class Table:
 
     @classmethod
     def joined(cls, parts: Sequence["Table"]) -> "Table":
-        """The parts are alike, but may come from several sources."""
-        header, rows = parts[0].header, np.concatenate([part.rows for part in parts])
-        columns = [pa.concat_arrays(c) for c in zip(*(p.columns for p in parts), strict=True)]
-        if any(part.header is not header for part in parts):
-            ends, headers, own = (
-                np.cumsum([len(part.rows) for part in parts]),
-                [part.header for part in parts],
-                rows,
-            )
-            header, rows = copy.copy(header), np.arange(len(own))
-            header.place = lambda row: headers[np.searchsorted(ends, row, "right")].place(own[row])
-        return cls(header, columns, rows)
+        """Join parts that are alike, but may come from several sources."""
+        headers = [part.header for part in parts]
+        source_rows = np.concatenate([part.rows for part in parts])
+        by_column = zip(*(part.columns for part in parts), strict=True)
+        columns = list(map(pa.concat_arrays, by_column))
+        if all(header is headers[0] for header in headers):
+            return cls(headers[0], columns, source_rows)
+        ends = np.cumsum([len(part.rows) for part in parts])
+
+        def place(row: int) -> str:
+            return headers[np.searchsorted(ends, row, "right")].place(source_rows[row])
+
+        header = copy.copy(headers[0])
+        header.place = place
+        return cls(header, columns, np.arange(len(source_rows)))
 
     def is_like(self, other: "Table") -> bool:
-        first, second = (
-            (t.header.names, t.header.spelling, [c.type for c in t.columns]) for t in (self, other)
+        return (
+            self.header.names == other.header.names
+            and self.header.spelling == other.header.spelling
+            and [cells.type for cells in self.columns] == [cells.type for cells in other.columns]
         )
-        return first == second
 
     @classmethod
     def of_matrix(cls, X: Matrix, first_index: int) -> "Table":
-        """As if from LIBSVM's text, in which the first column has this index."""
-        require_finite(X := sparse.csr_array(X, dtype=np.float64), "X")
+        """Take X as if it came from LIBSVM's text, in which the first column has this index."""
+        X = sparse.csr_array(X, dtype=np.float64)
+        require_finite(X, "X")
         header = Header("the matrix", [], Spelling(), "row {}".format)
         return cls(header, [], np.arange(X.shape[0]), shifted(X, first_index))
 
@@ -175,7 +182,8 @@ class Table:
     def filter(self, keep: Array) -> "Table":
         if keep.all():
             return self
-        mask, matrix = pa.array(keep), None if self.matrix is None else self.matrix[keep]
+        mask = pa.array(keep)
+        matrix = None if self.matrix is None else self.matrix[keep]
         return Table(self.header, [c.filter(mask) for c in self.columns], self.rows[keep], matrix)
 
 
@@ -200,7 +208,7 @@ class Column:
         return holds_numbers(self.cells)
 
     def text(self, missing: Sequence[str] = ()) -> Cells:
-        """Without the spaces around each cell, and null where it is missing."""
+        """Return the cells without the spaces around them, and null where they are missing."""
         try:
             text = pc.utf8_trim_whitespace(as_text(self.cells))
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
@@ -212,7 +220,7 @@ class Column:
         return pc.if_else(is_missing, None, text) if is_missing.true_count else text
 
     def shown(self, row: int) -> str:
-        """One cell, for a message."""
+        """Return one cell, for a message."""
         return str(as_text(self.cells[row : row + 1])[0].as_py())
 
     def error(self, cause: str, row: int | None = None) -> ValueError:
@@ -220,20 +228,21 @@ class Column:
         return ValueError(f"{place}, column {quoted(self.name)}: {cause}")
 
     def cell_error(self, is_bad: Array, cause: str, fix: str) -> ValueError:
-        row, count = int(is_bad.argmax()), np.count_nonzero(is_bad)
+        row = int(is_bad.argmax())
+        count = np.count_nonzero(is_bad)
         others = f", like {count - 1:,} more" if count > 1 else ""
         return self.error(f"{quoted(self.shown(row))} {cause}{others}. {fix}", row)
 
 
 def plain(cells: Cells) -> Cells:
-    """In one piece, and not as a dictionary."""
+    """Return the cells in one piece, and neither as a dictionary nor as views."""
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     if pa.types.is_dictionary(cells.type):
         return plain(cells.dictionary).take(cells.indices)
-    if pa.types.is_string_view(cells.type) or pa.types.is_binary_view(cells.type):
-        return cells.cast(
-            pa.large_string() if pa.types.is_string_view(cells.type) else pa.large_binary()
-        )
+    if pa.types.is_string_view(cells.type):
+        return cells.cast(pa.large_string())
+    if pa.types.is_binary_view(cells.type):
+        return cells.cast(pa.large_binary())
     return cells
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +14,15 @@ from dualfit.tabular.codes import code_sign
 from dualfit.tabular.scores import Errors, Hits
 from dualfit.tabular.table import Column, as_numpy, listed
 
-MOST_SPELLINGS = 10 * MOST_CLASSES
-FEW_CLASSES, EVEN_CLASSES = 10, 30  # whole numbers are labels if so few, or so many and even
+MOST_SPELLINGS = 10 * MOST_CLASSES  # so many cannot merge into few enough classes
+SAMPLED_TARGETS = 2**20  # enough to count the distinct values, and quick to sort
+# Whole numbers are labels if they repeat, and are as few as the digits, or as the letters and
+# about equally common. Counts and ratings with that many values have rare ones.
+LEAST_REPEATS = 3  # rows for each value, on average
+FEW_CLASSES = 10
+EVEN_CLASSES = 30
 EVEN_SHARE = 0.5  # of the mean class, in the smallest
+EVEN_ROWS = 10  # in the smallest class, or evenness may be chance
 
 
 def is_numeric(column: Column) -> bool:
@@ -41,7 +46,7 @@ def as_numbers(column: Column, unit: str) -> Array:
 
 
 def holds_labels(column: Column) -> tuple[bool, str]:
-    """Whether the target is a set of classes, and why it is taken so."""
+    """Tell whether the target is a set of classes, and why it is taken so."""
     found = numbers.parse(column)
     values = found.values
     if pa.types.is_boolean(column.cells.type):
@@ -52,14 +57,13 @@ def holds_labels(column: Column) -> tuple[bool, str]:
         return True, "the target is text"
     if sign := code_sign(column, found):
         return True, f"the target has {sign}"
-    distinct, counts = np.unique(values[:: len(values) // 2**20 + 1], return_counts=True)
+    distinct, counts = np.unique(values[:: len(values) // SAMPLED_TARGETS + 1], return_counts=True)
     if len(distinct) <= 2:
         return True, "the target has two values"
     are_whole = np.isfinite(distinct).all() and not (distinct % 1).any()
-    if are_whole and counts.mean() >= 3:
-        is_even = len(distinct) <= EVEN_CLASSES and counts.min() >= max(
-            EVEN_SHARE * counts.mean(), 10
-        )
+    if are_whole and counts.mean() >= LEAST_REPEATS:
+        least_even = max(EVEN_SHARE * counts.mean(), EVEN_ROWS)
+        is_even = len(distinct) <= EVEN_CLASSES and counts.min() >= least_even
         if len(distinct) <= FEW_CLASSES or is_even:
             return True, f"the target has only {len(distinct)} whole values"
     return False, "the target is a number"
@@ -73,13 +77,13 @@ class Target:
 
     @classmethod
     def of_numbers(cls, column: Column) -> tuple["Target", list[str]]:
-        """The target, and a remark on its unit."""
+        """Return the target, and a remark on its unit."""
         unit = numbers.parse(column).unit
         return cls(column.name, unit=unit), [f"in {unit}"] if unit else []
 
     @classmethod
     def learn(cls, column: Column, as_labels: bool) -> tuple["Target", Array, list[str]]:
-        """The target, its values (or its classes' codes), and remarks on its spellings."""
+        """Return the target, its values or its classes' codes, and remarks on its spellings."""
         if not as_labels:
             target, remarks = cls.of_numbers(column)
             return target, as_numbers(column, target.unit), remarks
@@ -88,7 +92,7 @@ class Target:
 
     @classmethod
     def of_labels(cls, column: Column, counts: Counter[str]) -> tuple["Target", list[str]]:
-        """`counts` may be of more rows than the `column` has."""
+        """Return the target and remarks, from `counts` that may be of more than this column."""
         classes = Categories.of(counts) if len(counts) <= MOST_SPELLINGS else None
         if classes is not None and len(classes.keys) < 2:
             raise column.error(
@@ -102,14 +106,14 @@ class Target:
             )
         return cls(column.name, classes), classes.remarks(counts)
 
-    def score(self, truth: Array, predicted: Array) -> Any:
+    def score(self, truth: Array, predicted: Array) -> Errors | Hits:
         if self.classes is None:
             return Errors.of(truth, predicted)
         k = len(self.classes.keys)
         return Hits.of(np.where(truth == UNSEEN, k, truth), predicted, k)
 
     def truth(self, column: Column) -> tuple[Array, Array]:
-        """A new column's values, and which of them can be scored."""
+        """Return a new column's values, and which of them can be scored."""
         if self.classes is not None:
             return self.classes.codes(Coded.of(column)), is_present(column)
         found = numbers.parse(column)

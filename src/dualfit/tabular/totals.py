@@ -13,7 +13,7 @@ from dualfit.tabular.numbers import LARGEST
 from dualfit.tabular.schema import Parsed, Schema
 from dualfit.tabular.table import Column, Table, as_numpy, is_text, name_key
 
-FOOTER_ROWS = 5
+FOOTER_ROWS = 5  # a few notes may follow the totals
 _WORD = (
     "(grand ?|sub[- ]?|sous[- ]?)?tota(ls?|le|al|ux)|sum|suma|(zwischen|gesamt)?summe"
     "|(ins)?gesamt|итого|合计|总计|小计|合計|総計|小計"
@@ -26,16 +26,19 @@ SURE_TERMS = 20  # so many do not add up by chance, even in a single column
 LONGEST_GROUP = 1000  # of rows, above a lone subtotal
 DWARFING = 1000  # times the mean size: the terms of such a total may lie in earlier batches
 WORD_COLUMNS = 5  # the first ones that do not hold numbers are searched for a word
-SUMMED_COLUMNS = 20
+SUMMED_COLUMNS = 20  # so many show a total as well as all would, and sooner
 SMALL_SUM = 50  # a few small whole numbers often add up to the next by chance
+LEAST_JUMP = 2.5  # times the row above: a value that doubles from row to row is such a sum too
 _FIX_BY_WORD = "Remove it, or if it is an observation, give it another name."
 FIX_BY_PLACE = "Remove it, or if it is an observation, move it elsewhere, away from the ends."
 
 
 def refuse_by_name(table: Table) -> None:
-    """Among the last rows, a word such as "Total" is enough."""
+    """Refuse a row near the end that starts with a word such as "Total"."""
     for name, cells in zip(table.header.names, table.columns[:2], strict=False):
-        for row in range(len(cells))[-FOOTER_ROWS:] if is_text(cells) else ():
+        if not is_text(cells):
+            continue
+        for row in range(len(cells))[-FOOTER_ROWS:]:
             text = cells[row].as_py() or ""
             if re.fullmatch(f"({_WORD}):*", name_key(text)) and cells.to_pylist().count(text) == 1:
                 column = Column(table.header, name, cells, table.rows)
@@ -45,9 +48,10 @@ def refuse_by_name(table: Table) -> None:
 def refuse_by_sums(
     table: Table, schema: Schema, parsed: Parsed, y: Array | None, *, needs_word: bool
 ) -> None:
-    """Elsewhere the numbers must bear it out, since "Total" may be a name like any other.
+    """Refuse a row, anywhere, whose numbers add up those of its neighbours.
 
-    With `needs_word`, the numbers alone are not enough.
+    A word alone is not enough here, since "Total" may be a name like any other. With `needs_word`,
+    the numbers alone are not enough either.
     """
     if table.matrix is not None or len(table.rows) < 3:
         return
@@ -70,15 +74,16 @@ def refuse_by_sums(
 
 
 def _announced(table: Table, schema: Schema) -> Array:
-    """Which rows have a cell such as "Subtotal" or "Total, north", that training did not have."""
+    """Flag the rows with a cell such as "Subtotal" or "Total, north" that training lacked."""
     numeric = {table.header.position(feature.name) for feature in schema.numeric}
     others = (cells for j, cells in enumerate(table.columns) if j not in numeric)
     is_announced = np.zeros(len(table.rows), bool)
     for cells in itertools.islice(filter(is_text, others), WORD_COLUMNS):
         has_word = pc.match_substring_regex(cells, _ANNOUNCEMENT)
         is_announced |= as_numpy(has_word.fill_null(False))
-    for name, categories in schema.categorical if is_announced.any() else ():
-        is_announced &= ~_is_known_word(Coded.of(table.column(name)), categories)
+    if is_announced.any():
+        for name, categories in schema.categorical:
+            is_announced &= ~_is_known_word(Coded.of(table.column(name)), categories)
     return is_announced
 
 
@@ -92,7 +97,7 @@ def _agree(values: Array, sums: Array) -> Array:
 
 
 def _announced_sum(values: Array, is_announced: Array) -> int | None:
-    """The first of the announced rows, if most of them add up the rows since the one before."""
+    """Find the first announced row, if most of them add up the rows since the one before."""
     rows = is_announced.nonzero()[0]
     if len(rows) in (0, len(values)):
         return None
@@ -115,13 +120,13 @@ def _announced_sum(values: Array, is_announced: Array) -> int | None:
 
 
 def _ends_a_group(totals: Array, above: Array) -> bool:
-    """Whether two columns or more add up the same rows just above, wherever these start."""
+    """Tell whether two columns or more add up the same rows just above, wherever these start."""
     sums = above[::-1].cumsum(axis=0)[1:]
     return bool((_agree(totals, sums).sum(axis=1) >= 2).any())
 
 
 def _unannounced_sum(values: Array) -> int | None:
-    """The first row that towers over those above it, and is their sum in most of the columns."""
+    """Find the first row that towers over those above it, and is their sum in most columns."""
     first = values[:, 0]
     sizes = abs(first)
     towers = sizes[1:] > 2 * np.maximum.accumulate(sizes)[:-1]
@@ -158,16 +163,25 @@ class Footer:
         return cls(last, float(values.sum()), float(abs(values).sum()), int(np.sum(values != 0)))
 
     def __add__(self, later: "Footer") -> "Footer":
-        sums = self.total + later.total, self.size + later.size, self.nonzeros + later.nonzeros
-        return Footer((self.last + later.last)[-FOOTER_ROWS - 1 :], *sums)
+        return Footer(
+            (self.last + later.last)[-FOOTER_ROWS - 1 :],
+            self.total + later.total,
+            self.size + later.size,
+            self.nonzeros + later.nonzeros,
+        )
 
     def sum_of_earlier_rows(self) -> float | None:
-        """Such a value, if there is one."""
-        total, size, nonzeros = self.total, self.size, self.nonzeros
+        """Return one of the last values that is the sum of all those above it, if any is."""
+        total = self.total
+        size = self.size
+        nonzeros = self.nonzeros
         for value, above in itertools.pairwise(reversed(self.last)):
-            total, size, nonzeros = total - value, size - abs(value), nonzeros - bool(value)
-            # A value that doubles from row to row is such a sum too.
-            stands_out = abs(value) > 2.5 * abs(above) and abs(value) * nonzeros > TERMS * size > 0
-            if stands_out and abs(value - total) <= ROUNDING * abs(value):
+            total -= value
+            size -= abs(value)
+            if value:
+                nonzeros -= 1
+            jumps = abs(value) > LEAST_JUMP * abs(above)
+            stands_out = abs(value) * nonzeros > TERMS * size > 0
+            if jumps and stands_out and abs(value - total) <= ROUNDING * abs(value):
                 return value
         return None

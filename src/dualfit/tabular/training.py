@@ -1,8 +1,8 @@
 """Tune and score on part of the rows, then fit on all of them."""
 
 import importlib.util
+import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sklearn.base import clone
@@ -17,20 +17,22 @@ from dualfit.tabular.catalogue import Choice
 from dualfit.tabular.dataset import Dataset
 from dualfit.tabular.encoder import Encoder
 from dualfit.tabular.model import TableModel
-from dualfit.tabular.reader import SHOWN_REMARKS, Reader, Roles, Source
+from dualfit.tabular.reader import Reader, Roles, Source
 from dualfit.tabular.request import Outcome, Request, fitted
 from dualfit.tabular.streaming import fit_pieces
+from dualfit.tabular.survey import SHOWN_REMARKS
 from dualfit.tabular.table import Table, listed
 from dualfit.tabular.target import Target, holds_labels, is_present
 from dualfit.tabular.tuning import tune
 
-FEWEST_HELD_OUT = 2
+FEWEST_HELD_OUT = 2  # one row has no R²
 STREAMED_BYTES = 2**26  # of files: fewer are read just once, into memory
 
 
 def fit_table(source: Source, roles: Roles, request: Request) -> Outcome:
     choice = None if request.model is None else request.choice(request.model)
-    head, is_supervised = source.head(), choice is None or choice.wants_labels is not None
+    head = source.head()
+    is_supervised = choice is None or choice.wants_labels is not None
     if roles.target is None and head.matrix is None and is_supervised:
         raise ValueError(
             f"{source.name}: name the column to predict with --target. "
@@ -38,9 +40,9 @@ def fit_table(source: Source, roles: Roles, request: Request) -> Outcome:
         )
     if not is_supervised and roles.target is not None and head.matrix is None:
         roles = roles._replace(target=None, ignored=[*roles.ignored, roles.target])
-    outcome = _streamed(source, head, roles, choice, request) or _in_memory(
-        source, head, roles, choice, request
-    )
+    outcome = _streamed(source, head, roles, choice, request)
+    if outcome is None:
+        outcome = _in_memory(source, head, roles, choice, request)
     model = outcome.model.estimator
     if hasattr(model, "l1_ratio") and not model.coef_.any():
         warn(f"Every coefficient is zero at alpha={model.alpha:g}. Try a lower one.")
@@ -51,21 +53,22 @@ def fit_table(source: Source, roles: Roles, request: Request) -> Outcome:
 def _streamed(
     source: Source, head: Table, roles: Roles, choice: Choice | None, request: Request
 ) -> Outcome | None:
-    """None unless the model is linear, and the table is worth reading in pieces."""
+    """Fit piece by piece. Return None unless the model is linear and the table is worth it."""
     is_large = source.byte_size >= STREAMED_BYTES and importlib.util.find_spec("dask")
     if roles.target is None or head.matrix is not None or not source.byte_size:
         return None
     if not (cluster.client() or (is_large and len(source.pieces()) > 1)):
         return None
-    targets, reason = head.filter(is_present(head.column(roles.target))).column(roles.target), ""
+    has_target = is_present(head.column(roles.target))
+    targets = head.filter(has_target).column(roles.target)
+    reason = ""
     if choice is None:
         as_labels, reason = holds_labels(targets)
         choice = None if as_labels else request.choice("ridge")
     if choice is None or not isinstance(choice.estimator, LinearModel):
         return None
-    outcome = fit_pieces(
-        source.pieces(), Reader(head, roles, request.has_intercept), targets, choice, request
-    )
+    reader = Reader(head, roles, request.has_intercept)
+    outcome = fit_pieces(source.pieces(), reader, targets, choice, request)
     outcome.model.report["chosen_because"] = reason
     return outcome
 
@@ -86,21 +89,22 @@ def _in_memory(
 
 
 def held_out(y: Array, has_classes: bool, request: Request) -> Array:
-    """A seeded share of the rows: of each class, if there are classes, but never a whole one."""
-    order, strata = np.random.default_rng(request.seed).permutation(len(y)), y * has_classes
-    order = order[np.argsort(strata[order], kind="stable")] if has_classes else order
-    counts = np.bincount(strata.astype(np.intp))
+    """Flag a seeded share of the rows: of each class, if there are any, but never a whole one."""
+    strata = y if has_classes else np.zeros(len(y), np.intp)
+    order = np.random.default_rng(request.seed).permutation(len(y))
+    order = order[np.argsort(strata[order], kind="stable")]
+    counts = np.bincount(strata)
     wanted = np.minimum(np.rint(request.holdout * counts), counts - 1)
     is_held = np.zeros(len(y), bool)
     is_held[order] = np.arange(len(y)) < (counts.cumsum() - counts + wanted).repeat(counts)
     return is_held & (is_held.sum() >= FEWEST_HELD_OUT)
 
 
-def _spread(X: Matrix) -> Any:
-    """Over the cluster, if there is one."""
+def _spread(X: Matrix) -> Matrix:
+    """Spread the rows over the cluster, if there is one."""
     if not cluster.client():
         return X
-    height = -(-X.shape[0] // len(cluster.places()))
+    height = math.ceil(X.shape[0] / len(cluster.places()))
     return extra("dask.array", "dask").from_array(X, (height, -1), name=False, asarray=False)
 
 
@@ -124,18 +128,19 @@ def _train(
             raise ValueError("A one-class model has no target, so it cannot be tuned.")
     else:
         is_held = held_out(y, target.classes is not None, request)
-        rest, test = every[~is_held], every[is_held]
+        rest = every[~is_held]
+        test = every[is_held]
         choice.adapt(target, y[rest], schema, report)
         if choice.tunes:
             report["tuning"] = tune(choice, encoded_as, y[rest], request.verbose)
         if len(test):
-            encoder, trial = learn(rest), clone(estimator)
+            encoder = learn(rest)
+            trial = clone(estimator)
             if hasattr(trial, "probability"):
                 trial.probability = False
             trial = fitted(trial, _spread(encoder.encode(records, rest)), y[rest], request.verbose)
-            report["held_out"] = target.score(
-                y[test], trial.predict(encoder.encode(records, test))
-            ).summary()
+            predicted = trial.predict(encoder.encode(records, test))
+            report["held_out"] = target.score(y[test], predicted).summary()
     encoder = learn(every)
     X = encoder.encode(records)
     model = fitted(estimator, _spread(X), y, request.verbose)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-LONGEST = 64  # characters of a number with its unit
+LONGEST = 64  # characters of a number with its unit: longer text is not worth matching
 
 _SYMBOLS = "$¢£¤¥֏؋৳฿៛\u20a0-\u20c0"  # Unicode's block of currency signs ends the list
 _CURRENCY = (
@@ -68,5 +68,5 @@ def _usual_name(unit: str) -> str:
 
 
 def is_currency(unit: str) -> bool:
-    """Whether a number means the same without this unit. A bare 0.5 may be 50% or 0.5%."""
+    """Tell whether a number means the same without this unit. A bare 0.5 may be 50% or 0.5%."""
     return all(re.fullmatch(f"{_CURRENCY}|[A-Z]{{3}}", part) for part in unit.split(" "))
