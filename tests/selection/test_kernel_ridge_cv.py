@@ -10,9 +10,10 @@ from sklearn.model_selection import GridSearchCV, KFold
 from truth import kernel_matrix
 
 from dualfit import KernelRidge, KernelRidgeCV, RidgeCV
-from dualfit.estimators import kernel_ridge_cv as estimators
 from dualfit.runtime import memory
 from dualfit.runtime.budget import Budget
+from dualfit.selection import kernel_ridge_path
+from dualfit.selection.search import SearchBudget
 
 
 def wavy(rng, n, d=3, targets=()):
@@ -57,7 +58,7 @@ def test_k_fold_scores_are_those_of_a_grid_search(rng, monkeypatch, iterative, s
         scoring=scoring or "neg_mean_squared_error",
     )
     monkeypatch.setattr(memory, "fits", lambda _: not iterative)
-    monkeypatch.setattr(estimators, "MOST_LEFT_OUT_ROWS", 100)
+    monkeypatch.setattr(kernel_ridge_path, "MOST_LEFT_OUT_ROWS", 100)
     ours = KernelRidgeCV(*grid.values(), scoring=scoring).fit(X, Y)
     assert_allclose(
         ours.cv_results_["mean_test_score"],
@@ -80,7 +81,7 @@ def test_the_linear_search_equals_ridge_cv(rng):
 
 def test_the_default_grid_finds_a_good_model(rng):
     X = 1e4 * rng.random((300, 1))
-    with pytest.warns(UserWarning, match="alpha, .* is on the edge"):  # as y has no noise
+    with pytest.warns(UserWarning, match="alpha, .* is on the lower edge"):  # as y has no noise
         model = KernelRidgeCV().fit(X, np.sin(X[:, 0] / 300))
     assert model.best_score_ > -1e-4
     assert len(set(model.cv_results_["param_gamma"])) > 5
@@ -105,8 +106,8 @@ class Hurried(Budget):
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
 def test_a_search_starts_no_decomposition_that_cannot_end_in_time(rng, monkeypatch, kernel):
     X, y = wavy(rng, 300)
-    monkeypatch.setattr(estimators._Deadline, "affords", lambda self, work: False)
-    monkeypatch.setattr(estimators._Deadline, "silent", Hurried)
+    monkeypatch.setattr(SearchBudget, "affords", lambda self, work: False)
+    monkeypatch.setattr(SearchBudget, "silent", Hurried)
     with pytest.warns(ConvergenceWarning, match="time_limit"):
         model = KernelRidgeCV(kernel=kernel).fit(X, y)
     assert np.isnan(model.cv_results_["mean_test_score"]).all()

@@ -96,6 +96,11 @@ class Folds:
         Y, weights = self.problem.Y[test] - self.problem.Y[test[0]], self._weights[test]
         return np.average((Y - np.average(Y, 0, weights)) ** 2, 0, weights)
 
+    def predictions(self, fold: int, training: Regression, H: Array) -> Array:
+        """Return the predictions for the test rows: rows × λ × targets."""
+        X = self.problem.design.X[_as_slice(self.splits[fold][1])]
+        return -training.errors(X, np.zeros((X.shape[0], H.shape[2])), H)
+
     def squared_errors(self, fold: int, training: Regression, H: Array) -> Array:
         """The test rows' weighted mean, for each λ and target. H is λ × columns × targets."""
         test, X, Y = self.splits[fold][1], self.problem.design.X, self.problem.Y

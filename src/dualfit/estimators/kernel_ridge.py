@@ -35,7 +35,6 @@ from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.status import Status
 from dualfit.runtime.threads import thread_count
-from dualfit.selection.scoring import SCORING
 from dualfit.solvers.kernel_ridge import solver as kernel_ridge
 from dualfit.solvers.kernel_ridge.certificate import NEAR
 from dualfit.solvers.kernel_ridge.features import FeatureProblem, Features, Fitted
@@ -52,7 +51,6 @@ RULES = squares_model.RULES | {
     "degree": NON_NEGATIVE,
     "coef0": FINITE,
     "cache_size": POSITIVE,
-    "scoring": SCORING,
 }
 THREADED_BLAS_ROWS = 600  # on fewer, BLAS's threads cost more than they save
 HARMLESS_ROUNDING = 1e-7  # eps times the condition number

@@ -25,7 +25,7 @@ from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.threads import interruptibly, is_large
 from dualfit.solvers.lasso import elastic_net
-from dualfit.solvers.lasso.grid import penalty_grids
+from dualfit.solvers.lasso.grid import path_penalties
 from dualfit.solvers.least_squares import Fit, Limits
 
 SHARE = number(0, 1, "[]")
@@ -96,7 +96,7 @@ class SparseModel(LinearRegressor):
             model.warm_start = True
             model.coef_ = inputs.numbers(coef_init, "coef_init")
 
-        (grid,) = penalty_grids(problem, alphas, eps, np.array([ratio], float), positive)
+        grid = path_penalties(problem, alphas, eps, ratio, positive)
         with Budget(model.time_limit, model.verbose, len(grid) * problem.n_targets) as budget:
             limits = Limits(model.tol, model.max_iter, model._start(), budget)
             work = partial(model._solve, problem, grid, ratio, limits)

@@ -1,57 +1,31 @@
 """LASSO and elastic net, at a penalty chosen by cross-validation."""
 
 import dataclasses
-from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from dualfit.data.regression import Regression
 from dualfit.estimators import lasso
 from dualfit.estimators.lasso import SHARE, SparseModel
 from dualfit.estimators.parameters import NON_NEGATIVES, Rule, fitting
-from dualfit.estimators.path_model import PathModel
-from dualfit.runtime.arrays import Array
+from dualfit.estimators.squares_cv import LeastSquaresCV
 from dualfit.runtime.blas import serial_blas
-from dualfit.runtime.budget import Budget
-from dualfit.runtime.certificate import Certificate, combine, warn_unless_converged
-from dualfit.selection import choice as selection
-from dualfit.selection.grid_search import TimeLimit
-from dualfit.solvers.lasso import grid
+from dualfit.selection.folds import CV
+from dualfit.selection.lasso_path import LassoPath
+from dualfit.selection.linear_path import ScoredRows
+from dualfit.selection.scoring import Metric
+from dualfit.selection.search import DOUBTFUL_CHOICE, SearchBudget, SearchResult, search
+from dualfit.solvers.lasso.grid import DEFAULT_EPS, requested_penalties
 from dualfit.solvers.lasso.path import gram_pays
-from dualfit.solvers.least_squares import Fit, Limits, joined
 
 RULES = lasso.RULES | {
     "l1_ratio": SHARE | Rule("a list of them", lambda v: NON_NEGATIVES.accepts(v) and max(v) <= 1),
 }
-DEFAULT_EPS = 1e-3  # a user who sets another has chosen where the grid ends
 
 
-class _Paths(NamedTuple):
-    """The solutions along a grid for each l1_ratio."""
-
-    grids: Array  # ratios × penalties
-    errors: Array  # ratios × folds × penalties: the mean squared error on the fold's test rows
-    fits: list[Fit]  # on all the rows, for each ratio
-    ends: list[Array]  # the last coefficients of each task
-    certificate: Certificate  # of every fit
-
-    def followed_by(self, more: "_Paths") -> "_Paths":
-        return _Paths(
-            np.hstack([self.grids, more.grids]),
-            np.concatenate([self.errors, more.errors], axis=2),
-            [joined([first, second]) for first, second in zip(self.fits, more.fits, strict=True)],
-            more.ends,
-            combine([self.certificate, more.certificate]),
-        )
-
-    def best_line(self) -> tuple[int, Array, Array]:
-        """Return the best ratio's number, with its mean errors and their standard errors."""
-        means, standard_errors = selection.over_folds(self.errors.transpose(1, 0, 2))
-        line = int(means.min(axis=1).argmin())
-        return line, means[line], standard_errors[line]
-
-
-class ElasticNetCV(SparseModel, PathModel):
+class ElasticNetCV(SparseModel, LeastSquaresCV):
     """`ElasticNet` with its penalties chosen by cross-validation. Several targets share them.
 
     Parameters
@@ -142,114 +116,83 @@ class ElasticNetCV(SparseModel, PathModel):
     def __init__(
         self,
         *,
-        l1_ratio: Any = 0.5,
+        l1_ratio: ArrayLike = 0.5,
         eps: float = DEFAULT_EPS,
-        alphas: Any = 100,
+        alphas: ArrayLike = 100,
         fit_intercept: bool = True,
-        precompute: Any = "auto",
+        precompute: bool | str = "auto",
         max_iter: int | None = None,
         tol: float = 1e-8,
-        cv: Any = None,
+        cv: CV = None,
         copy_X: bool = True,
         verbose: bool = False,
         n_jobs: int | None = None,
         positive: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
         rule: str = "min",
-        penalty_factor: Any = None,
+        penalty_factor: ArrayLike | None = None,
         time_limit: float | None = None,
         store_training_state: bool = False,
     ) -> None:
         self._set(locals())
 
-    def _follow(
-        self, folds: Any, ratios: Array, grids: Array, starts: list[Array] | None, budget: Budget
-    ) -> _Paths:
-        """Solve along the grids. Each ratio has a task for each fold, then one for all the rows."""
-        per_ratio, targets = len(folds.splits) + 1, folds.problem.n_targets
-        budget.parts = len(ratios) * per_ratio
-
-        def follow(task: int, threads: int) -> tuple[Any, Array, Certificate]:
-            line, fold = divmod(task, per_ratio)
-            training = folds.training(fold, threads)
-            limits = Limits(
-                self.tol, self.max_iter, starts[task] if starts else None, budget.silent()
-            )
-            fit = self._solve(training, grids[line], ratios[line], limits)
-            budget.report([task], "gap", float(fit.gap.max()), np.inf)
-            result: Fit | Array = fit
-            if fold < len(folds.splits):
-                H = fit.coef.reshape(len(fit.coef), -1, targets).transpose(1, 0, 2)
-                result = folds.squared_errors(fold, training, H).mean(axis=1)
-            return result, fit.coef[:, -targets:].copy(), fit.certificate()
-
-        results, ends, certificates = zip(*folds.map(follow, budget.parts), strict=True)
-        errors = np.array([result for result in results if not isinstance(result, Fit)])
-        fits = [result for result in results if isinstance(result, Fit)]
-        errors = errors.reshape(len(ratios), per_ratio - 1, -1)
-        return _Paths(grids, errors, fits, list(ends), combine(certificates))
-
-    def _search(self, folds: Any, ratios: Array, budget: Budget) -> tuple[_Paths, bool]:
-        """Return the paths, and whether a penalty below the grid's might still score better."""
-        problem = folds.problem
-        grids = grid.penalty_grids(problem, self.alphas, self.eps, ratios, self.positive)
-        paths = self._follow(folds, ratios, grids, None, budget)
-        if not (isinstance(self.alphas, Integral) and self.alphas != 1 and self.eps == DEFAULT_EPS):
-            return paths, True
-        for _ in range(grid.MOST_EXTENSIONS):
-            line, errors, standard_errors = paths.best_line()
-            end = paths.fits[line].coef[:, -problem.n_targets :]
-            curve = grid.Curve(paths.grids[line], errors, standard_errors)
-            if not grid.ends_too_soon(problem, curve, end, self.positive):
-                return paths, False
-            if budget.expired():
-                break
-            more = self._follow(folds, ratios, grid.extension(paths.grids), paths.ends, budget)
-            paths = paths.followed_by(more)
-        return paths, True
-
     @fitting(RULES)
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """`groups` goes to the splitter `cv`."""
-        X, y, weights = self._data(X, y, sample_weight)
-        y = y[:, 0] if y.shape[1:] == (1,) else y
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Choose the penalties, and fit on all the rows. `groups` goes to the splitter `cv`."""
+        checked, targets, weights = self._data(X, y, sample_weight)
+        if targets.shape[1:] == (1,):
+            targets = targets[:, 0]
         ratios = np.array(self.l1_ratio, float, ndmin=1)
-        is_automatic = isinstance(self.alphas, Integral)
-        length = int(self.alphas) if is_automatic else len(self.alphas)
-        limit = TimeLimit(self.time_limit)
-        with Budget(limit.for_search, self.verbose) as budget, serial_blas():
-            folds = self._folds(
-                (X, y, weights), X, groups, lambda p, count: gram_pays(p, length * count, budget)
-            )
-            paths, is_open_ended = self._search(folds, ratios, budget)
+        alphas = requested_penalties(self.alphas, ratios)
+        requests = {"alpha": alphas}
+        if len(ratios) > 1:
+            requests["l1_ratio"] = ratios
+        n_alphas = alphas if isinstance(alphas, int) else len(alphas)
 
-        line, errors, standard_errors = paths.best_line()
-        alphas, fit, targets = paths.grids[line], paths.fits[line], folds.problem.n_targets
-        step = selection.choose(alphas, -errors, standard_errors, self.rule)
-        self.alpha_ = float(alphas[step])
-        self.l1_ratio_ = float(ratios[line])
-        self.alphas_ = paths.grids if is_automatic and len(ratios) > 1 else alphas
-        self.mse_path_ = paths.errors.transpose(0, 2, 1) if len(ratios) > 1 else paths.errors[0].T
-        self.cv_scores_ = -errors
-        self.cv_errors_ = standard_errors
-        self._path = fit.coef.reshape(len(fit.coef), -1, targets).transpose(1, 0, 2)
-        chosen = fit.take(slice(step * targets, (step + 1) * targets))
-        if not chosen.converged.all() and budget.expired():
-            limits = Limits(self.tol, self.max_iter, chosen.coef, Budget(limit.for_final_fit))
-            chosen = self._solve(folds.problem, alphas[step : step + 1], ratios[line], limits)
-            self._path[step] = chosen.coef
-        self._remember(chosen, y, folds.problem.design.total_weight)
-        if not (every := paths.certificate).converged and self.certificate_.converged:
-            note = f"Some cross-validation fits fell short, so alpha_ may be off. {every.note}"
-            self.certificate_ = dataclasses.replace(
-                self.certificate_, status=every.status, note=note
+        with SearchBudget(self.time_limit, self.verbose) as budget, serial_blas():
+
+            def uses_gram(problem: Regression, n_folds: int) -> bool:
+                return gram_pays(problem, n_alphas * n_folds, budget)
+
+            folds = self._folds((checked, targets, weights), checked, groups, uses_gram)
+            rows = ScoredRows(checked, targets.shape[1:])
+            path_model = LassoPath(
+                self, folds.problem, rows, requests, self.eps, fits_all_rows=True
             )
-            warn_unless_converged(self.certificate_)
-        if is_open_ended:
-            has_upper_edge = bool(self.coef_.any()) and not is_automatic
-            selection.warn_on_edge(np.array(self.alpha_), alphas, upper=has_upper_edge)
+            result = search(path_model, folds, Metric.NEGATED_MSE, budget, rule=self.rule)
+        best = result.best_params
+        fit, self._path = path_model.fit(result.best_place, best, budget.final_time_limit())
+        self.alpha_ = best["alpha"]
+        self.l1_ratio_ = best.get("l1_ratio", float(ratios[0]))
+        self._store_scores(result, has_grid_for_each_ratio=isinstance(alphas, int))
+        self._remember(fit, targets, folds.problem.design.total_weight)
+        if result.doubt is not None and self.certificate_.converged:
+            status, note = result.doubt
+            assert status is not None  # a fold that could not be fitted leaves no score
+            note = f"{DOUBTFUL_CHOICE} {note}"
+            self.certificate_ = dataclasses.replace(self.certificate_, status=status, note=note)
         return self
+
+    def _store_scores(self, result: SearchResult, has_grid_for_each_ratio: bool) -> None:
+        """As in scikit-learn, attributes have an axis for l1_ratio only if there are several."""
+        table = result.table
+        line = result.best_place[1:]
+        self.alphas_ = table.penalties(line)
+        self.cv_scores_ = table.means[..., 0].T[line]
+        self.cv_errors_ = table.standard_errors[..., 0].T[line]
+        self.mse_path_ = table.squared_errors
+        if "l1_ratio" in table.grid:
+            self.mse_path_ = table.squared_errors.swapaxes(0, 1)
+            if has_grid_for_each_ratio:
+                self.alphas_ = np.array([table.penalties((k,)) for k in range(table.shape[1])])
 
 
 class LassoCV(ElasticNetCV):
@@ -344,20 +287,20 @@ class LassoCV(ElasticNetCV):
         self,
         *,
         eps: float = DEFAULT_EPS,
-        alphas: Any = 100,
+        alphas: ArrayLike = 100,
         fit_intercept: bool = True,
-        precompute: Any = "auto",
+        precompute: bool | str = "auto",
         max_iter: int | None = None,
         tol: float = 1e-8,
         copy_X: bool = True,
-        cv: Any = None,
+        cv: CV = None,
         verbose: bool = False,
         n_jobs: int | None = None,
         positive: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
         rule: str = "min",
-        penalty_factor: Any = None,
+        penalty_factor: ArrayLike | None = None,
         time_limit: float | None = None,
         store_training_state: bool = False,
     ) -> None:

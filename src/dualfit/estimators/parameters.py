@@ -96,6 +96,7 @@ COMMON = {
     | integer(0)
     | Rule("a RandomState", lambda value: isinstance(value, np.random.RandomState)),
     "time_limit": NONE | number(0, math.inf, "(]"),
+    "scoring": NONE | CALLABLE | Rule("a scorer's name", lambda value: isinstance(value, str)),
     "verbose": BOOLEAN | integer(0),
     "warm_start": BOOLEAN,
     "fit_intercept": BOOLEAN,

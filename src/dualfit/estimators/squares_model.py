@@ -1,16 +1,11 @@
 """What every least-squares model shares: its checks, its problem and its folds."""
 
-from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, is_classifier
 
-from dualfit.data import sharded_folds
-from dualfit.data.folds import Folds
 from dualfit.data.regression import Regression, design_of
-from dualfit.data.sharded_folds import ShardedFolds
 from dualfit.data.sharded_regression import ShardedRegression
 from dualfit.data.shards import Shards
 from dualfit.data.used_columns import UsedColumns
@@ -33,7 +28,6 @@ from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.partitions import collected
 from dualfit.runtime.threads import thread_count
-from dualfit.selection.scoring import splits_of
 from dualfit.solvers.least_squares import Fit
 
 Data = tuple[Any, Array, Array | None]
@@ -46,6 +40,7 @@ RULES = COMMON | {
     "store_cv_results": BOOLEAN,
     "alpha_per_target": BOOLEAN,
 }
+CLASS_ATTRIBUTES = ("classes_", "_is_multilabel", "_weightless")
 
 
 class LeastSquaresModel(LinearModel):
@@ -61,17 +56,15 @@ class LeastSquaresModel(LinearModel):
             return X, *self._targets(collected(y), sample_weight, X.shape[0])
         shards = lazy.shards(self, X, y, sample_weight, fitting=first)
         is_multilabel = is_classifier(self) and getattr(y, "ndim", 1) > 1
-        if lazy.is_small_or_wide(shards) or is_multilabel or self._scorer_may_read_rows:
+        if lazy.is_small_or_wide(shards) or is_multilabel or self._needs_rows_at_hand:
             X, y, sample_weight = shards.gathered("This fit")
             return X, *self._targets(y, sample_weight, X.shape[0])
         return *self._sharded_targets(shards, y), None
 
     @property
-    def _scorer_may_read_rows(self) -> bool:
-        """Those that scikit-learn makes ask only for predictions."""
-        scoring = getattr(self, "scoring", None)
-        is_own = callable(scoring) and not type(scoring).__module__.startswith("sklearn.")
-        return is_own and self.cv is not None
+    def _needs_rows_at_hand(self) -> bool:
+        """Tell whether the fit must gather the rows of a Dask collection, however many."""
+        return False
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array | None]:
         raise NotImplementedError
@@ -91,29 +84,13 @@ class LeastSquaresModel(LinearModel):
         coef = np.atleast_2d(self.coef_)
         return self._columns.narrow(coef).T if coef.shape[1] == self._columns.width else None
 
-    def _folds(
-        self, data: Data, shown: Any, groups: Any, share: Callable[[Regression, int], bool]
-    ) -> Any:
-        """Those of `cv`, which is `shown` X. They may `share` their Gram matrices."""
-        from sklearn.model_selection import KFold, check_cv
-
-        X, y, _ = data
-        cv: Any = 5 if self.cv is None else self.cv
-        n, is_sharded = X.shape[0], isinstance(X, Shards)
-        is_plain = type(cv) is KFold and not cv.shuffle
-        splits: Any
-        if is_sharded and (is_plain or (isinstance(cv, Integral) and not is_classifier(self))):
-            splits = sharded_folds.consecutive(n, getattr(cv, "n_splits", cv))
-        else:
-            truth = self._truth(X.column("y") if is_sharded else y)
-            splitter = check_cv(cv, truth, classifier=is_classifier(self))
-            splits = splits_of(splitter, None if is_sharded else shown, truth, groups)
-            splits = sharded_folds.counted(n, splits) if is_sharded else splits
-        if is_sharded:
-            X = self._on_used_columns(X)
-            return ShardedFolds(X, bool(self.fit_intercept), self._factors(), splits)
-        problem = self._problem(*data)
-        return Folds(problem, splits, share(problem, len(splits)))
+    def _adopt(self, source: "LeastSquaresModel", H: Array, intercept: Array) -> None:
+        """Become a fitted model with these coefficients, on the data that `source` has checked."""
+        for name in ("n_features_in_", "feature_names_in_", *CLASS_ATTRIBUTES):
+            if name in vars(source):
+                setattr(self, name, getattr(source, name))
+        self.coef_ = source._columns.widen(H[:, 0] if H.shape[1:] == (1,) else H.T)
+        self.intercept_ = intercept
 
     def _truth(self, y: Array) -> Array:
         """What the user gave, from the targets."""

@@ -1,135 +1,104 @@
 """Kernel SVMs with C and gamma, and epsilon, chosen by cross-validation."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from dualfit.estimators import inputs, kernel_machine
 from dualfit.estimators.base import Classifier, Estimator, Regressor
+from dualfit.estimators.kernel_machine import KernelMachine
 from dualfit.estimators.lazy import lazily
 from dualfit.estimators.parameters import NON_NEGATIVES, NONE, POSITIVES, fitting
 from dualfit.estimators.svc import SVC
 from dualfit.estimators.svr import SVR
 from dualfit.runtime import cluster
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.budget import Budget
-from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.partitions import collected
-from dualfit.runtime.threads import split
-from dualfit.selection.grid_search import GridSearch, Point, TimeLimit
-from dualfit.selection.scoring import SCORING, shuffled_splits, weighted_splits
-from dualfit.selection.svm_trials import ClassifierTrials, RegressorTrials, Trials
+from dualfit.selection.folds import CV, shuffled_splits
+from dualfit.selection.grid import requests_of
+from dualfit.selection.path_model import configured
+from dualfit.selection.scoring import ScoringParameter, scorer_of
+from dualfit.selection.search import SearchBudget, SearchResult, search
+from dualfit.selection.svc_path import SvcPath
+from dualfit.selection.svm_cluster import SvmOnCluster
+from dualfit.selection.svm_path import SvmPath
+from dualfit.selection.svr_path import SvrPath
 
 RULES = kernel_machine.RULES | {
     "Cs": NONE | POSITIVES,
     "gammas": NONE | POSITIVES,
     "epsilons": NONE | NON_NEGATIVES,
-    "scoring": SCORING,
 }
-TASKS_PER_THREAD = 3
 
 
-class _Search(Estimator):
-    _machine: type
-    _trials: type[Trials]
+class _SvmCV(Estimator):
+    _machine: type[KernelMachine]
+    _path_model: type[SvmPath]
 
-    def _unfitted(self, **parameters: Any) -> Any:
-        model = self._machine()
-        shared = vars(model).keys() & vars(self).keys() - {"time_limit", "verbose"}
-        vars(model).update({name: vars(self)[name] for name in shared}, **parameters)
-        return model
+    def _unfitted(self, **parameters: object) -> KernelMachine:
+        return configured(self._machine, self, **parameters)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         return self._unfitted().__sklearn_tags__()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "best_estimator_")
 
     @fitting(RULES)
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """`groups` goes to the splitter."""
-        limit = TimeLimit(self.time_limit)
-        sample_weight = collected(sample_weight)
-        with Budget(limit.for_search, self.verbose) as budget:
-            trials = self._trials(
-                self._unfitted, X, y, sample_weight, self.scoring, budget.silent()
-            )
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Choose the parameters, and fit on all the rows. `groups` goes to the splitter `cv`."""
+        with SearchBudget(self.time_limit, self.verbose) as budget:
+            sample_weight = collected(sample_weight)
+            epsilons = getattr(self, "epsilons", None)
+            requests = requests_of(C=self.Cs, epsilon=epsilons, gamma=self.gammas)
+            local = self._path_model(self._unfitted(), X, y, sample_weight, requests)
+            path_model = SvmOnCluster(local) if cluster.is_lazy(X) and cluster.client() else local
+            y = local.data.y
             splits = shuffled_splits(
-                self.cv, self.random_state, is_classifier(self), trials.y, groups, X
+                self.cv, self.random_state, y, is_stratified=is_classifier(self), groups=groups, X=X
             )
-            trials.use(weighted_splits(splits, trials.row_weights))
-            given = {"C": self.Cs, "epsilon": getattr(self, "epsilons", None), "gamma": self.gammas}
-            spread = (
-                self._on_cluster(trials, sample_weight, budget)
-                if is_lazy(X) and cluster.client()
-                else itertools.starmap
-            )
-            search = GridSearch(
-                trials.axes(given), trials.evaluate, len(trials.splits), budget, spread
-            )
-            search.run()
-        best: Point = search.best()
-        self.cv_results_, self.best_score_ = search.results(), search.score(best)
-        self.best_params_ = dict(zip(search.names, best, strict=True))
-        self.best_index_ = self.cv_results_["params"].index(self.best_params_)
-        final = self._unfitted(time_limit=limit.for_final_fit, **self.best_params_)
-        self.best_estimator_ = final.fit(X, trials.y, sample_weight).set_params(time_limit=None)
-        if hasattr(self, "feature_names_in_"):
-            delattr(self, "feature_names_in_")
-        self._set({name: value for name, value in vars(final).items() if name.endswith("_")})
-        self.C_, self.gamma_ = final.C, self.best_params_.get("gamma")
-        if "epsilon" in self.best_params_:
-            self.epsilon_ = final.epsilon
-        search.report()
+            scorer = scorer_of(self._unfitted(), self.scoring, local.default_metric)
+            result = search(path_model, path_model.folds(splits), scorer, budget)
+        final = self._unfitted(time_limit=budget.final_time_limit(), **result.best_params)
+        self._store(result, final.fit(X, y, sample_weight).set_params(time_limit=None))
         return self
 
-    def _on_cluster(self, trials: Trials, sample_weight: Any, budget: Budget) -> Any:
-        """Each worker gets all the rows, once. A task is one gamma, for some of the folds."""
-        kind, splits, scoring = self._trials, trials.splits, self.scoring
-        unfitted = partial(clone(self)._unfitted, n_jobs=1)
-        (shared,) = cluster.hold(
-            [cluster.constant((trials.shown, trials.y, sample_weight, splits))]
-        )
+    def _store(self, result: SearchResult, final: KernelMachine) -> None:
+        """Keep the search's results, and show the final model's attributes as our own."""
+        self.cv_results_ = result.table.cv_results()
+        self.best_score_ = result.best_score
+        self.best_params_ = result.best_params
+        self.best_index_ = result.best_index
+        self.best_estimator_ = final
+        self.__dict__.pop("feature_names_in_", None)
+        self._set({name: value for name, value in vars(final).items() if name.endswith("_")})
+        self.C_ = final.C
+        self.gamma_ = self.best_params_.get("gamma")
+        if "epsilon" in self.best_params_:
+            self.epsilon_ = final.epsilon
 
-        def evaluate(folds: slice, request: Any, clock: Budget, data: Any) -> tuple[Array, Array]:
-            X, y, weights, every_split = data
-            own = kind(unfitted, X, y, weights, scoring, clock)
-            own.use(every_split[folds], folds.start)
-            return own.evaluate(*request)
-
-        def spread(_: Any, requests: Iterable[Any]) -> Iterator[tuple[Array, Array]]:
-            requests = list(requests)
-            parts = split(
-                len(splits), -(-TASKS_PER_THREAD * len(cluster.places()) // max(len(requests), 1))
-            )
-            answers = cluster.in_order(
-                [
-                    cluster.task(partial(evaluate, folds, request, budget), shared)
-                    for request in requests
-                    for folds in parts
-                ]
-            )
-            for _ in requests:
-                scores, notes = zip(*itertools.islice(answers, len(parts)), strict=True)
-                yield np.hstack(scores), np.hstack(notes)
-
-        return spread
-
-    def _fitted(self) -> Any:
+    def _fitted(self) -> KernelMachine:
         inputs.require_fitted(self)
         return self.best_estimator_
 
     @lazily
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: ArrayLike) -> Array:
         return np.asarray(self._fitted().predict(X))
 
 
-class SVCCV(Classifier, _Search):
+class SVCCV(Classifier, _SvmCV):
     """`SVC` with C and gamma chosen by cross-validation, then fitted on all the rows.
 
     Parameters
@@ -229,28 +198,29 @@ class SVCCV(Classifier, _Search):
     {'C': 10.0, 'gamma': 0.1}
     """
 
-    _machine, _trials = SVC, ClassifierTrials
+    _machine = SVC
+    _path_model = SvcPath
 
     def __init__(
         self,
-        Cs: Any = None,
-        gammas: Any = None,
-        cv: Any = 5,
+        Cs: ArrayLike | None = None,
+        gammas: ArrayLike | None = None,
+        cv: CV = 5,
         *,
-        scoring: Any = None,
-        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        scoring: ScoringParameter | None = None,
+        kernel: str | Callable[..., ArrayLike] = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
         shrinking: bool = True,
         probability: bool = False,
         tol: float = 1e-3,
         cache_size: float = 2000,
-        class_weight: Any = None,
+        class_weight: dict[Any, float] | str | None = None,
         verbose: bool = False,
         max_iter: int = -1,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         time_limit: float | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
@@ -258,21 +228,21 @@ class SVCCV(Classifier, _Search):
         self._set(locals())
 
     @lazily
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: ArrayLike) -> Array:
         return np.asarray(self._fitted().decision_function(X))
 
     @available_if(lambda self: self._unfitted().predict_proba)
     @lazily
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: ArrayLike) -> Array:
         return np.asarray(self._fitted().predict_proba(X))
 
     @available_if(lambda self: self._unfitted().predict_proba)
     @lazily
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: ArrayLike) -> Array:
         return np.asarray(self._fitted().predict_log_proba(X))
 
 
-class SVRCV(Regressor, _Search):
+class SVRCV(Regressor, _SvmCV):
     """`SVR` with C, gamma and epsilon chosen by cross-validation, then fitted on all the rows.
 
     Parameters
@@ -364,17 +334,18 @@ class SVRCV(Regressor, _Search):
     100.0
     """
 
-    _machine, _trials = SVR, RegressorTrials
+    _machine = SVR
+    _path_model = SvrPath
 
     def __init__(
         self,
-        Cs: Any = None,
-        gammas: Any = None,
-        cv: Any = 5,
+        Cs: ArrayLike | None = None,
+        gammas: ArrayLike | None = None,
+        cv: CV = 5,
         *,
-        epsilons: Any = None,
-        scoring: Any = None,
-        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        epsilons: ArrayLike | None = None,
+        scoring: ScoringParameter | None = None,
+        kernel: str | Callable[..., ArrayLike] = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
         shrinking: bool = True,
@@ -382,7 +353,7 @@ class SVRCV(Regressor, _Search):
         cache_size: float = 2000,
         verbose: bool = False,
         max_iter: int = -1,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         time_limit: float | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",

@@ -1,1 +1,1 @@
-"""Cross-validation: folds, grids, scores and the one search."""
+"""Cross-validation: the one search, and a path model for each family that it serves."""

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier, is_regressor
 import dualfit
 from dualfit.estimators.parameters import check_value
 from dualfit.runtime.arrays import Array
-from dualfit.selection.svm_trials import EPSILON_SHARE
+from dualfit.selection.svr_path import EPSILON_SHARE
 from dualfit.solvers.svm.machines import centre_and_spread
 from dualfit.tabular.categories import UNSEEN
 from dualfit.tabular.schema import Schema
