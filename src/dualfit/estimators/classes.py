@@ -1,7 +1,6 @@
 """A classifier's labels as numbers, with each row's weight."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -88,7 +87,9 @@ def _label_totals(chunk: Chunk) -> tuple[list[Array], list[Array]]:
     return [names], [np.bincount(labels, chunk.weights) * 1.0]
 
 
-def with_class_totals(estimator: Any, data: Shards, y: Any) -> tuple[Shards, Array, Array]:
+def with_class_totals(
+    estimator: BaseEstimator, data: Shards, y: object
+) -> tuple[Shards, Array, Array]:
     """Return the shards with numbered, weighted classes; the classes; and their total weights."""
     inputs.require_target(estimator, y)
     found, totals = map(np.concatenate, data.total(_label_totals))
@@ -97,11 +98,11 @@ def with_class_totals(estimator: Any, data: Shards, y: Any) -> tuple[Shards, Arr
     summed = Classes(
         estimator, every.astype(str) if is_text else every, np.bincount(which, totals), len(every)
     )
-    names, factors = summed.names.astype(every.dtype), summed.factors
+    names = summed.names.astype(every.dtype)
 
     def coded(chunk: Chunk) -> Chunk:
         labels = np.searchsorted(names, column_or_1d(chunk.y))
-        weights = factors[labels]
+        weights = summed.factors[labels]
         return Chunk(chunk.X, labels, weights if chunk.weights is None else weights * chunk.weights)
 
     return data.changed(coded), names, summed.totals

@@ -11,5 +11,5 @@ def named(name: str) -> type[Record] | None:
 
 
 def standing_for(source: type | str) -> type[Record] | None:
-    """`source` is a class, or an estimator's name."""
+    """Find the record for a class, or for an estimator's name."""
     return _BY_SOURCE.get(source)

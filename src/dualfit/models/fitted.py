@@ -14,6 +14,8 @@ from dualfit.runtime.status import Status
 
 @record("certificate", Certificate)
 class CertificateRecord(Record):
+    """Earlier files have `converged`, but neither a status nor a method."""
+
     primal: float
     dual: float
     gap: float
@@ -59,7 +61,7 @@ class Fitted(Record):
     n_features: int | None = attribute("n_features_in_", may_be_absent=True)
     feature_names: Array | None = attribute("feature_names_in_", may_be_absent=True)
     classes: Array | None = attribute("classes_", may_be_absent=True)
-    others: dict[str, Any] | None = None
+    others: dict[str, object] | None = None
 
     def check(self) -> None:
         require(isinstance(self.certificate, Certificate), "certificate")
@@ -71,7 +73,8 @@ class Fitted(Record):
 
     @classmethod
     def of(cls, source: object) -> Self:
-        names, state = cls.attribute_names(), vars(source)
+        names = cls.attribute_names()
+        state = vars(source)
         fields: dict[str, Any] = {field: state.get(name) for field, name in names.items()}
         added = state.keys() - set(names.values()) - cls._derived(source)
         others = {name: state[name] for name in sorted(added) if is_public(type(source), name)}
@@ -88,7 +91,8 @@ class Fitted(Record):
         kind = type(estimator)
         require(kind.__name__ in self.stands_for, "kind of model")
         require(is_classifier(estimator) == (self.classes is not None), "classes")
-        state, others = self.attributes(), self.others or {}
+        state = self.attributes()
+        others = self.others or {}
         del state["others"]
         require(all(is_public(kind, name) and name not in state for name in others), "attributes")
         vars(estimator).update(state | others)

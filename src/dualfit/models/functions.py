@@ -1,6 +1,7 @@
 """The records of fitted kernel functions."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -27,7 +28,7 @@ PAIRWISE_KERNELS = ("poly", "cosine", "chi2", "additive_chi2")
 
 
 def _are_rows(matrix: Matrix, count: int | None = None) -> bool:
-    """Compiled code reads a sparse matrix by its rows."""
+    """Tell whether it is a table that compiled code can read by its rows."""
     return is_table(matrix, count, None) and getattr(matrix, "format", "csr") == "csr"
 
 
@@ -81,8 +82,8 @@ class PolynomialExpansionRecord(Record):
 
 @record("pairwise_kernel", PairwiseKernel)
 class PairwiseKernelRecord(Record):
-    metric: Any  # a function can be checked, but not stored
-    options: dict[str, Any]
+    metric: str | Callable[..., float]  # a function can be checked, but not stored
+    options: dict[str, object]
 
     def check(self) -> None:
         if not callable(self.metric):
@@ -94,8 +95,8 @@ class PairwiseKernelRecord(Record):
 @record("given_expansion", GivenExpansion)
 class GivenExpansionRecord(Record):
     coefficients: Matrix
-    support: Any
-    function: Any = None
+    support: Matrix  # the vectors, or their positions for a precomputed kernel
+    function: Callable[..., Matrix] | None = None
 
     def check(self) -> None:
         require(_are_rows(self.coefficients), "coefficients")

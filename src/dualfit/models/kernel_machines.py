@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from dualfit.models.fitted import Fitted, is_public
 from dualfit.models.functions import shape_of
 from dualfit.models.record import (
+    PerTarget,
     are_indices,
     attribute,
     has_shape,
@@ -27,9 +28,9 @@ from dualfit.solvers.svm.one_vs_one import pair_count
 @dataclass(frozen=True, kw_only=True)
 class KernelFit(Fitted):
     function: Any = attribute("_function")
-    intercept: Any = attribute("intercept_")
+    intercept: PerTarget = attribute("intercept_")
     dual_coef: Matrix = attribute("dual_coef_")
-    iterations: Any = attribute("n_iter_")
+    iterations: int | Array = attribute("n_iter_")
 
     @property
     def outputs(self) -> int:
@@ -61,7 +62,9 @@ class KernelSVMFit(KernelFit):
         shape = self.training_shape
         require(isinstance(shape, tuple) and shape and all(map(is_count, shape)), "shape")
         require(are_indices(self.support, shape[0]) and self.support.ndim == 1, "support")
-        count, counts, vectors = len(self.support), self.support_counts, self.support_vectors
+        count = len(self.support)
+        counts = self.support_counts
+        vectors = self.support_vectors
         require(are_indices(counts, count + 1) and counts.sum() == count, "support")
         require(is_table(vectors, count, None) or is_table(vectors, 0, 0), "vectors")
         require(is_table(self.dual_coef, n_classes - 1, count), "multipliers")
@@ -83,7 +86,7 @@ class KernelSVMSearchFit(Fitted):
     best_parameters: dict[str, float] = attribute("best_params_")
     best_index: int = attribute("best_index_")
     best_score: float = attribute("best_score_")
-    cv_results: dict[str, Any] = attribute("cv_results_")
+    cv_results: dict[str, object] = attribute("cv_results_")
     C: float = attribute("C_")
     gamma: float | None = attribute("gamma_")
     epsilon: float | None = attribute("epsilon_", may_be_absent=True)
@@ -99,7 +102,7 @@ class KernelSVMSearchFit(Fitted):
         require(isinstance(self.cv_results, dict), "search")
 
     @classmethod
-    def _derived(cls, source: Any) -> set[str]:
+    def _derived(cls, source: BaseEstimator) -> set[str]:
         return set(vars(source.best_estimator_))
 
     def restore(self, estimator: BaseEstimator) -> None:
@@ -125,7 +128,7 @@ class KernelRidgeSearchFit(KernelRidgeFit):
     alpha: float = attribute("alpha_")
     gamma: float | None = attribute("gamma_")
     best_score: float = attribute("best_score_")
-    cv_results: dict[str, Any] = attribute("cv_results_")
+    cv_results: dict[str, object] = attribute("cv_results_")
 
     def check(self) -> None:
         super().check()

@@ -1,7 +1,6 @@
 """The records of linear models."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +12,7 @@ from dualfit.data.regression import Level, Mean
 from dualfit.data.used_columns import UsedColumns
 from dualfit.models.fitted import Fitted
 from dualfit.models.record import (
+    PerTarget,
     Record,
     are_indices,
     attribute,
@@ -97,9 +97,11 @@ class IncrementalQRRecord(Record):
         require(is_flag(self.has_whole_weights) and is_flag(self.centred), "digest")
         require(isinstance(self.x, Mean) and isinstance(self.y, Mean), "means")
         require(isinstance(self.curvature, Curvature), "factor")
-        k, targets = len(self.x.origin), len(self.y.origin)
+        k = len(self.x.origin)
+        targets = len(self.y.origin)
         require(is_vector(self.total_squares, targets) and is_vector(self.squares, targets), "sums")
-        root, gram = self.curvature.root, self.curvature.gram
+        root = self.curvature.root
+        gram = self.curvature.gram
         require(root is None or is_table(root, None, k), "factor")
         require(gram is None or (len(gram) == k and np.isfinite(gram).all()), "Gram matrix")
         if self.z is not None:
@@ -148,8 +150,8 @@ class FactoredPathRecord(Record):
 @dataclass(frozen=True, kw_only=True)
 class LinearFit(Fitted):
     coef: Matrix = attribute("coef_")
-    intercept: Any = attribute("intercept_")
-    iterations: Any = attribute("n_iter_", may_be_absent=True)
+    intercept: PerTarget = attribute("intercept_")
+    iterations: int | Array | None = attribute("n_iter_", may_be_absent=True)
     weightless_classes: Array | None = attribute("_weightless", may_be_absent=True)
 
     @property
@@ -158,7 +160,8 @@ class LinearFit(Fitted):
 
     def check(self) -> None:
         super().check()
-        coef, width = self.coef, self.n_features
+        coef = self.coef
+        width = self.n_features
         require(width is not None, "number of features")
         is_line = not sparse.issparse(coef) and is_table(coef, width)
         require(is_line or is_table(coef, None, width), "coefficients")
@@ -215,7 +218,8 @@ class RidgeFit(RidgeClassifierFit):
 
     def check(self) -> None:
         super().check()
-        k, targets = len(self.columns), self.outputs
+        k = len(self.columns)
+        targets = self.outputs
         require(is_vector(self.penalties, targets), "penalties")
         require(is_vector(self.squares, targets), "sums")
         if (digest := self.digest) is not None:
@@ -229,12 +233,12 @@ class RidgeFit(RidgeClassifierFit):
 
 @record("lasso", "Lasso", "ElasticNet")
 class LassoFit(LeastSquaresFit):
-    dual_gap: Any = attribute("dual_gap_")
+    dual_gap: PerTarget = attribute("dual_gap_")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PathFit(LeastSquaresFit):
-    alpha: Any = attribute("alpha_")
+    alpha: PerTarget = attribute("alpha_")
     alphas: Array = attribute("alphas_")
     cv_scores: Array | None = attribute("cv_scores_")
     cv_errors: Array | None = attribute("cv_errors_")
@@ -243,7 +247,8 @@ class PathFit(LeastSquaresFit):
     def check(self) -> None:
         super().check()
         require(has_shape(self.alphas, None) or has_shape(self.alphas, None, None), "penalties")
-        shape, path = (self.alphas.shape[-1], len(self.columns), self.outputs), self.path
+        shape = (self.alphas.shape[-1], len(self.columns), self.outputs)
+        path = self.path
         if isinstance(path, FactoredPath):
             found = len(path.lam), len(path.directions), path.coordinates.shape[1]
             require(found == shape, "path")
@@ -256,7 +261,7 @@ class PathFit(LeastSquaresFit):
 
 @record("ridge_search", "RidgeCV", "RidgeClassifierCV")
 class RidgeSearchFit(PathFit):
-    best_score: Any = attribute("best_score_")
+    best_score: PerTarget = attribute("best_score_")
     cv_results: Array | None = attribute("cv_results_", may_be_absent=True)
     dual_coef: Array | None = attribute("dual_coef_")
 
@@ -265,4 +270,4 @@ class RidgeSearchFit(PathFit):
 class LassoSearchFit(PathFit):
     l1_ratio: float = attribute("l1_ratio_")
     mse_path: Array = attribute("mse_path_")
-    dual_gap: Any = attribute("dual_gap_")
+    dual_gap: PerTarget = attribute("dual_gap_")

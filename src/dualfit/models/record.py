@@ -6,12 +6,17 @@ not, and may be renamed here alone.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 from scipy import sparse
 
+from dualfit.runtime.arrays import Array
+
 Kind = TypeVar("Kind", bound=type["Record"])
+
+#: An attribute that is a number for one target, and an array for several.
+PerTarget: TypeAlias = float | Array
 
 BY_NAME: dict[str, type["Record"]] = {}
 
@@ -37,14 +42,17 @@ class Record:
 
     @classmethod
     def of(cls, source: object) -> Self:
+        """Make the record of a live object."""
         names = cls.attribute_names()
         return cls(**{field: getattr(source, name, None) for field, name in names.items()})
 
     @classmethod
     def attribute_names(cls) -> dict[str, str]:
+        """Map each field to the attribute that it stands for."""
         return {f.name: f.metadata.get("name", f.name) for f in dataclasses.fields(cls)}
 
     def attributes(self) -> dict[str, Any]:
+        """Return the values under their attributes' names, without those that are absent."""
         return {
             field.metadata.get("name", field.name): value
             for field in dataclasses.fields(self)
@@ -65,7 +73,8 @@ def record(name: str, *stands_for: type | str) -> Callable[[Kind], Kind]:
 
     def register(kind: Kind) -> Kind:
         dataclasses.dataclass(frozen=True, kw_only=True)(kind)
-        kind.record_name, kind.stands_for = name, stands_for
+        kind.record_name = name
+        kind.stands_for = stands_for
         BY_NAME[name] = kind
         return kind
 
@@ -79,12 +88,13 @@ def require(condition: object, part: str) -> None:
 
 def has_shape(value: object, *shape: int | None, kinds: str = "f") -> bool:
     """Tell whether it is an array of that shape, in which None is any length."""
-    return (
-        isinstance(value, np.ndarray)
-        and value.dtype.kind in kinds
-        and value.ndim == len(shape)
-        and all(wanted in (None, found) for wanted, found in zip(shape, value.shape, strict=True))
-    )
+    return isinstance(value, np.ndarray) and value.dtype.kind in kinds and _fits(value.shape, shape)
+
+
+def _fits(found: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
+    if len(found) != len(wanted):
+        return False
+    return all(length in (None, own) for length, own in zip(wanted, found, strict=True))
 
 
 def is_table(value: Any, *shape: int | None) -> bool:
@@ -93,8 +103,7 @@ def is_table(value: Any, *shape: int | None) -> bool:
     return (
         isinstance(values, np.ndarray)
         and values.dtype == np.float64
-        and value.ndim == len(shape)
-        and all(wanted in (None, found) for wanted, found in zip(shape, value.shape, strict=True))
+        and _fits(value.shape, shape)
         and bool(np.isfinite(values).all())
     )
 
@@ -103,10 +112,11 @@ def is_vector(value: object, length: int | None = None) -> bool:
     return isinstance(value, np.ndarray) and is_table(value, length)
 
 
-def are_indices(value: Any, count: float, least: int = 0) -> bool:
+def are_indices(value: object, count: float, least: int = 0) -> bool:
     """Tell whether it is an array of whole numbers, from `least` to below `count`."""
-    is_whole = isinstance(value, np.ndarray) and value.dtype.kind == "i"
-    return is_whole and (not value.size or bool(least <= value.min() <= value.max() < count))
+    if not (isinstance(value, np.ndarray) and value.dtype.kind == "i"):
+        return False
+    return not value.size or bool(least <= value.min() <= value.max() < count)
 
 
 def is_count(value: object) -> bool:

@@ -1,7 +1,5 @@
 """The records of what `dualfit fit` saves: an estimator, and how a table becomes its input."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
@@ -20,6 +18,7 @@ from dualfit.tabular.categories import Categories
 from dualfit.tabular.encoder import Encoder
 from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER
 from dualfit.tabular.model import TableModel
+from dualfit.tabular.report import Report
 from dualfit.tabular.schema import Feature, Schema
 from dualfit.tabular.target import Target
 
@@ -66,9 +65,8 @@ class SchemaRecord(Record):
         require(all(isinstance(feature, Feature) for feature in self.features), "schema")
         require(are_texts(self.missing) and are_texts(self.not_missing), "schema")
         require(is_flag(self.is_sparse), "schema")
-        require(
-            self.decimal is None or (are_texts([self.decimal]) and self.decimal in ".,"), "schema"
-        )
+        if self.decimal is not None:
+            require(isinstance(self.decimal, str) and self.decimal in ".,", "schema")
         if (indices := self.indices) is not None:
             require(are_indices(indices, np.inf) and indices.ndim == 1 and indices.size, "schema")
             require((np.diff(indices) > 0).all() and not self.features, "schema")
@@ -105,11 +103,13 @@ class TableModelRecord(Record):
     schema: Schema
     encoder: Encoder
     estimator: BaseEstimator
-    report: dict[str, Any]
+    report: Report
     target: Target | None = None
 
     def check(self) -> None:
-        schema, encoder, estimator = self.schema, self.encoder, self.estimator
+        schema = self.schema
+        encoder = self.encoder
+        estimator = self.estimator
         require(isinstance(schema, Schema) and isinstance(self.report, dict), "schema")
         require(isinstance(self.target, Target | None), "target")
         require(isinstance(encoder, Encoder) and isinstance(estimator, BaseEstimator), "encoder")

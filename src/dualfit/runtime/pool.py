@@ -77,7 +77,8 @@ class _Pool:
 
 
 _pool = _Pool()
-submit, unfinished = _pool.submit, _pool.unfinished
+submit = _pool.submit
+unfinished = _pool.unfinished
 if hasattr(os, "register_at_fork"):  # a child inherits the pool, but none of its threads
     os.register_at_fork(after_in_child=_pool.clear)
 
