@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 from sklearn.exceptions import ConvergenceWarning
-from truth import elastic_net_violation, planted_lasso
+from truth import elastic_net_violation, planted_lasso, rational
 
 from dualfit import ElasticNet, Lasso, LinearRegression, LinearSVC, Ridge, solve_lasso
 from dualfit.solvers.lasso import plan
@@ -176,6 +176,16 @@ def test_columns_that_the_gram_matrix_has_lost_go_to_qr(rng):
     X, y = noisy(rng, 60, 6)
     X[0] = 1e9
     assert Lasso(0.05, fit_intercept=False).fit(X, y).certificate_.method == "qr_active_set"
+
+
+def test_the_objective_is_exact_where_the_residual_cancels(rng):
+    X, y = noisy(rng, 60, 12)
+    X += 10 ** rng.uniform(9, 10, 12)
+    model = Lasso(1e-3, fit_intercept=False).fit(X, y)
+    residual = rational(y) - rational(X) @ rational(model.coef_)
+    objective = float(residual @ residual) / (2 * len(y)) + 1e-3 * abs(model.coef_).sum()
+    assert model.certificate_.method == "qr_active_set"
+    assert model.certificate_.primal == pytest.approx(objective, rel=1e-12)
 
 
 def test_the_other_problems_name_their_methods(rng):

@@ -160,7 +160,8 @@ def measure_at(
     regression: Regression, penalty: Penalty, h: Array, theta: DualPoint
 ) -> Measures[float]:
     """Measure h with θ for the dual point. The gap's term ½‖r − sθ‖² is split at θ."""
-    squares = float(regression.residual(h[:, None], False)[0][0])
+    # Ah cancels here, so that float64 would give the objective fewer digits than the gap claims.
+    squares = float(regression.exact_gradient(h[:, None], np.zeros(1)).squares[0])
     norms = np.sqrt(regression.design.squared_norms)
     total_squares = float(regression.total_squares[0])
     at_theta = measure(penalty, h, theta.correlations, norms, theta.squares, total_squares)
