@@ -37,7 +37,6 @@ SOLVER_NAMES = {
     "dual_eigenvectors": "svd",
     "conjugate_gradients": "sparse_cg",
 }
-LEAST_TOL = 1e-14  # no iteration in float64 could meet a smaller one
 QUICK_STATISTICS = 500  # on so many features or rows, storing a model can afford to compute them
 NO_FACTOR = "This fit kept no factor of X, since X was too large, or too wide, to factor."
 CANNOT_CONTINUE = (
@@ -73,7 +72,7 @@ class RidgeBase(LeastSquaresModel):
 
     def _solve(self, problem: Regression, lam: Array, keep: bool) -> Fit:
         with Budget(self.time_limit, self.verbose, len(lam)) as budget:
-            limits = Limits(max(self.tol, LEAST_TOL), self.max_iter, self._start(), budget)
+            limits = Limits(self.tol, self.max_iter, self._start(), budget)
             if self.positive:
                 return solve_positive(problem, lam, limits)
             return ridge.solve(problem, lam, limits, keep=keep)

@@ -116,8 +116,7 @@ class LeastSquaresModel(LinearModel):
 
     def _store(self, fit: Fit, y: Array, scale: float = 1.0) -> None:
         """scikit-learn's shapes: one target has a vector of coefficients."""
-        if not (np.isfinite(fit.coef).all() and np.isfinite(fit.primal).all()):
-            raise ValueError("The coefficients overflow. Scale X and y.")
+        fit.require_finite()
         coef = self._columns.widen(np.ascontiguousarray(fit.coef.T))
         self.coef_ = coef[0] if len(coef) == 1 else coef
         self.intercept_ = fit.intercept[0] if y.ndim == 1 else fit.intercept

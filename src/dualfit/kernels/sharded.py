@@ -124,6 +124,11 @@ def _product(
     return sink.sums.astype(dtype, copy=False), sink.column_sums
 
 
+def gathered(X: Matrix) -> Matrix:
+    """Return the rows in this process, wherever they are."""
+    return X[np.arange(X.shape[0])] if isinstance(X, ShardedRows) else X
+
+
 class ShardedKernel(FormulaKernel):
     """K[i, j] = kernel(X[index[i]], X[index[j]])."""
 

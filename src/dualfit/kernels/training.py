@@ -59,10 +59,12 @@ class TrainingSet:
         cache_bytes: float,
         may_shift: bool = True,
         prefers_monomials: Callable[[Polynomial], bool] | None = None,
+        gathered: Matrix | None = None,
     ) -> None:
         """Pose the rows. A machine `may_shift` them if its β sum to zero, as the bias then adapts.
 
         If it `prefers_monomials` to a polynomial kernel, the matrix is the linear one of those.
+        Equal rows of shards are merged only if they are also given `gathered` in this process.
         """
         self.polynomial: Polynomial | None = None  # if its monomials could replace this matrix
         self._terms: Terms | None = None
@@ -84,9 +86,10 @@ class TrainingSet:
             self._used = columns_in_use(X)
             X = fastest_layout(on_columns(X, self._used)).astype(np.float64, copy=False)
         at_hand = None if choice.is_given or is_sharded else X
-        self.distinct: Distinct = distinct_rows(
-            at_hand, labels, kept, X.keys() if is_sharded else None
-        )
+        if is_sharded and gathered is not None:
+            at_hand = fastest_layout(gathered).astype(np.float64, copy=False)
+        keys = X.keys() if is_sharded and at_hand is None else None
+        self.distinct: Distinct = distinct_rows(at_hand, labels, kept, keys)
         first = self.distinct.first
         self.labels = labels[first]
         self.weights = self.distinct.total(weights)

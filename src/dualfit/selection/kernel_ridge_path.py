@@ -7,16 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dualfit.data.folds import Split, weighted_splits
-from dualfit.data.regression import Regression, design_of
+from dualfit.data.regression import Regression
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
-from dualfit.estimators.kernel_ridge import THREADED_BLAS_ROWS, KernelRidge
+from dualfit.estimators.kernel_ridge import KernelRidge
 from dualfit.kernels.training import KernelChoice, TrainingSet
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
-from dualfit.runtime.threads import thread_count
 from dualfit.selection.folds import RowFolds
 from dualfit.selection.grid import (
     PENALTY_STEP,
@@ -40,9 +39,12 @@ from dualfit.selection.path_model import (
 from dualfit.selection.scoring import Metric, Scoring
 from dualfit.solvers.kernel_ridge import solver as kernel_ridge
 from dualfit.solvers.kernel_ridge.certificate import NOTES
+from dualfit.solvers.kernel_ridge.feature_ridge import regression_on
 from dualfit.solvers.kernel_ridge.features import Features
 from dualfit.solvers.kernel_ridge.leave_one_out import leave_one_out
 from dualfit.solvers.kernel_ridge.operator import DIRECT_COPIES
+from dualfit.solvers.kernel_ridge.plan import prefers_features
+from dualfit.solvers.kernel_ridge.problem import THREADED_BLAS_ROWS, KernelData
 from dualfit.solvers.least_squares import Limits
 from dualfit.solvers.ridge.leave_one_out import leave_one_out as linear_leave_one_out
 from dualfit.solvers.ridge.path import Path, path_work
@@ -79,24 +81,15 @@ class KernelRidgePath(PathModel[RowFolds | None]):
         self._kept = data.weights.nonzero()[0]
         self._latest: tuple[KernelChoice, TrainingSet] | None = None
 
-    def _choice(self, gamma: float | str | None) -> KernelChoice:
-        return self._estimator._choice(self._data.X, self._data.weights, gamma)
+    def _posed(self, gamma: float | str | None) -> KernelData:
+        return self._estimator._kernel_data(self._data.X, self._Y, self._data.weights, gamma)
 
-    def _training_set(self, choice: KernelChoice, budget: Budget) -> TrainingSet:
+    def _training_set(self, posed: KernelData, budget: Budget) -> TrainingSet:
         """A kernel with no γ is computed and tested once, however often the grid grows."""
-        if self._latest is None or self._latest[0] != choice:
+        if self._latest is None or self._latest[0] != posed.choice:
             self._latest = None  # the next kernel matrix may need its room
-            data = self._data
-            made = self._estimator._training_set(data.X, self._Y, data.weights, choice, budget)
-            self._latest = (choice, made)
+            self._latest = (posed.choice, posed.training_set(budget))
         return self._latest[1]
-
-    def _regression(self, features: Features) -> Regression:
-        model = self._estimator
-        threads = thread_count(model.n_jobs)
-        weights = self._data.weights
-        design = design_of(features.values, weights, model.fit_intercept, threads, model.device)
-        return Regression(design, self._Y, None if features.terms is None else features.penalty)
 
     def grid(self, budget: Budget) -> Grid:
         defaults: dict[str, Callable[[], Axis]] = {"alpha": partial(self._alpha_axis, budget)}
@@ -108,20 +101,21 @@ class KernelRidgePath(PathModel[RowFolds | None]):
     def _alpha_axis(self, budget: Budget) -> Axis:
         model = self._estimator
         if model.kernel == "linear":  # it takes ridge's grid, since units may be far apart
-            problem = self._regression(Features.linear(self._data.X))
+            posed = self._posed(model.gamma)
+            problem = regression_on(posed.features(), posed)
             if not _has_time_for_path(problem, budget):
                 return Axis(FIRST_ALPHAS)
             return Axis(Path(problem, None, np.inf).grid(DEFAULT_ALPHAS))
         if model.kernel in KERNELS_WITH_GAMMA:  # the typical γ brings its values near 1
             return GrowingAxis(FIRST_ALPHAS, PENALTY_STEP)
-        training = self._training_set(self._choice(model.gamma), budget)
+        training = self._training_set(self._posed(model.gamma), budget)
         diagonal = abs(np.average(training.matrix.diagonal, weights=training.weights))
         return GrowingAxis((diagonal or 1.0) * FIRST_ALPHAS, PENALTY_STEP)
 
     def _gamma_axis(self, budget: Budget) -> Axis:
         is_fractional = self._estimator.degree % 1 != 0
-        choice = self._choice(None if is_fractional else "scale")
-        return gamma_axis(self._training_set(choice, budget).typical_gamma)
+        posed = self._posed(None if is_fractional else "scale")
+        return gamma_axis(self._training_set(posed, budget).typical_gamma)
 
     def folds(self, splits: Sequence[Split]) -> RowFolds:
         return RowFolds(weighted_splits(splits, self._data.weights))
@@ -134,18 +128,16 @@ class KernelRidgePath(PathModel[RowFolds | None]):
         self, line: Line, folds: RowFolds | None, scorer: Scoring, budget: Budget
     ) -> list[Scores]:
         """An alpha at which the kernel's precision was the limit is tried on its features."""
-        data = self._data
         alphas = line.penalties
-        choice = self._choice(line.others.get("gamma", self._estimator.gamma))
-        tries_kernel, features = self._estimator._routes(data.X, data.weights, choice, alphas.min())
-        if features is not None and not tries_kernel:
-            errors = self._on_features(features(), alphas, folds, budget)
+        posed = self._posed(line.others.get("gamma", self._estimator.gamma))
+        if prefers_features(posed, alphas.min()):
+            errors = self._on_features(posed, alphas, folds, budget)
             return self._scored(errors, line, folds, scorer)
-        first = self._scored(self._on_kernel(choice, alphas, folds, budget), line, folds, scorer)
+        first = self._scored(self._on_kernel(posed, alphas, folds, budget), line, folds, scorer)
         again = steps_with(first, lambda status: status is Status.STALLED)
-        if features is None or not again:
+        if not (again and posed.has_features):
             return first
-        errors = self._on_features(features(), alphas[again], folds, budget)
+        errors = self._on_features(posed, alphas[again], folds, budget)
         second = self._scored(errors, line.take(again), folds, scorer)
         return [fold.mended(again, retried) for fold, retried in zip(first, second, strict=True)]
 
@@ -175,19 +167,19 @@ class KernelRidgePath(PathModel[RowFolds | None]):
         return scores
 
     def _on_kernel(
-        self, choice: KernelChoice, alphas: Array, folds: RowFolds | None, budget: Budget
+        self, posed: KernelData, alphas: Array, folds: RowFolds | None, budget: Budget
     ) -> Iterator[FoldErrors]:
         model = self._estimator
-        training = self._training_set(choice, budget)
+        training = self._training_set(posed, budget)
         Y = self._Y
         weights = self._data.weights
         if folds is None:
-            yield FoldErrors(*leave_one_out(model._operator(training, Y, weights), alphas, budget))
+            yield FoldErrors(*leave_one_out(posed.operator(training, weights), alphas, budget))
             return
         limits = Limits(model.tol, model.max_iter, None, budget)
         for train, test in folds.splits:
-            A = model._operator(training, Y, np.bincount(train, minlength=len(Y)) * weights)
-            fit = kernel_ridge.solve(A, alphas.repeat(Y.shape[1]), limits, model.cache_size * 2**20)
+            A = posed.operator(training, np.bincount(train, minlength=len(Y)) * weights)
+            fit = kernel_ridge.solve(A, alphas.repeat(Y.shape[1]), limits, posed.cache_bytes)
             values = A.kernel_times(np.searchsorted(self._kept, test), fit.coef)
             predicted = (values + fit.intercept).reshape(len(test), len(alphas), -1)
             converged = map(all, fit.verdict.converged.reshape(len(alphas), -1))
@@ -195,11 +187,12 @@ class KernelRidgePath(PathModel[RowFolds | None]):
             yield FoldErrors(Y[test, None] - predicted, statuses)
 
     def _on_features(
-        self, features: Features, alphas: Array, folds: RowFolds | None, budget: Budget
+        self, posed: KernelData, alphas: Array, folds: RowFolds | None, budget: Budget
     ) -> Iterator[FoldErrors]:
+        features = posed.features()
         if self._is_badly_scaled(features, alphas) and (F := features.for_qr()) is not None:
             return self._by_qr(F, features.penalty, alphas, folds, budget)
-        return self._by_ridge_path(features, alphas, folds, budget)
+        return self._by_ridge_path(regression_on(features, posed), alphas, folds, budget)
 
     def _is_badly_scaled(self, features: Features, alphas: Array) -> bool:
         """Tell whether these are monomials that one decomposition may not serve for every alpha."""
@@ -209,9 +202,8 @@ class KernelRidgePath(PathModel[RowFolds | None]):
         return bool(EPS * trace > PATH_ROUNDING * alphas.min())
 
     def _by_ridge_path(
-        self, features: Features, alphas: Array, folds: RowFolds | None, budget: Budget
+        self, problem: Regression, alphas: Array, folds: RowFolds | None, budget: Budget
     ) -> Iterator[FoldErrors]:
-        problem = self._regression(features)
         statuses = [Status.CONVERGED] * len(alphas)
         if folds is None:
             if _has_time_for_path(problem, budget):
@@ -226,7 +218,7 @@ class KernelRidgePath(PathModel[RowFolds | None]):
             if not _has_time_for_path(training, budget):
                 return
             H = Path(training, alphas.min(), alphas.max()).coefficients(alphas)
-            yield FoldErrors(training.errors(features.values[test], self._Y[test], H), statuses)
+            yield FoldErrors(training.errors(problem.design.X[test], self._Y[test], H), statuses)
 
     def _by_qr(
         self, F: Array, penalty: Array, alphas: Array, folds: RowFolds | None, budget: Budget

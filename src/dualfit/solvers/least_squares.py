@@ -82,7 +82,7 @@ class Fit:
         return Fit(**arrays, status=self.status, method=self.method)
 
     def put(self, place: int, other: "Fit", source: int) -> None:
-        """Replace one solution by one of another fit."""
+        """Replace the solution at this `place` by one of another fit."""
         for name, values in self._arrays().items():
             values = values.copy()  # some are the problem's own
             values[..., place] = getattr(other, name)[..., source]
@@ -93,6 +93,10 @@ class Fit:
         self.method = joined_names([self.method, other.method])
         if self.converged.all():
             self.status = Status.CONVERGED
+
+    def require_finite(self) -> None:
+        if not (np.isfinite(self.coef).all() and np.isfinite(self.primal).all()):
+            raise ValueError("The coefficients overflow. Scale X and y.")
 
     def certificate(self, scale: float = 1.0) -> Certificate:
         """Certify all the solutions together, with their objectives multiplied by `scale`."""

@@ -29,7 +29,7 @@ TINY = 1e-300
 
 
 class Verdict(NamedTuple):
-    """Each array has an entry for each solution."""
+    """What the judge says. Each array has an entry for each solution."""
 
     primal: Array
     gap: Array
@@ -38,7 +38,7 @@ class Verdict(NamedTuple):
     floor: Array  # an objective below it is a perfect fit
     is_convex: bool = True
 
-    def certificate(self, steps: int, status: Status, method: str = "") -> Certificate:
+    def certificate(self, steps: int, status: Status, method: str) -> Certificate:
         """Certify all the solutions together. The solver's `status` counts if any fell short."""
         if self.converged.all():
             status = Status.CONVERGED
@@ -61,7 +61,7 @@ class Verdict(NamedTuple):
 
 
 def allowed_gap(primal: Array, total_squares: Array, tol: float) -> Array:
-    """A share of the objective, with a little more so that a perfect fit can meet it."""
+    """Return a share of the objective, with a little more so that a perfect fit can meet it."""
     return np.asarray(max(tol, NEAR) * primal + tol * PERFECT_SHARE * total_squares / 2)
 
 
@@ -74,7 +74,7 @@ def _verdict(
     mean_squares: Array,
     tol: float,
 ) -> Verdict:
-    """The targets' squares are `total_squares` about their mean, and `mean_squares` more in all."""
+    """Decide. The targets' squares are `total_squares` about their mean, plus `mean_squares`."""
     last_digits = (4 * EPS) ** 2 * mean_squares  # no intercept can be nearer than these of y
     allowed = allowed_gap(primal, total_squares, max(tol, EPS)) + last_digits
     floor = np.maximum(PERFECT_SHARE * total_squares / 2, last_digits / NEAR)

@@ -16,15 +16,16 @@ from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, column_dots, project_off
 from dualfit.runtime.budget import Budget
 
-DIRECT_COPIES = 4
+DIRECT_COPIES = 4  # of K, at the worst moment of a factorisation
 EIGEN_WORK = 3  # times n³: an eigendecomposition's time, in multiply-adds of a factorisation
 COPY_WORK = 400  # the same for each value of a matrix that is allocated, scaled and centred
-FEWEST_TIMED_ROWS = 32
+FEWEST_TIMED_ROWS = 32  # even a function of the user's multiplies so few at once
 TIMED_SECONDS = 0.005  # a product that takes so long is no longer mostly overhead
 FOR_EVER = 1e9  # seconds
 
 
 def has_limit(budget: Budget) -> bool:
+    """Tell whether the user has set a time limit."""
     return budget.expired(FOR_EVER)
 
 
@@ -48,36 +49,46 @@ class Operator:
     ) -> None:
         """If the rows stand for equal ones, `scatter` is Σ w (y − their mean)² for each target."""
         self.scatter = np.zeros(Y.shape[1]) if scatter is None else scatter
-        self.kernel, self.rows, self.threads, self.n = kernel, rows, threads, len(rows)
+        self.kernel = kernel
+        self.rows = rows
+        self.n = len(rows)
+        self.threads = threads
         self.targets = targets_alone(Y, weights, centred)
         self.root = np.sqrt(weights)[:, None]
         self.has_intercept = bool(centred)
-        self.mean_direction = self.root * centred / weights.sum() ** 0.5
+        #: The unit vector that centring removes, or zero.
+        self.mean_direction = self.root / weights.sum() ** 0.5 if centred else 0 * self.root
 
     def centred(self, V: Array) -> Array:
-        return np.asarray(
-            V - self.mean_direction * column_dots(np.broadcast_to(self.mean_direction, V.shape), V)
-        )
+        """Return V without its part along the mean direction."""
+        along = column_dots(np.broadcast_to(self.mean_direction, V.shape), V)
+        return np.asarray(V - self.mean_direction * along)
 
     def kernel_times(self, rows: Array, V: Array) -> Array:
-        """K[rows, self.rows] @ V."""
-        kernel, threads = self.kernel, self.threads
+        """Return K[rows, self.rows] @ V. For few vectors, symmetry halves the work."""
+        kernel = self.kernel
+        threads = self.threads
         if not V.any():
             return np.zeros((len(rows), V.shape[1]))
         if V.shape[1] <= 2 and rows is self.rows and kernel.is_symmetric:
             return np.column_stack([kernel.symmetric_matvec(rows, v.copy(), threads) for v in V.T])
         return kernel.matmul(rows, self.rows, V, threads)
 
+    @property
+    def factor_bytes(self) -> float:
+        return 8.0 * DIRECT_COPIES * self.n**2
+
+    def require_room_to_factor(self) -> None:
+        advice = "Raise alpha, or use fewer rows."
+        memory.require(self.factor_bytes, f"A factor of {self.n} rows' kernel", advice)
+
     def kernel_block(self) -> Array:
         """Return K on these rows, if there is room to factor it."""
-        memory.require(
-            8.0 * DIRECT_COPIES * self.n**2,
-            f"A factor of {self.n} rows' kernel",
-            "Raise alpha, or use fewer rows.",
-        )
+        self.require_room_to_factor()
         return self.kernel.block(self.rows, self.rows, self.threads)
 
     def matrix(self) -> Array:
+        """Return A itself."""
         A = self.kernel_block() * self.root
         A *= self.root.T
         if self.has_intercept:
@@ -86,6 +97,7 @@ class Operator:
 
     @property
     def product_work(self) -> float:
+        """The multiply-adds of one product with K."""
         return self.n**2 * self.kernel.entry_work / 2
 
     @cached_property
@@ -100,7 +112,7 @@ class Operator:
             count *= 2
 
     def _product_seconds(self, rows: Array) -> float:
-        """This thread's own clock, since a moment's wait for a core would be scaled up too."""
+        """Time a product by this thread's own clock, since a wait for a core would be scaled up."""
         start = time.thread_time()
         self.kernel.symmetric_matvec(rows, np.ones(len(rows)))
         return (time.thread_time() - start) / (self.threads if self.kernel.is_symmetric else 1)
@@ -113,7 +125,7 @@ class Operator:
         return product
 
     def has_time(self, budget: Budget, passes: float, work: float = 0.0) -> bool:
-        """Whether so many `passes` over K, and so many multiply-adds, would end in time."""
+        """Tell whether so many `passes` over K, and so many multiply-adds, would end in time."""
         if not has_limit(budget):
             return True
         if budget.expired() or not budget.affords(work):

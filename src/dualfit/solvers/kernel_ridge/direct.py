@@ -1,0 +1,127 @@
+"""Factor the whole of K, and refine the solution against the kernel itself.
+
+This wins on up to a few thousand rows, and needs neither a penalty nor a definite kernel.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dualfit.linalg.cholesky import Cholesky
+from dualfit.linalg.refinement import refinements
+from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.budget import Budget
+from dualfit.runtime.cost import Cost
+from dualfit.solvers.kernel_ridge.operator import COPY_WORK, EIGEN_WORK
+from dualfit.solvers.kernel_ridge.system import KernelSystem, Solution
+from dualfit.solvers.loop import Iterate, Method
+
+DOUBLE_CONDITION = 1e13  # beyond it, a step of refinement gains less than three digits
+MOST_SOLVES = 3  # the residual is no more exact than the factor, so more would gain nothing
+NOISE_EIGENVALUE = 10  # times eps and the largest: a smaller one is rounding
+NEGATIVE_EIGENVALUE = 1e4  # in the same unit: no rounding of float64 goes so far below zero
+
+
+class _Factor(NamedTuple):
+    """`solve` applies (A + λ)⁻¹ to a column for each λ."""
+
+    solve: Callable[[Array], Array]
+    is_definite: bool = True
+
+
+class _DirectMethod(Method[KernelSystem, Solution]):
+    is_final = True
+
+    @abstractmethod
+    def _work(self, system: KernelSystem) -> float:
+        """Count its multiply-adds."""
+
+    @abstractmethod
+    def _factor(self, M: Array, lam: Array) -> _Factor | None:
+        """Factor M + λI for each λ, or return None if that would be too inexact."""
+
+    def cost(self, problem: KernelSystem) -> Cost:
+        work = self._work(problem)
+        return Cost(work, problem.A.factor_bytes, longest_call=work)
+
+    def iterates(
+        self, problem: KernelSystem, budget: Budget, guess: Solution | None
+    ) -> Iterator[Iterate[Solution]]:
+        A = problem.A
+        if not A.has_time(budget, passes=2):  # one to form K, and one for the judge
+            return
+        M = A.matrix()
+        if A.has_intercept:  # centring leaves M singular along a direction that B lacks
+            M += (abs(M.trace()) / A.n * A.mean_direction) * A.mean_direction.T
+        if (factor := self._factor(M, problem.lam)) is None:
+            return
+        system = problem._replace(is_convex=problem.is_convex and factor.is_definite)
+
+        def measure(U: Array) -> tuple[float, Solution]:
+            solution = system.judged(U, steps=1)
+            return float(np.linalg.norm(solution.error)), solution
+
+        def correction(solution: Solution) -> Array:
+            return factor.solve(A.centred(solution.error))
+
+        start = factor.solve(system.B)
+        for _, error, solution, _ in refinements(start, measure, correction, budget, MOST_SOLVES):
+            yield Iterate(solution, solution.converged, error)
+            if not A.has_time(budget, passes=1):
+                return
+
+
+class KernelCholesky(_DirectMethod):
+    """Cholesky's factor for each λ. Only the latest is kept in memory."""
+
+    name = "cholesky"
+
+    def _work(self, system: KernelSystem) -> float:
+        n = system.A.n
+        return system.n_penalties * (n**3 / 6 + COPY_WORK * n**2)
+
+    def _factor(self, M: Array, lam: Array) -> _Factor | None:
+        held: dict[float, Cholesky] = {}
+
+        def factor_at(penalty: float) -> Cholesky:
+            if penalty not in held:
+                held.clear()
+                held[penalty] = Cholesky(M, penalty)
+            return held[penalty]
+
+        def solve(B: Array) -> Array:
+            U = np.empty(B.shape)
+            for penalty in np.unique(lam):
+                factor = factor_at(penalty)
+                right = B[:, lam == penalty]
+                u = factor.solve(right)
+                # One step against M, while this factor is at hand, costs next to nothing.
+                U[:, lam == penalty] = u + factor.solve(right - M @ u - penalty * u)
+            return U
+
+        worst_condition = factor_at(lam.min()).condition
+        return None if worst_condition > DOUBLE_CONDITION else _Factor(solve)
+
+
+class KernelEigenvectors(_DirectMethod):
+    """One eigendecomposition for every λ. It leaves out the directions that are mere rounding."""
+
+    name = "eigenvectors"
+
+    def _work(self, system: KernelSystem) -> float:
+        n = system.A.n
+        return EIGEN_WORK * n**3 + COPY_WORK * n**2
+
+    def _factor(self, M: Array, lam: Array) -> _Factor:
+        values, V = np.linalg.eigh(M)
+        shifted = values[:, None] + lam
+        rounding = EPS * abs(values).max()
+        is_clear = abs(shifted) > NOISE_EIGENVALUE * rounding
+
+        def solve(B: Array) -> Array:
+            coordinates = np.divide(V.T @ B, shifted, out=np.zeros(B.shape), where=is_clear)
+            return np.asarray(V @ coordinates)
+
+        return _Factor(solve, is_definite=shifted.min() >= -NEGATIVE_EIGENVALUE * rounding)
