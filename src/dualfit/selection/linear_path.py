@@ -23,7 +23,7 @@ from dualfit.selection.scoring import (
     Metric,
     Precomputed,
     Scorer,
-    Scoring,
+    accuracy,
     r_squared,
 )
 
@@ -137,9 +137,16 @@ class LinearPath(PathModel[Folds]):
         weights = self._rows.weights
         return scorer(model, X, truth, None if weights is None else weights[rows])
 
-    def _as_scorer(self, scorer: Scoring) -> Scoring:
-        """Leave accuracy to scikit-learn, whose version also takes several labels for each row."""
-        return Scorer(self.estimator, scorer.value) if scorer is Metric.ACCURACY else scorer
+    def _accuracies(self, folds: Folds, fold: int, training: Regression, H: Array) -> Array:
+        """Return each penalty's accuracy on a fold, as penalties × 1."""
+        test = folds.test_rows(fold)
+        truth = self._truth[test]
+        weights = None if self._rows.weights is None else self._rows.weights[test]
+        scores = []
+        for values in _predictions(folds, fold, training, H):
+            labels = self.estimator._decide(values[:, 0] if values.shape[1] == 1 else values)
+            scores.append(accuracy(truth, labels, weights))
+        return np.array(scores)[:, None]
 
 
 def _predictions(folds: Folds, fold: int, training: Regression, H: Array) -> Iterator[Array]:

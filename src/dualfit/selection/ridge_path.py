@@ -84,12 +84,13 @@ class RidgePath(LinearPath):
 
     def score(self, line: Line, folds: Folds, scorer: Scoring, budget: Budget) -> Scores:
         alphas = line.penalties.astype(float, copy=False)
-        scorer = self._as_scorer(scorer)
 
         def score_fold(fold: int, threads: int) -> Scores:
             training = folds.training(fold, threads)
             H, fits = self._coefficients(training, alphas, budget)
-            if isinstance(scorer, Metric):
+            if scorer is Metric.ACCURACY:
+                scores = self._accuracies(folds, fold, training, H)
+            elif isinstance(scorer, Metric):
                 errors = folds.squared_errors(fold, training, H)
                 scores = self._metric_scores(scorer, folds, fold, errors)
             else:

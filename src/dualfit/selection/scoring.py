@@ -61,6 +61,12 @@ def scorer_of(
     return default if scoring is None else Scorer(estimator, scoring)
 
 
+def accuracy(truth: Array, predicted: Array, weights: Array | None) -> float:
+    """Return the weighted share of the rows whose label, or every one of whose labels, is right."""
+    is_right = (predicted == truth).reshape(len(truth), -1).all(axis=1)
+    return float(np.average(is_right, weights=weights))
+
+
 def r_squared(squared_errors: Array, variance: Array) -> Array:
     """Return R² from mean squared errors. A constant target scores 1 if it is met, and else 0."""
     has_spread = variance > 0

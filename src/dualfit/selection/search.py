@@ -80,46 +80,47 @@ def search(
     """
     n_folds = 1 if folds is None else len(folds.splits)
     table = ScoreTable(path_model.grid(budget), n_folds, path_model.n_outputs)
-    if rule == "1se" and table.grid.keys() - {"alpha", "l1_ratio"}:
-        raise ValueError("rule=1se is for a search over alpha alone.")
     fitter: LineScorer = path_model if encode is None else EncodedFolds(encode)
-
     while True:
-        lines = table.untried_lines()
-        is_out_of_time = False
-        scored = fitter.score_lines(lines, folds, scorer, budget)
-        for line, scores in zip(lines, scored, strict=False):
-            table.record(line, scores)
-            is_out_of_time |= scores.is_out_of_time
-            _show_progress(table, budget)
-        is_out_of_time |= budget.expired()
-        if is_out_of_time or (larger := _grown(table)) is table:
+        has_time = _fill(table, fitter, folds, scorer, budget)
+        larger = _grown(table) if has_time else table
+        if larger is table:
             break
         table = larger
 
-    is_missing = np.isnan(table.means)
-    has_gaps = bool(is_missing.any())
-    if has_gaps and is_missing.reshape(-1, table.n_outputs).all(axis=0).any():
-        if not is_out_of_time:
-            raise ValueError(f"Every point of the grid failed. {table.notes()[0]}")
-        chosen = table.middle()
-    elif rule == "1se":
-        chosen = table.within_one_standard_error()
-    else:
-        chosen = table.best()
-
-    if has_gaps:
-        _warn_of_missing_scores(table)
-    if (doubt := _worst_doubt(table)) is not None:
+    chosen = _choose(table, rule, has_time)
+    _warn_of_missing_scores(table)
+    doubt = _worst_doubt(table)
+    if doubt is not None:
         warn(f"{DOUBTFUL_CHOICE} {doubt.note}", ConvergenceWarning)
-    if not is_out_of_time:
+    if has_time:
         _warn_at_edges(table, chosen)
     return SearchResult(table, chosen, doubt)
 
 
-def _show_progress(table: ScoreTable, budget: Budget) -> None:
-    share = np.count_nonzero(table.is_tried) / table.is_tried.size
-    budget.show(share, f"best score {np.fmax.reduce(table.means, axis=None):.4g}")
+def _fill(
+    table: ScoreTable, fitter: LineScorer[FoldsT], folds: FoldsT, scorer: Scoring, budget: Budget
+) -> bool:
+    """Score the points that have not been tried, and tell whether there is time for more."""
+    lines = table.untried_lines()
+    has_time = True
+    for line, scores in zip(lines, fitter.score_lines(lines, folds, scorer, budget), strict=False):
+        table.record(line, scores)
+        has_time = has_time and not scores.is_out_of_time
+        share = np.count_nonzero(table.is_tried) / table.is_tried.size
+        budget.show(share, f"best score {np.fmax.reduce(table.means, axis=None):.4g}")
+    return has_time and not budget.expired()
+
+
+def _choose(table: ScoreTable, rule: str, has_time: bool) -> Array:
+    """Return a point for each output. Out of time with no score at all, take the middle."""
+    best = table.best()
+    best_scores = table.means.reshape(-1, table.n_outputs)[best, range(table.n_outputs)]
+    if not np.isnan(best_scores).any():
+        return table.within_one_standard_error() if rule == "1se" else best
+    if has_time:
+        raise ValueError(f"Every point of the grid failed. {table.notes()[0]}")
+    return table.middle()
 
 
 def _grown(table: ScoreTable) -> ScoreTable:
@@ -141,6 +142,8 @@ def _worst_doubt(table: ScoreTable) -> Shortfall | None:
 
 
 def _warn_of_missing_scores(table: ScoreTable) -> None:
+    if not np.isnan(table.means).any():
+        return
     is_missing = np.isnan(table.means).any(axis=-1).ravel()
     reasons: Counter[tuple[str, type[Warning]]] = Counter()
     for missing, note, shortfall in zip(
@@ -156,18 +159,16 @@ def _warn_of_missing_scores(table: ScoreTable) -> None:
 def _warn_at_edges(table: ScoreTable, chosen: Array) -> None:
     places = np.unravel_index(chosen, table.shape)
     for (name, axis), indices in zip(table.grid.items(), places, strict=True):
-        lowest = axis.values.argmin()
-        highest = axis.values.argmax()
-        for edge, index, advice in [
-            (Edge.LOWER, lowest, "smaller"),
-            (Edge.UPPER, highest, "larger"),
-        ]:
-            # A single value is no search, and nothing lies below zero.
-            if lowest == highest or index not in indices.tolist() or axis.values[index] == 0:
+        ends = {Edge.LOWER: axis.values.argmin(), Edge.UPPER: axis.values.argmax()}
+        if ends[Edge.LOWER] == ends[Edge.UPPER]:  # a single value is no search
+            continue
+        for edge, index in ends.items():
+            if index not in indices.tolist() or axis.values[index] == 0:  # nothing is below zero
                 continue
             curve = table.curve(name)
             if axis.is_open(edge, curve):
                 value = axis.values_at(curve.others)[index]
+                advice = "smaller" if edge is Edge.LOWER else "larger"
                 warn(
                     f"The chosen {name}, {value:.3g}, is on the {edge} edge of the grid; "
                     f"try {advice} ones."

@@ -9,7 +9,7 @@ from dualfit.runtime.arrays import Array
 from dualfit.runtime.status import Status
 from dualfit.selection.held_out import HeldOut
 from dualfit.selection.path_model import Line
-from dualfit.selection.scoring import Known, Metric
+from dualfit.selection.scoring import Known, Metric, accuracy
 from dualfit.selection.svm_path import Machines, SvmPath
 from dualfit.solvers.svm import reductions
 from dualfit.solvers.svm.grid import Grid as Solutions
@@ -80,5 +80,4 @@ class SvcPath(SvmPath):
         }
 
     def _metric_score(self, metric: Metric, held_out: HeldOut, values: Array) -> float:
-        is_right = self._predictions(values) == held_out.truth
-        return float(np.average(is_right, weights=held_out.weights))
+        return accuracy(held_out.truth, self._predictions(values), held_out.weights)

@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
 import dualfit
 from dualfit.estimators.parameters import check_value
@@ -33,100 +33,132 @@ MODELS = {
     "one-class-svm": "OneClassSVM",
 }
 SEARCH_OPTIONS = ("cv", "scoring", "rule", "random_state")
+#: The CV classes' names for a grid, and the parameter that each one searches.
 GRID_NAMES = {"Cs": "C", "gammas": "gamma", "alphas": "alpha", "epsilons": "epsilon"}
+
+Settings: TypeAlias = dict[str, Any]  # as `--set` parsed them
 
 
 @dataclass
 class Choice:
-    """The user's model. `grids` and `search` are for tuning."""
+    """The user's model, and what the user asks of its tuning."""
 
-    estimator: Any
-    given: set[str]
+    estimator: BaseEstimator
+    given: set[str]  # the parameters that the user set
     tunes: bool
-    grids: dict[str, Any]
-    search: dict[str, Any]
+    grids: Settings  # the values to search, or how many, for each parameter
+    search: Settings  # those of `SEARCH_OPTIONS`
 
     @classmethod
-    def of(cls, name: str, settings: dict[str, Any], tunes: bool) -> "Choice":
-        """A name that ends in "cv", or a list of values, asks for tuning."""
-        wanted = re.sub("[-_ ]", "", name.lower())
-        classes = {value.lower(): value for value in MODELS.values()}
-        if wanted.removesuffix("cv") not in classes:
-            raise ValueError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
-        estimator = getattr(dualfit, classes[wanted.removesuffix("cv")])()
-        known, settings = estimator.get_params(), dict(settings)
-        grids = {
-            GRID_NAMES.get(key, key): settings.pop(key)
-            for key, value in list(settings.items())
-            if key in GRID_NAMES or (isinstance(value, list) and key != "penalty_factor")
-        }
-        tunes = tunes or wanted.endswith("cv") or bool(grids)
+    def of(cls, name: str, settings: Settings, tunes: bool) -> "Choice":
+        """Read the command line. A name that ends in "cv", or a list of values, asks for tuning."""
+        estimator = _estimator_named(name)
+        grids = {}
+        parameters = {}
+        for key, value in settings.items():
+            if key in GRID_NAMES or (isinstance(value, list) and key != "penalty_factor"):
+                grids[GRID_NAMES.get(key, key)] = value
+            else:
+                parameters[key] = value
         # LASSO's alpha is in the target's unit, so no default suits every table.
-        tunes |= isinstance(estimator, dualfit.ElasticNet) and "alpha" not in settings
-        search = {key: settings.pop(key) for key in SEARCH_OPTIONS if tunes and key in settings}
-        if settings.get("probability") and "probability" not in known:
-            raise ValueError(f"Probabilities need --model svc or nu-svc, but the model is {name}.")
-        if idle := (settings.keys() & SEARCH_OPTIONS) - known.keys():
-            raise ValueError(f"{min(idle)} is an option of the search. Pass --tune too.")
-        if unknown := sorted((settings.keys() | grids.keys()) - known.keys()):
-            raise ValueError(
-                f"{type(estimator).__name__} has no parameter {unknown[0]!r}. "
-                f"It has {', '.join(sorted(known))}."
-            )
-        if settings.get("kernel") == "precomputed":
-            raise ValueError("A table cannot be a precomputed kernel. Use dualfit svm-train -t 4.")
-        rules = type(estimator).fit.rules
-        for key in (settings.keys() & rules.keys()) - {"penalty_factor"}:
-            check_value(type(estimator).__name__, key, settings[key], rules[key])
-        choice = cls(estimator.set_params(**settings), set(settings), tunes, grids, search)
+        lacks_alpha = isinstance(estimator, dualfit.ElasticNet) and "alpha" not in parameters
+        tunes = tunes or _plain_letters(name).endswith("cv") or bool(grids) or lacks_alpha
+        search = {}
+        if tunes:
+            search = {key: parameters.pop(key) for key in SEARCH_OPTIONS if key in parameters}
+        _check_parameters(estimator, name, parameters, grids)
+        choice = cls(estimator.set_params(**parameters), set(parameters), tunes, grids, search)
         choice.default(kernel="rbf", fit_intercept=True)
         return choice
 
     @property
     def wants_labels(self) -> bool | None:
-        """None for a model with no target."""
-        is_supervised = is_classifier(self.estimator) or is_regressor(self.estimator)
-        return bool(is_classifier(self.estimator)) if is_supervised else None
+        """Tell whether the target is labels. It is None for a model with no target."""
+        if is_classifier(self.estimator):
+            return True
+        return False if is_regressor(self.estimator) else None
 
-    def default(self, **values: Any) -> None:
-        """Set those that the estimator has, unless the user has."""
+    def default(self, **values: object) -> None:
+        """Set those parameters that the estimator has, unless the user has set them."""
         free = self.estimator.get_params().keys() - self.given
         self.estimator.set_params(**{name: values[name] for name in values.keys() & free})
 
     def adapt(self, target: Target, y: Array, schema: Schema, report: dict[str, Any]) -> None:
         """Translate what depends on the target's unit or labels, or on the table's columns."""
-        if (
-            factors := getattr(self.estimator, "penalty_factor", None)
-        ) is not None and schema.indices is None:
-            self.estimator.penalty_factor = _by_encoded_column(
-                factors, schema, [c["name"] for c in report["columns"]]
-            )
-        if target.classes is None and hasattr(self.estimator, "C"):
-            spread = float(f"{centre_and_spread(y, np.ones(len(y)))[1]:.3g}")
-            is_squared = getattr(self.estimator, "loss", "").startswith("squared")
-            self.default(
-                C=1.0 if is_squared else spread, epsilon=float(f"{EPSILON_SHARE * spread:.3g}")
-            )
-        weights = getattr(self.estimator, "class_weight", None)
+        estimator = self.estimator
+        factors = getattr(estimator, "penalty_factor", None)
+        if factors is not None and schema.indices is None:
+            names = [column["name"] for column in report["columns"]]
+            estimator.penalty_factor = _by_encoded_column(factors, schema, names)
+        if target.classes is None and hasattr(estimator, "C"):
+            _, spread = centre_and_spread(y, np.ones(len(y)))
+            spread = _rounded(spread)
+            # A squared loss grows with the unit as the penalty does, so its C has none.
+            is_squared = getattr(estimator, "loss", "").startswith("squared")
+            self.default(C=1.0 if is_squared else spread, epsilon=_rounded(EPSILON_SHARE * spread))
+        weights = getattr(estimator, "class_weight", None)
         if target.classes is not None and isinstance(weights, dict):
             codes = {target.classes.code(str(label)): value for label, value in weights.items()}
             if UNSEEN in codes:
                 raise ValueError(f"class_weight may name only {listed(target.classes.names)}.")
-            self.estimator.class_weight = codes
+            estimator.class_weight = codes
 
 
-def _by_encoded_column(factors: Any, schema: Schema, names: list[str]) -> list[float]:
-    """`factors` is a dict by name, or has one for each of the `names`, in the file's order."""
-    keys = list(map(name_key, names))
+def _plain_letters(name: str) -> str:
+    return re.sub("[-_ ]", "", name.lower())
+
+
+def _estimator_named(name: str) -> BaseEstimator:
+    """Return a new estimator, by its name on the command line or by that of its class."""
+    classes = {kind.lower(): kind for kind in MODELS.values()}
+    wanted = _plain_letters(name).removesuffix("cv")
+    if wanted not in classes:
+        raise ValueError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
+    return getattr(dualfit, classes[wanted])()
+
+
+def _check_parameters(
+    estimator: BaseEstimator, name: str, parameters: Settings, grids: Settings
+) -> None:
+    """Refuse what the estimator would refuse, before any file is read."""
+    kind = type(estimator)
+    known = estimator.get_params().keys()
+    if parameters.get("probability") and "probability" not in known:
+        raise ValueError(f"Probabilities need --model svc or nu-svc, but the model is {name}.")
+    if idle := (parameters.keys() & SEARCH_OPTIONS) - known:
+        raise ValueError(f"{min(idle)} is an option of the search. Pass --tune too.")
+    if unknown := (parameters.keys() | grids.keys()) - known:
+        raise ValueError(
+            f"{kind.__name__} has no parameter {min(unknown)!r}. It has {', '.join(sorted(known))}."
+        )
+    if parameters.get("kernel") == "precomputed":
+        raise ValueError("A table cannot be a precomputed kernel. Use dualfit svm-train -t 4.")
+    rules = kind.fit.rules
+    # Penalty factors may name the user's columns, so `adapt` checks them.
+    for key in (parameters.keys() & rules.keys()) - {"penalty_factor"}:
+        check_value(kind.__name__, key, parameters[key], rules[key])
+
+
+def _rounded(value: float) -> float:
+    """Keep three digits, so that the report shows the very value that was used."""
+    return float(f"{value:.3g}")
+
+
+def _by_encoded_column(factors: object, schema: Schema, names: list[str]) -> list[float]:
+    """Return a penalty factor for each feature. A category's columns share its factor.
+
+    `factors` is a dict by name, or has one for each of the `names`, in the file's order.
+    """
     if isinstance(factors, list) and len(factors) == len(names):
         factors = dict(zip(names, factors, strict=True))
-    if not isinstance(factors, dict) or not {name_key(str(name)) for name in factors} <= set(keys):
+    given = None
+    if isinstance(factors, dict):
+        given = {name_key(str(name)): factor for name, factor in factors.items()}
+    if given is None or not given.keys() <= set(map(name_key, names)):
         raise ValueError(
             f"penalty_factor must be a list for, or a dict of, the columns {listed(names)}."
         )
-    given = {name_key(str(name)): factor for name, factor in factors.items()}
-    widths = [
-        *((f.name, 1) for f in schema.numeric),
-        *((name, len(c.keys)) for name, c in schema.categorical),
-    ]
-    return [given.get(name_key(name), 1.0) for name, width in widths for _ in range(width)]
+    owners = [feature.name for feature in schema.numeric]
+    for name, categories in schema.categorical:
+        owners += [name] * len(categories.keys)
+    return [given.get(name_key(name), 1.0) for name in owners]

@@ -67,6 +67,8 @@ def tune(
     options: dict[str, Any] = {"cv": DEFAULT_FOLDS, "rule": "min", "scoring": None} | choice.search
     check_value("the search", "cv", options["cv"], integer(2))
     check_value("the search", "rule", options["rule"], one_of("min", "1se"))
+    if options["rule"] == "1se" and not hasattr(model, "alpha"):
+        raise ValueError("rule=1se is for a search over alpha.")
     if len(y) < FEWEST_ROWS:
         raise ValueError("Tuning needs at least four rows.")
     metric = Metric.ACCURACY if is_classifier(model) else Metric.R2
@@ -114,8 +116,9 @@ def _requests(choice: Choice) -> Requests:
             requests[name] = values
             continue
         check_value("the search", name, values, NON_NEGATIVES)
-        for value in values if name in rules else ():
-            check_value(type(model).__name__, name, value, rules[name])
+        if name in rules:
+            for value in values:
+                check_value(type(model).__name__, name, value, rules[name])
         requests[name] = np.asarray(values)
     return requests
 
