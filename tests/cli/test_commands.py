@@ -44,7 +44,8 @@ def test_coefficients_are_in_the_users_units(command, frame):
     X = frame[["mass", "width"]].assign(oslo=frame.town == "Oslo", lyon=frame.town == "Lyon")
     plain = dualfit.LinearRegression().fit(X, frame.value)
     function = found["coefficients"]["value"]
-    w, base = function["features"], function["features"]["town = Graz"]
+    w = function["features"]
+    base = function["features"]["town = Graz"]
     assert_allclose(
         [w["mass"], w["width"], w["town = Oslo"] - base, w["town = Lyon"] - base],
         plain.coef_,
@@ -67,10 +68,8 @@ def test_every_model_fits_predicts_and_is_inspected(command, frame, name, tune):
     if name != "one-class-svm":
         key = "accuracy" if data == "labels.csv" else "r2"
         assert min(ran.json["held_out"][key], summary["score"][key]) > 0.7
-    written, model = (
-        pl.read_csv("out.csv")["prediction"],
-        dualfit.load("model"),
-    )
+    written = pl.read_csv("out.csv")["prediction"]
+    model = dualfit.load("model")
     for read in (lambda path: pl.read_csv(path).to_pandas(), pl.read_csv):
         assert_array_equal(model.predict(read(data)), written)
 
@@ -88,7 +87,9 @@ def test_every_model_fits_predicts_and_is_inspected(command, frame, name, tune):
     ],
 )
 def test_folds_learn_their_own_scaling_filling_and_categories(command, frame, name, peer, grid):
-    frame.loc[:20, "width"], frame.loc[30, "mass"], frame.loc[40, "town"] = np.nan, 2e6, "Rare"
+    frame.loc[:20, "width"] = np.nan
+    frame.loc[30, "mass"] = 2e6
+    frame.loc[40, "town"] = "Rare"
     frame.to_csv("numbers.csv", index=False)
     grids = " ".join(f"--set {key}={values[0]},{values[1]}" for key, values in grid.items())
     found = command(
@@ -251,7 +252,9 @@ def test_an_interrupt_leaves_the_old_output_whole(command, frame, monkeypatch):
 
 def test_predict_streams_in_order(command, frame, monkeypatch):
     command("fit numbers.csv --target value -o model")
-    whole, sizes, call = command("predict model numbers.csv"), [], Predictor.__call__
+    whole = command("predict model numbers.csv")
+    sizes = []
+    call = Predictor.__call__
     monkeypatch.setattr("dualfit.files.delimited.BLOCK_BYTES", 1)
     monkeypatch.setattr("dualfit.files.delimited.BLOCK_LINES", 3)
     monkeypatch.setattr(
@@ -330,7 +333,8 @@ def test_kernel_ridge_is_tuned_with_any_kernel(command, frame, setting):
 
 @pytest.mark.parametrize("name", ["lasso", "elastic-net"])
 def test_tuning_reaches_unscaled_columns_of_small_units(command, rng, name):
-    Z, units = rng.standard_normal((200, 3)), [1e9, 30, 0.5]
+    Z = rng.standard_normal((200, 3))
+    units = [1e9, 30, 0.5]
     table = pd.DataFrame(Z * units, columns=list("abc"))
     table.assign(y=Z.sum(axis=1) + rng.standard_normal(200) / 10).to_csv("raw.csv", index=False)
     assert command(f"fit raw.csv --target y --model {name} --tune --no-scale -o model").status == 0

@@ -50,12 +50,11 @@ def write_problem(svm_type, kernel):
 @pytest.mark.parametrize("svm_type", range(5))
 def test_each_reads_the_others_models(command, svm_type, kernel):
     X = write_problem(svm_type, kernel)
-    flags = f"-s {svm_type} -t {kernel} -d 2 -r {0.5 * (kernel == 1)} -c 2 -n 0.45 -e 1e-6"
-    flags += " -g 0.02" * (kernel == 3)
-    theirs, ours = (
-        libsvm(f"svm-train {flags} train theirs"),
-        command(f"svm-train {flags} train ours"),
-    )
+    flags = f"-s {svm_type} -t {kernel} -d 2 -r {0.5 if kernel == 1 else 0.0} -c 2 -n 0.45 -e 1e-6"
+    if kernel == 3:
+        flags += " -g 0.02"
+    theirs = libsvm(f"svm-train {flags} train theirs")
+    ours = command(f"svm-train {flags} train ours")
     assert ours.status == 0
     found = {}
     for model in ("theirs", "ours"):
@@ -215,7 +214,8 @@ def test_a_model_of_one_label_predicts_it(command, kernel, estimates):
 def test_features_that_the_model_never_saw_still_count(command):
     X, y = blobs(60, 2)
     dualfit.save_libsvm(model := dualfit.SVC(gamma=0.5).fit(X, y), "model")
-    loaded, b = dualfit.load_libsvm("model"), model.intercept_
+    loaded = dualfit.load_libsvm("model")
+    b = model.intercept_
     wide = loaded.decision_function(np.column_stack([X, np.ones(60)]))
     assert_allclose(wide - b, np.exp(-0.5) * (model.decision_function(X) - b))
     assert_allclose(loaded.decision_function(X[:, :1]), model.decision_function(X * [1, 0]))

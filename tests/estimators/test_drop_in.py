@@ -65,7 +65,9 @@ def test_frames_pickles_and_clones(kind, library):
     "kind", [dualfit.RidgeCV, dualfit.LassoCV, dualfit.SVRCV, dualfit.KernelRidgeCV]
 )
 def test_weights_and_groups_are_routed(kind):
-    weights, groups, every = 1 + np.arange(90) % 3, np.arange(90) % 4, [(np.arange(90),) * 2]
+    weights = 1 + np.arange(90) % 3
+    groups = np.arange(90) % 4
+    every = [(np.arange(90),) * 2]
     expected = kind(cv=GroupKFold(2)).fit(X, y, weights, groups=groups).predict(X)
     with sklearn.config_context(enable_metadata_routing=True):
         model = (
@@ -88,7 +90,8 @@ def test_weights_and_groups_are_routed(kind):
 
 def test_sparsify_keeps_the_model(tmp_path):
     model = dualfit.LinearSVC(penalty="l1", C=0.05).fit(X, y > 0)
-    expected, margin = model.decision_function(X), model.margin_
+    expected = model.decision_function(X)
+    margin = model.margin_
     dualfit.save(model.sparsify(), tmp_path / "model")
     assert sparse.issparse(model.coef_)
     assert_array_equal(dualfit.load(tmp_path / "model").decision_function(X), expected)

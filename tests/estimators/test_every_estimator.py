@@ -78,9 +78,12 @@ def test_bad_rows_and_parameters_are_named(estimator):
 
 @pytest.mark.parametrize("layout", ["dense", "unsorted with repeats"])
 def test_the_users_arrays_are_not_touched(estimator, layout):
-    A, targets, weights = X + 100, y.astype(float), np.linspace(1, 2, 40)
+    A = X + 100
+    targets = y.astype(float)
+    weights = np.linspace(1, 2, 40)
     if layout != "dense":
-        values, columns = np.hstack([A, A])[:, ::-1].ravel() / 2, np.tile([2, 1, 0], 80)
+        values = np.hstack([A, A])[:, ::-1].ravel() / 2
+        columns = np.tile([2, 1, 0], 80)
         A = sparse.csr_array((values, columns, np.arange(41) * 6), (40, 3))
     arrays = [targets, weights, *([A] if layout == "dense" else [A.data, A.indices, A.indptr])]
     before = copy.deepcopy(arrays)

@@ -10,7 +10,8 @@ from test_inputs import ESTIMATORS
 
 import dualfit
 
-N, COLUMNS = 600, ["a", "b"]
+N = 600
+COLUMNS = ["a", "b"]
 _random = np.random.default_rng(0)
 TABLE = pd.DataFrame(_random.standard_normal((N, 2)), columns=COLUMNS).assign(
     y=lambda table: table.a + 2 * table.b,
@@ -71,7 +72,7 @@ def assert_matched_or_refused(frame, works):
         assert_allclose(model.predict(X).compute(), y)
         return
     refused = [(X, y.to_numpy()), (X, y.reset_index(drop=True)), (np.zeros((len(y), 2)), frame.y)]
-    for data in refused + [(X, y)] * (works == "none"):
+    for data in [*refused, (X, y)] if works == "none" else refused:
         for call in (model.fit, model.score, dualfit.SVR().fit, dualfit.solve_least_squares):
             with pytest.raises(ValueError, match=NO_ORDER):
                 call(*data)

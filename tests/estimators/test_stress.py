@@ -32,7 +32,8 @@ GRIDS = {"Cs": [0.1, 1], "gammas": [0.02], "alphas": [0.01, 1], "alpha": 0.01, "
 
 
 def answers(name, n=2200):
-    kind, (X, y) = getattr(dualfit, name), blobs(n, 60, gap=0.3)
+    kind = getattr(dualfit, name)
+    (X, y) = blobs(n, 60, gap=0.3)
     X.flags.writeable = y.flags.writeable = False
     model = kind(**{key: GRIDS[key] for key in GRIDS.keys() & kind().get_params().keys()}).fit(X, y)
     return getattr(model, "decision_function", model.predict)(X[:50])
@@ -84,7 +85,8 @@ def test_a_thousand_fits_leak_nothing():
             pickle.dumps(model.fit(X, y).predict(X[:3]))
         if turn == 49:
             gc.collect()
-            size, threads = tracemalloc.get_traced_memory()[0], threading.active_count()
+            size = tracemalloc.get_traced_memory()[0]
+            threads = threading.active_count()
     gc.collect()
     grown = tracemalloc.get_traced_memory()[0] - size
     tracemalloc.stop()
@@ -94,14 +96,13 @@ def test_a_thousand_fits_leak_nothing():
 
 def test_an_interrupt_does_not_wait_for_a_long_call(monkeypatch):
     """The abandoned fit ends later, and leaves the model alone."""
-    (X, y), release, ended, solve = (
-        blobs(100_000, 3),
-        threading.Event(),
-        threading.Event(),
-        ridge.solve,
-    )
+    (X, y) = blobs(100_000, 3)
+    release = threading.Event()
+    ended = threading.Event()
+    solve = ridge.solve
     model = dualfit.Ridge().fit(X, y)
-    before, handler = model.coef_, signal.signal(signal.SIGINT, signal.default_int_handler)
+    before = model.coef_
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def stuck(*arguments, **options):
         _thread.interrupt_main()

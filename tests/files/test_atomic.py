@@ -104,7 +104,8 @@ def test_a_draft_removed_before_it_is_locked_is_made_again(tmp_path, monkeypatch
 
 
 def test_another_machines_draft_goes_only_when_stale(tmp_path, system):
-    draft, own = tmp_path / ".dualfit-00000000-0123456789ab.tmp", tmp_path / ".dualfit-notes.tmp"
+    draft = tmp_path / ".dualfit-00000000-0123456789ab.tmp"
+    own = tmp_path / ".dualfit-notes.tmp"
     draft.touch()
     save(tmp_path / "model")
     assert draft.exists()

@@ -106,10 +106,8 @@ def test_every_kind_of_model_has_a_file_of_this_version():
 
 
 def test_saved_models_go_on_learning_and_explaining():
-    first, second = (
-        dualfit.load(FOLDER / "1/Ridge.dualfit"),
-        dualfit.load(FOLDER / "1/LinearRegression.dualfit"),
-    )
+    first = dualfit.load(FOLDER / "1/Ridge.dualfit")
+    second = dualfit.load(FOLDER / "1/LinearRegression.dualfit")
     both = dualfit.Ridge().fit(np.vstack([X, X**2]), np.tile(VALUES, 2))
     assert_allclose(first.partial_fit(X**2, VALUES).coef_, both.coef_)
     assert_allclose(
@@ -207,7 +205,8 @@ def test_inspect_names_the_method_if_the_file_does(tmp_path, command):
 
 
 def test_other_files_are_named_for_what_they_are(tmp_path, monkeypatch):
-    source, path = FOLDER / "1/SVC.dualfit", tmp_path / "model"
+    source = FOLDER / "1/SVC.dualfit"
+    path = tmp_path / "model"
     for content, cause in [
         (b"", "not a dualfit"),
         (pickle.dumps([]), "not a dualfit"),
@@ -238,8 +237,10 @@ def test_other_files_are_named_for_what_they_are(tmp_path, monkeypatch):
 
 
 def test_damage_is_refused_or_harmless(tmp_path, rng):
-    whole, path = (FOLDER / "1/probability.dualfit").read_bytes(), tmp_path / "model"
-    expected, refusals = answers(dualfit.load(FOLDER / "1/probability.dualfit"), "frame"), 0
+    whole = (FOLDER / "1/probability.dualfit").read_bytes()
+    path = tmp_path / "model"
+    expected = answers(dualfit.load(FOLDER / "1/probability.dualfit"), "frame")
+    refusals = 0
     for place in rng.integers(len(whole), size=150):
         for content in (
             whole[:place],
@@ -275,7 +276,8 @@ def use_or_refuse(path, source):
     """Loading must name the file. After that, only X can be at fault, for its width or names."""
     data = INPUTS[json.loads(source.with_suffix(".json").read_text())["input"]]
     try:
-        model, refusal = dualfit.load(path), ""
+        model = dualfit.load(path)
+        refusal = ""
     except ValueError as error:
         refusal = str(error)
     if refusal:
@@ -295,9 +297,11 @@ def use_or_refuse(path, source):
 @pytest.mark.filterwarnings("ignore")
 def test_an_edited_value_works_or_gives_a_clean_error(tmp_path_factory, source, place, value):
     def edit(name, data):
-        spots = list(VALUE.finditer(data)) if name == "model.json" else None
-        start, stop = spots[place % len(spots)].span() if spots else (0, 0)
-        return data[:start] + value * bool(spots) + data[stop:]
+        if name != "model.json":
+            return data
+        spots = list(VALUE.finditer(data))
+        start, stop = spots[place % len(spots)].span()
+        return data[:start] + value + data[stop:]
 
     use_or_refuse(rewritten(source, tmp_path_factory.getbasetemp() / "edited", edit), source)
 

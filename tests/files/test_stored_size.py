@@ -54,7 +54,8 @@ def test_it_is_small_and_holds_no_rows(rng, stored, kind, shape):
 
 
 def test_many_targets_with_a_penalty_each(rng, stored):
-    X, Y = rng.standard_normal((60, 5)), rng.standard_normal((60, 400))
+    X = rng.standard_normal((60, 5))
+    Y = rng.standard_normal((60, 400))
     peer = linear_model.RidgeCV(alpha_per_target=True).fit(X, Y)
     size, _ = stored(dualfit.RidgeCV(alpha_per_target=True).fit(X, Y))
     assert size <= 2 * len(pickle.dumps(peer)) + 50_000

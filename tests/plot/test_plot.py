@@ -48,7 +48,8 @@ def test_paths_are_those_of_the_estimators():
 
 @pytest.mark.filterwarnings("ignore:The chosen alpha")
 def test_searches_show_their_scores():
-    search, (_, given) = dualfit.SVCCV([10, 0.01, 1], [0.1, 9]).fit(X, y), pyplot.subplots()
+    search = dualfit.SVCCV([10, 0.01, 1], [0.1, 9]).fit(X, y)
+    (_, given) = pyplot.subplots()
     scores = search.cv_results_["mean_test_score"].reshape(3, 2)[[1, 2, 0]]
     assert plot.cv_map(search, ax=given) is given
     assert_array_equal(given.images[0].get_array(), scores.T)

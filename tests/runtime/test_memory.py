@@ -97,7 +97,8 @@ def test_a_tight_limit_holds_for_modest_sizes(mount):
 
 
 def test_the_system_is_asked_seldom(mount, monkeypatch):
-    readings, now = [], [0.0]
+    readings = []
+    now = [0.0]
     monkeypatch.setattr(cgroups, "headroom", lambda: readings.append(now[0]) or 100 * MB)
     monkeypatch.setattr(memory.time, "monotonic", lambda: now[0])
     assert memory.fits(MB)

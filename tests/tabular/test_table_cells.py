@@ -258,7 +258,7 @@ def test_decimals_keep_their_digits(command, first, scale):
     prices = [Decimal(f"{value:.2f}") for value in AMOUNTS]
     columns = {"id": pa.array(kept, pa.decimal128(38, scale)), "x": prices, "y": 2 * AMOUNTS}
     parquet.write_table(pa.table(columns), "data")
-    left_out = fit(command, "data", "--ignore id" * bool(scale))["left_out"]
+    left_out = fit(command, "data", "--ignore id" if scale else "")["left_out"]
     assert [column["name"] for column in left_out] == ["id"]
     command("predict model data --keep id -o out")
     written = pd.read_csv(Path("out"), dtype={"id": str})

@@ -123,7 +123,8 @@ def test_the_same_model_as_from_the_clean_file(command, name):
     Path("model").rename("clean")
     assert fitted(command, SAME[name]) == expected
     found = command("predict clean data").out.splitlines()
-    assert (found[:3] + found[3 + (name == "row without a target") :])[:61] == predictions
+    resume = 4 if name == "row without a target" else 3
+    assert (found[:3] + found[resume:])[:61] == predictions
 
 
 @pytest.mark.parametrize(
@@ -291,7 +292,8 @@ def test_dates_in_any_style(moments, form):
 
 def test_a_small_new_file_keeps_the_order_of_dates_from_training(command):
     fitted(command, dated("%d/%m/%Y"))
-    header, model = "joined,city,weight_kg,balance\n", dualfit.load("model")
+    header = "joined,city,weight_kg,balance\n"
+    model = dualfit.load("model")
     Path("new").write_text(header + "01/02/2024,Köln,70,0\n")
     row = {"joined": ["2024-02-01"], "city": ["Köln"], "weight_kg": [70], "balance": [0]}
     assert_array_equal([float(command("predict model new").out.split()[1])], model.predict(row))

@@ -17,7 +17,7 @@ from dualfit.kernels.functions import Kernel
 from dualfit.kernels.given import GivenExpansion
 from dualfit.kernels.linear import LinearExpansion
 from dualfit.kernels.polynomial import PolynomialExpansion
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.arrays import Array, Matrix, SparseMatrix
 from dualfit.runtime.warning import warn
 from dualfit.solvers.svm.one_vs_one import by_pair, pair_number
 
@@ -52,7 +52,7 @@ def _column_against(other: Array, own: Array) -> Array:
 class LibsvmModel:
     kind: str
     kernel: Kernel
-    vectors: Matrix  # sparse. For a precomputed kernel, its one column holds their column numbers.
+    vectors: SparseMatrix  # for a precomputed kernel, its one column holds their column numbers.
     coefficients: Array  # a row for each vector
     intercepts: Array
     counts: Array  # of vectors, for each class

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import Array, Matrix, column_dots
+from dualfit.runtime.arrays import Array, Matrix, SparseMatrix, column_dots
 from dualfit.runtime.threads import parallel_map, split, thread_count
 from dualfit.tabular.schema import Records
 
@@ -121,8 +121,7 @@ class Encoder:
         n_numbers = len(self.scale)
         rows = np.arange(X.shape[0]) if rows is None else rows
         if sparse.issparse(X):
-            X = X[rows]
-            return sparse.csr_array((X.data / self.scale[X.indices], X.indices, X.indptr), X.shape)
+            return self._scaled_sparse(X[rows])
         stored = n_numbers + len(self.sizes)
         is_dense = self.is_dense
         size = len(rows) * (8.0 * self.width if is_dense else SPARSE_ENTRY_BYTES * stored)
@@ -146,6 +145,9 @@ class Encoder:
         )
         starts = np.arange(len(rows) + 1) * stored
         return sparse.csr_array((encoded.ravel(), columns.ravel(), starts), (len(rows), self.width))
+
+    def _scaled_sparse(self, X: SparseMatrix) -> SparseMatrix:
+        return sparse.csr_array((X.data / self.scale[X.indices], X.indices, X.indptr), X.shape)
 
     def _levels(self, codes: Array) -> tuple[Array, Array]:
         """Return each category's encoded column, and whether training saw that category."""

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from dualfit.data.layout import shifted
-from dualfit.runtime.arrays import Array, Matrix, require_finite
+from dualfit.runtime.arrays import Array, Matrix, SparseMatrix, require_finite
 from dualfit.tabular import durations
 
 Cells: TypeAlias = pa.Array
@@ -118,7 +118,7 @@ class Table:
     header: Header
     columns: list[Cells]
     rows: Array  # their numbers in the source
-    matrix: Matrix = None  # the features of LIBSVM's text, whose one column is the label
+    matrix: SparseMatrix = None  # the features of LIBSVM's text, whose one column is the label
 
     @classmethod
     def of_frame(cls, frame: Frame, spelling: Spelling, wanted: Sequence[str]) -> "Table":
