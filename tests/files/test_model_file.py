@@ -306,6 +306,14 @@ def test_an_edited_value_works_or_gives_a_clean_error(tmp_path_factory, source, 
     use_or_refuse(rewritten(source, tmp_path_factory.getbasetemp() / "edited", edit), source)
 
 
+def test_a_kernel_that_is_no_name_is_refused(tmp_path):
+    def edit(_, data):
+        return data.replace(b'"kernel":"chi2"', b'"kernel":{"array":0}')
+
+    with pytest.raises(ValueError, match="damaged: its kernel cannot be right"):
+        dualfit.load(rewritten(FOLDER / "1/chi2.dualfit", tmp_path / "edited", edit))
+
+
 def with_array(source, target, member, change):
     def edit(name, data):
         if name != member:

@@ -168,6 +168,7 @@ class Unpacker:
                 model = estimator(**self._each(parameters))
                 record = self._record(fitted)
                 require(COMMON["n_jobs"].accepts(model.n_jobs), "n_jobs")
+                require(isinstance(getattr(model, "kernel", ""), str), "kernel")
                 if not isinstance(record, Fitted):
                     raise ValueError(f"a {name} has no such state")
                 record.restore(model)
