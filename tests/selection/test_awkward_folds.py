@@ -48,7 +48,8 @@ class Years:
 
 
 def test_splitters_and_scorers_see_the_users_frame_and_need_take_no_weights(rng):
-    (X, y), weights = regression(rng), rng.uniform(0.5, 2, 50)
+    X, y = regression(rng)
+    weights = rng.uniform(0.5, 2, 50)
     frame = pd.DataFrame(X, pd.date_range("2020", periods=50, freq="MS"), list("abc"))
     coef, intercept = numpy_ridge(X[:24], y[:24], 1.0, weights[:24])
     errors = abs(y - X @ coef - intercept)[24:]
@@ -83,7 +84,8 @@ def test_the_grid_stops_growing_on_wide_data(rng, kind, noise):
 
 
 def test_lasso_cv_keeps_time_for_its_final_fit(rng, monkeypatch):
-    (X, y), solved = regression(rng), []
+    X, y = regression(rng)
+    solved = []
     monkeypatch.setattr(Folds, "squared_errors", counted(Folds.squared_errors, solved))
     searches = []
 

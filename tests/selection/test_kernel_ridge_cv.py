@@ -25,7 +25,8 @@ def wavy(rng, n, d=3, targets=()):
 
 def bordered(K, y, alpha, weights, intercept):
     """(a, b) from the optimality conditions, written as one linear system."""
-    n, border = len(y), np.full((len(y), 1), float(intercept))
+    n = len(y)
+    border = np.full((len(y), 1), float(intercept))
     M = np.block([[K + np.diag(alpha / weights), border], [border.T, 1.0 - intercept]])
     solution = np.linalg.solve(M, np.append(y, 0))
     return solution[:n], solution[n]
@@ -34,7 +35,9 @@ def bordered(K, y, alpha, weights, intercept):
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize(("kernel", "d"), [("rbf", 1), ("rbf", 6), ("sigmoid", 3)])
 def test_leave_one_out_equals_refitting(rng, intercept, kernel, d):
-    (X, y), weights, alphas = wavy(rng, 60, d), rng.uniform(0.5, 2, 60), [0.001, 3]
+    X, y = wavy(rng, 60, d)
+    weights = rng.uniform(0.5, 2, 60)
+    alphas = [0.001, 3]
     model = KernelRidgeCV(alphas, [0.2], kernel=kernel, fit_intercept=intercept).fit(X, y, weights)
     K = kernel_matrix(kernel, X, X, 0.2, coef0=1)
     for alpha, score in zip(alphas, model.cv_results_["mean_test_score"], strict=True):
@@ -49,7 +52,8 @@ def test_leave_one_out_equals_refitting(rng, intercept, kernel, d):
 @pytest.mark.parametrize("iterative", [False, True])
 @pytest.mark.parametrize("scoring", [None, "r2"])
 def test_k_fold_scores_are_those_of_a_grid_search(rng, monkeypatch, iterative, scoring):
-    (X, Y), grid = wavy(rng, 150, 3, (2,)), {"alpha": np.geomspace(0.01, 10, 10), "gamma": [0.1, 1]}
+    X, Y = wavy(rng, 150, 3, (2,))
+    grid = {"alpha": np.geomspace(0.01, 10, 10), "gamma": [0.1, 1]}
     cv = KFold(5, shuffle=True, random_state=0)
     theirs = GridSearchCV(
         kernel_ridge.KernelRidge(kernel="rbf"),
@@ -117,9 +121,11 @@ def test_a_search_starts_no_decomposition_that_cannot_end_in_time(rng, monkeypat
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "linear"])
 def test_leave_one_out_equals_refitting_with_extreme_weights(rng, kernel, intercept):
-    (X, y), weights = wavy(rng, 25), 10 ** rng.uniform(-8, 8, 25)
+    X, y = wavy(rng, 25)
+    weights = 10 ** rng.uniform(-8, 8, 25)
     X = X * [1e4, 1, 1] if kernel == "poly" else X
-    options, predicted = {"kernel": kernel, "fit_intercept": intercept}, []
+    options = {"kernel": kernel, "fit_intercept": intercept}
+    predicted = []
 
     def scorer(model, X, y):
         predicted.append(model.predict(X))
@@ -133,7 +139,8 @@ def test_leave_one_out_equals_refitting_with_extreme_weights(rng, kernel, interc
 
 def test_folds_and_scorers_as_in_scikit_learn(rng):
     X, y = wavy(rng, 40)
-    frame, weights = pd.DataFrame(X, columns=list("abc")), np.r_[np.zeros(10), np.ones(30)]
+    frame = pd.DataFrame(X, columns=list("abc"))
+    weights = np.r_[np.zeros(10), np.ones(30)]
 
     class ByName:
         def split(self, X, y, groups):

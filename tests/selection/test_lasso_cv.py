@@ -18,7 +18,8 @@ def few_true(rng, n, k, correlation=0.0):
 @pytest.mark.parametrize("shape", [(100, 10), (40, 150)])
 @pytest.mark.parametrize("ratio", [1.0, [0.3, 0.9]])
 def test_cross_validation_follows_scikit_learn(rng, stored, shape, ratio):
-    (X, y), weights = few_true(rng, *shape), rng.uniform(0.5, 2, shape[0])
+    X, y = few_true(rng, *shape)
+    weights = rng.uniform(0.5, 2, shape[0])
     options = {"l1_ratio": ratio, "alphas": 12, "eps": 1e-2, "cv": 3}
     ours = ElasticNetCV(**options).fit(stored(X), y, weights)
     theirs = linear_model.ElasticNetCV(tol=1e-12, max_iter=10**5, **options).fit(X, y, weights)
@@ -30,7 +31,8 @@ def test_the_path_the_curve_and_the_one_standard_error_rule(rng):
     X, y = few_true(rng, 100, 20)
     factors = np.sign(np.arange(20))
     best, model = (LassoCV(rule=rule, penalty_factor=factors).fit(X, y) for rule in ("min", "1se"))
-    curve, step = best.mse_path_.mean(axis=1), best.mse_path_.mean(axis=1).argmin()
+    curve = best.mse_path_.mean(axis=1)
+    step = best.mse_path_.mean(axis=1).argmin()
     limit = curve[step] + best.mse_path_[step].std(ddof=1) / np.sqrt(5)
     assert best.alpha_ < model.alpha_ == model.alphas_[curve <= limit].max()
     assert_allclose(

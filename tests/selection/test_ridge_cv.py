@@ -1,3 +1,5 @@
+"""The search of `RidgeCV` and `RidgeClassifierCV`."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -45,10 +47,17 @@ def test_leave_one_out_where_it_is_delicate(rng, stored, trouble):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_leave_one_out_on_words_with_raw_and_unpenalised_columns(seed):
-    rng, n, k = np.random.default_rng(seed), 60 + 30 * seed, 900
-    X, y = rng.random((n, k)) * (rng.random((n, k)) < 0.02), rng.standard_normal(n)
-    X[:, 0], X[:, 1], X[:, 2] = rng.lognormal(10, 1, n), rng.integers(1990, 2025, n), 0
-    X[0, 2], factors, weights = 0.7, 1.0 * ~np.isin(np.arange(k), [2, 3]), rng.uniform(0.5, 2, n)
+    rng = np.random.default_rng(seed)
+    n = 60 + 30 * seed
+    k = 900
+    X = rng.random((n, k)) * (rng.random((n, k)) < 0.02)
+    y = rng.standard_normal(n)
+    X[:, 0] = rng.lognormal(10, 1, n)
+    X[:, 1] = rng.integers(1990, 2025, n)
+    X[:, 2] = 0
+    X[0, 2] = 0.7
+    factors = 1.0 * ~np.isin(np.arange(k), [2, 3])
+    weights = rng.uniform(0.5, 2, n)
     X[10 : 10 + 5 * (seed % 2)] = X[9]
     found = RidgeCV([1], penalty_factor=factors, store_cv_results=True).fit(X, y, weights)
     for row in range(3):
@@ -63,7 +72,8 @@ def test_leave_one_out_on_words_with_raw_and_unpenalised_columns(seed):
     "options", [{}, {"alpha_per_target": True}, {"scoring": "r2"}, {"fit_intercept": False}]
 )
 def test_leave_one_out_follows_scikit_learn(rng, stored, shape, targets, options):
-    (X, y), weights = noisy(rng, *shape, targets), rng.uniform(0.5, 2, shape[0])
+    X, y = noisy(rng, *shape, targets)
+    weights = rng.uniform(0.5, 2, shape[0])
     theirs = linear_model.RidgeCV(ALPHAS, store_cv_results=True, **options).fit(X, y, weights)
     ours = RidgeCV(ALPHAS, store_cv_results=True, **options).fit(stored(X), y, weights)
     for name in ("alpha_", "best_score_", "coef_", "intercept_"):
@@ -76,7 +86,8 @@ def test_leave_one_out_follows_scikit_learn(rng, stored, shape, targets, options
 
 @pytest.mark.parametrize("shape", [(80, 5), (30, 140)])
 def test_leave_one_out_with_unpenalised_columns(rng, shape):
-    (X, y), factors = noisy(rng, *shape), np.arange(shape[1]) // 2
+    X, y = noisy(rng, *shape)
+    factors = np.arange(shape[1]) // 2
     errors = []
     for i in range(len(y)):
         coef, intercept = numpy_ridge(np.delete(X, i, 0), np.delete(y, i), 3.0, None, factors)
@@ -92,7 +103,8 @@ def test_leave_one_out_with_unpenalised_columns(rng, shape):
 @pytest.mark.parametrize("scoring", [None, "neg_mean_absolute_error"])
 def test_k_fold_scores_are_those_of_separate_fits(rng, stored, shape, cv, scoring):
     X, Y = noisy(rng, *shape, (2,))
-    X[0, 0], X[:, 1] = 1e7, X[:, 1] + 1e5
+    X[0, 0] = 1e7
+    X[:, 1] = X[:, 1] + 1e5
     model = RidgeCV(ALPHAS, cv=cv, scoring=scoring).fit(stored(X), Y)
     expected = [cross_val_score(Ridge(a), X, Y, cv=cv, scoring=scoring).mean() for a in ALPHAS]
     assert_allclose(model.cv_scores_, expected, rtol=1e-6)
@@ -100,7 +112,8 @@ def test_k_fold_scores_are_those_of_separate_fits(rng, stored, shape, cv, scorin
 
 
 def test_groups_positive_and_iterative_folds(rng, monkeypatch):
-    (X, y), groups = noisy(rng, 80, 6), np.arange(80) % 7
+    X, y = noisy(rng, 80, 6)
+    groups = np.arange(80) % 7
     for positive in (True, False):
         plain = [Ridge(alpha, positive=positive) for alpha in ALPHAS]
         expected = [cross_val_score(m, X, y, groups=groups, cv=GroupKFold(3)).mean() for m in plain]
@@ -123,7 +136,8 @@ def test_the_classifier_follows_scikit_learn(options):
 @pytest.mark.parametrize("shape", [(80, 30), (40, 200)])
 def test_the_default_grid_follows_the_units(rng, shape):
     X, y = noisy(rng, *shape)
-    plain, large = RidgeCV().fit(X, y), RidgeCV().fit(1e6 * X, y)
+    plain = RidgeCV().fit(X, y)
+    large = RidgeCV().fit(1e6 * X, y)
     assert len(plain.alphas_) == 100
     assert large.alpha_ == pytest.approx(1e12 * plain.alpha_)
     finest = RidgeCV(np.geomspace(1e-6, 1e9, 2000)).fit(X, y)
@@ -152,3 +166,20 @@ def test_folds_of_one_row_choose_as_leave_one_out_does(rng):
     X, y = noisy(rng, 30, 10)
     assert RidgeCV(cv=KFold(30)).fit(X, y).alpha_ == RidgeCV().fit(X, y).alpha_
     assert RidgeCV(1).fit(X, y).alphas_.tolist() == [1]
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+@pytest.mark.parametrize(
+    ("shape", "method"), [((80, 5), "generalised_svd"), ((30, 140), "dual_eigenvectors")]
+)
+def test_the_certificate_names_the_decomposition(rng, cv, shape, method):
+    assert RidgeCV(cv=cv).fit(*noisy(rng, *shape)).certificate_.method == method
+
+
+def test_equal_rows_get_equal_decision_values(rng, stored):
+    """Rounding that depended on the labels would break the ties of a ranking in their favour."""
+    X = rng.integers(0, 2, (200, 2)).astype(float)
+    y = rng.random(200) < 0.3 + 0.2 * X[:, 0]
+    found = RidgeClassifierCV([3.0], cv=3, scoring="roc_auc").fit(stored(X), y)
+    right = cross_val_score(linear_model.RidgeClassifier(3.0), X, y, cv=3, scoring="roc_auc")
+    assert found.best_score_ == pytest.approx(right.mean(), abs=1e-12)

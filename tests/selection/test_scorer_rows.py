@@ -25,9 +25,12 @@ def test_a_scorer_may_use_the_frame(rng, monkeypatch, name, form):
     monkeypatch.setattr(lazy, "SMALL_VALUES", 0)
     X = pd.DataFrame(rng.standard_normal((60, 2)), columns=["a", "b"])
     y = (X["a"] + rng.standard_normal(60) > 0).to_numpy(int)
-    scorer, kernel = by_name, "rbf"
+    scorer = by_name
+    kernel = "rbf"
     if form == "precomputed":
-        X, scorer, kernel = (X @ X.T).to_numpy(), on_a_copy, form
+        X = (X @ X.T).to_numpy()
+        scorer = on_a_copy
+        kernel = form
     model = getattr(dualfit, name)(kernel=kernel, gamma=0.5)
     right = cross_val_score(model, X, y, scoring=scorer, cv=KFold(3)).mean()
     search = getattr(dualfit, name + "CV")([1.0], [0.5], kernel=kernel, scoring=scorer, cv=KFold(3))

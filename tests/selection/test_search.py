@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
+import dualfit
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
 from dualfit.selection.folds import RowFolds
@@ -100,3 +101,18 @@ def test_a_fit_that_had_no_time_ends_the_search():
     model = Bowl(axes, {100: OUT_OF_TIME}, alpha=0.01)
     with pytest.warns(ConvergenceWarning, match="7 of 9 grid points have no score. time_limit"):
         assert run(model).best_params == {"alpha": 1, "gamma": 10}
+
+
+@pytest.mark.parametrize(
+    ("name", "plain"),
+    [
+        ("LassoCV", lambda found: dualfit.Lasso(found.alpha_)),
+        ("KernelRidgeCV", lambda f: dualfit.KernelRidge(f.alpha_, kernel="rbf", gamma=f.gamma_)),
+        ("SVRCV", lambda found: dualfit.SVR(**found.best_params_)),
+    ],
+)
+def test_the_certificate_names_the_method_of_the_final_fit(rng, name, plain):
+    X = rng.standard_normal((80, 6))
+    y = X[:, 0] + np.sin(2 * X[:, 1]) + rng.standard_normal(80)
+    found = getattr(dualfit, name)().fit(X, y)
+    assert found.certificate_.method == plain(found).fit(X, y).certificate_.method != ""

@@ -1,3 +1,5 @@
+"""The search of `SVCCV` and `SVRCV`."""
+
 from unittest.mock import Mock
 
 import numpy as np
@@ -14,7 +16,8 @@ from dualfit import SVC, SVCCV, SVR, SVRCV
 from dualfit.kernels import stored
 from dualfit.runtime.budget import Budget
 
-CS, GAMMAS = [10, 0.1, 1], [0.02, 0.3]
+CS = [10, 0.1, 1]
+GAMMAS = [0.02, 0.3]
 FOLDS = StratifiedKFold(3, shuffle=True, random_state=0)
 
 
@@ -64,7 +67,8 @@ def test_stored_distances_serve_every_gamma(classes, kernel, cache_size, monkeyp
 @pytest.mark.parametrize("n", [120, 1200])
 def test_regression_scores_are_those_of_scikit_learns_search(rng, n):
     X = rng.standard_normal((n, 3))
-    y, cv = 50 + np.sin(X[:, 0]) + 0.2 * rng.standard_normal(n), KFold(3)
+    y = 50 + np.sin(X[:, 0]) + 0.2 * rng.standard_normal(n)
+    cv = KFold(3)
     ours = SVRCV(CS, GAMMAS, cv, epsilons=[0.05, 0.3], tol=1e-7).fit(X, y)
     grid = {"C": CS, "epsilon": [0.05, 0.3], "gamma": GAMMAS}
     theirs = GridSearchCV(svm.SVR(tol=1e-7), grid, cv=cv).fit(X, y)
@@ -80,7 +84,9 @@ def test_regression_scores_are_those_of_scikit_learns_search(rng, n):
 )
 @pytest.mark.filterwarnings("ignore:The groups parameter", "ignore:The scoring")
 def test_any_scorer_splitter_and_weights(rng, scoring, cv):
-    (X, y), groups, weights = blobs(121), np.arange(121) % 7, rng.choice([0, 1, 2.5], 121)
+    X, y = blobs(121)
+    groups = np.arange(121) % 7
+    weights = rng.choice([0, 1, 2.5], 121)
     options = {"class_weight": "balanced", "probability": scoring == "neg_log_loss"}
     ours = SVCCV(CS, GAMMAS, cv, scoring=scoring, **options).fit(
         sparse.csr_array(X), y, weights, groups=groups
@@ -104,7 +110,9 @@ def test_kernels_without_gamma(kernel, n, search, machine):
 
 def test_a_class_missing_from_a_training_fold():
     X, y = blobs(90, gap=3, classes=3)
-    X, y, cv = X[np.argsort(y)], np.sort(y), [(np.arange(35, 90), np.arange(10, 50))]
+    X = X[np.argsort(y)]
+    y = np.sort(y)
+    cv = [(np.arange(35, 90), np.arange(10, 50))]
     assert_same_search(
         SVCCV(CS, GAMMAS, cv).fit(X, y),
         GridSearchCV(SVC(), {"C": CS, "gamma": GAMMAS}, cv=cv).fit(X, y),
@@ -115,7 +123,8 @@ def test_a_class_missing_from_a_training_fold():
 def test_the_default_grid_follows_the_units_and_grows_past_its_edge(rng):
     X = rng.random((500, 2))
     y = np.floor(X * 4).sum(axis=1) % 2
-    plain, large = SVCCV().fit(X, y), SVCCV().fit(1e4 * X, y)
+    plain = SVCCV().fit(X, y)
+    large = SVCCV().fit(1e4 * X, y)
     gammas = np.unique(plain.cv_results_["param_gamma"])
     assert len(gammas) > 5
     assert gammas[0] < plain.gamma_ < gammas[-1]

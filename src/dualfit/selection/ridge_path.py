@@ -83,7 +83,7 @@ class RidgePath(LinearPath):
         return OpenAxis(np.geomspace(least, largest, self._alphas))
 
     def score(self, line: Line, folds: Folds, scorer: Scoring, budget: Budget) -> Scores:
-        alphas = line.penalties.astype(float, copy=False)
+        alphas = line.penalties
 
         def score_fold(fold: int, threads: int) -> Scores:
             training = folds.training(fold, threads)

@@ -43,6 +43,8 @@ class SearchBudget(Budget):
 
 
 class SearchResult(NamedTuple):
+    """The scores and the choice. The `best_` properties are those of the first output."""
+
     table: ScoreTable
     chosen: Array  # the number of a point, for each output
     doubt: Shortfall | None  # the worst among the points that have a score all the same

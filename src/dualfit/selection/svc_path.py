@@ -19,6 +19,8 @@ from dualfit.solvers.svm.smo.path import Path
 
 
 class SvcPath(SvmPath):
+    """Each fold weighs its classes as a fit on its training rows would."""
+
     estimator: SVC
     default_metric = Metric.ACCURACY
 

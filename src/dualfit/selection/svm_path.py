@@ -204,7 +204,7 @@ class SvmPath(PathModel[SvmFolds]):
         scorer: Scoring,
         budget: Budget,
     ) -> list[Scores]:
-        Cs, ranks = np.unique(line.penalties.astype(float), return_inverse=True)
+        Cs, ranks = np.unique(line.penalties, return_inverse=True)
         bounds = [training.distinct.total(weights) for weights in folds.weights]
         solutions = self._solve(Machines(training, bounds, Cs, settings, budget), line)
 

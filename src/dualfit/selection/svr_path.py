@@ -23,6 +23,8 @@ EPSILON_SHARE = 0.1  # of the spread of y: LIBSVM's default, if y were standardi
 
 
 class SvrPath(SvmPath):
+    """Each row has two variables, one for each side of the tube."""
+
     default_metric = Metric.R2
 
     def _read_targets(self, y: ArrayLike, weights: Array) -> Array:
@@ -38,7 +40,7 @@ class SvrPath(SvmPath):
 
     def _solve(self, machines: Machines, line: Line) -> Solutions:
         training, bounds, Cs, settings, budget = machines
-        epsilon = float(line.others["epsilon"])
+        epsilon = line.others["epsilon"]
         y = self.data.y[training.distinct.first] - self._centre
         rows = np.arange(len(y))
         solutions = Solutions.empty((len(Cs), len(bounds)), (len(y), 1), 1)

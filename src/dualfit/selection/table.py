@@ -36,7 +36,8 @@ class ScoreTable:
         table = ScoreTable(self.grid | {name: axis}, self.n_folds, self.n_outputs)
         known = self.grid[name].values
         start = np.flatnonzero(axis.values == known[0])[0]
-        part = (*[slice(None)] * list(self.grid).index(name), slice(start, start + len(known)))
+        old = slice(start, start + len(known))
+        part = tuple(old if other == name else slice(None) for other in self.grid)
         for field, array in vars(self).items():
             if isinstance(array, np.ndarray):
                 getattr(table, field)[part] = array
@@ -71,6 +72,7 @@ class ScoreTable:
         return lines
 
     def record(self, line: Line, scores: Scores) -> None:
+        """Enter a line's scores, and average them over the folds."""
         # An axis grows at one end at a time, so a line's steps are consecutive.
         points: Index = (slice(line.steps[0], line.steps[-1] + 1), *line.place)
         values = scores.values.reshape(self.n_folds, -1, self.n_outputs)
@@ -93,7 +95,7 @@ class ScoreTable:
         return [shortfall if is_tried else OUT_OF_TIME for shortfall, is_tried in pairs]
 
     def notes(self) -> list[str]:
-        """Return why each point's score is missing or in doubt, or else ""."""
+        """Return why each point's score is missing or in doubt. A sound one has no text."""
         is_missing = np.isnan(self.means).any(axis=-1)
         notes = np.where(is_missing, NAN_SCORE, "").ravel().tolist()
         pairs = zip(self.every_shortfall(), notes, strict=True)
@@ -109,7 +111,7 @@ class ScoreTable:
     def within_one_standard_error(self) -> Array:
         """Return, for each output, the largest penalty within a standard error of the best score.
 
-        This is the rule of Breiman, Friedman, Olshen and Stone. The other parameters stay.
+        This is the one-standard-error rule of Breiman et al. The other parameters stay.
         """
         best = self.best()
         outputs = np.arange(self.n_outputs)

@@ -108,7 +108,7 @@ def _requests(choice: Choice) -> Requests:
         has_default.add("epsilon")
     for name in choice.given & has_default:
         value = getattr(model, name)
-        requests[name] = np.array([] if isinstance(value, str | None) else [value])
+        requests[name] = np.array([] if isinstance(value, str | None) else [value], float)
     rules = type(model).fit.rules
     for name, values in choice.grids.items():
         is_size = isinstance(values, int) and values > 1
@@ -119,7 +119,7 @@ def _requests(choice: Choice) -> Requests:
         if name in rules:
             for value in values:
                 check_value(type(model).__name__, name, value, rules[name])
-        requests[name] = np.asarray(values)
+        requests[name] = np.array(values, float if name in has_default else None)
     return requests
 
 
