@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from scipy import sparse
 
 from dualfit.cli import main
-from dualfit.data import regression
+from dualfit.data import forms
 
 settings.register_profile(
     "seeded",
@@ -71,6 +71,6 @@ def stored(request, monkeypatch):
     """Turns X into each layout, and keeps a small sparse X on the sparse code."""
     if request.param == "dense":
         return np.asarray
-    monkeypatch.setattr(regression, "SMALL_VALUES", 0)
-    monkeypatch.setattr(regression, "DENSE_ENOUGH", 2)
+    monkeypatch.setattr(forms, "SMALL_VALUES", 0)
+    monkeypatch.setattr(forms, "DENSE_ENOUGH", 2)
     return sparse.csr_array

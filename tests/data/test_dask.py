@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import signal
 import tracemalloc
 from unittest import mock
@@ -367,6 +368,39 @@ def test_a_linear_svm_that_is_cut_short_still_brackets_the_optimum(monkeypatch):
     hinge = np.maximum(1 - (2 * y - 1) * model.decision_function(X), 0).sum()
     assert model.certificate_.primal == pytest.approx((model.coef_**2).sum() / 2 + 5 * hinge)
     assert model.certificate_.dual < best < model.certificate_.primal
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize("units", [1e6, 1e12])
+def test_a_linear_svm_has_its_safeguards_for_huge_units_on_shards(loss, units):
+    for y in (LABELS > 0, X[:, 0] > 0):
+        A = X * [units, 1, 1, 1, 1]
+        model = dualfit.LinearSVC(loss=loss)
+        ours = clone(model).fit(chunked(A), chunked(y)).certificate_
+        assert (ours.converged, ours.method) == (True, "distributed_newton")
+        assert ours.primal == pytest.approx(model.fit(A, y).certificate_.primal, rel=2e-4)
+
+
+def test_an_intercept_that_is_not_unique_is_the_one_in_memory():
+    y = np.arange(400) % 2
+    model = dualfit.LinearSVC(loss="hinge", C=1e-4)
+    assert_same_fit(model, (chunked(X), chunked(y)), (X, y), 1e-9)
+
+
+def test_the_traffic_of_a_linear_svm_does_not_grow_with_the_rows(monkeypatch):
+    sizes = []
+    compute = cluster.compute
+
+    def measured(tasks):
+        results = compute(tasks)
+        sizes.append(len(pickle.dumps(results)))
+        return results
+
+    monkeypatch.setattr(cluster, "compute", measured)
+    monkeypatch.setattr("dualfit.data.examples.SAMPLED_TARGETS", 16)
+    A, y = blobs(40_000, 4)
+    dualfit.LinearSVC(loss="hinge").fit(chunked(A, 20_000), chunked(y, 20_000))
+    assert max(sizes) < 10_000
 
 
 def test_predict_is_lazy_and_keeps_the_model_of_the_moment():

@@ -1,4 +1,4 @@
-"""A dense design whose Gram matrices, which are most of the work, are multiplied on a GPU."""
+"""A dense data matrix whose Gram matrices, which are most of the work, are multiplied on a GPU."""
 
 import numpy as np
 
@@ -8,10 +8,11 @@ from dualfit.runtime.device import cuda
 
 
 class DeviceMatrix(DenseMatrix):
-    def _height(self, width: int) -> int:
-        """A transfer should be worth its latency."""
-        is_gram = width >= self.n_columns
-        return max(super()._height(width), is_gram * LARGEST_BLOCK_VALUES // width)
+    """Each block is sent to the device, and its Gram matrix comes back."""
+
+    def _gram_height(self, width: int) -> int:
+        """Return a height at which a transfer is worth its latency."""
+        return max(self._height(width), LARGEST_BLOCK_VALUES // width)
 
     def _block_gram(self, Z: Array, dtype: type) -> Array:
         device = cuda()

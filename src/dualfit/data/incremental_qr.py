@@ -12,7 +12,8 @@ import numpy as np
 from dualfit.data.curvature import Curvature
 from dualfit.data.dense import DenseMatrix
 from dualfit.data.matrix import is_constant
-from dualfit.data.regression import Level, Mean, Regression
+from dualfit.data.moments import Level, Mean, pooled
+from dualfit.data.regression import Regression
 from dualfit.data.used_columns import UsedColumns
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS, Array, column_dots
@@ -124,20 +125,19 @@ class IncrementalQR:
         """Return the factor of both sets of rows. One more row makes up for their means."""
         old_rows, old_left = self._augmented()
         new_rows, new_left = new._augmented()
-        weight = self.weight + new.weight
-        dx = self.x.to(new.x)
-        dy = self.y.to(new.y)
-        between = np.sqrt(self.weight * new.weight / weight)
-        triangle = _triangle(old_rows, new_rows, between * np.concatenate([dx, dy])[None])
-        curvature, z, left = _parts(triangle, len(dx))
+        weights = [self.weight, new.weight]
+        x, dx = pooled(weights, [self.x, new.x])
+        y, dy = pooled(weights, [self.y, new.y])
+        triangle = _triangle(old_rows, new_rows, np.hstack([dx, dy]))
+        curvature, z, left = _parts(triangle, dx.shape[1])
         return IncrementalQR(
-            weight=weight,
+            weight=sum(weights),
             count=self.count + new.count,
             has_whole_weights=self.has_whole_weights and new.has_whole_weights,
             centred=self.centred,
-            x=Mean(self.x.origin, self.x.drift + dx * new.weight / weight),
-            y=Mean(self.y.origin, self.y.drift + dy * new.weight / weight),
-            total_squares=self.total_squares + new.total_squares + (between * dy) ** 2,
+            x=x,
+            y=y,
+            total_squares=self.total_squares + new.total_squares + column_dots(dy, dy),
             curvature=curvature,
             z=z,
             squares=old_left + new_left + left,

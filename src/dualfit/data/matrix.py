@@ -1,34 +1,45 @@
-"""The design matrix of a linear model: A = √W (X − 1μᵀ), with μ the weighted mean, or zero.
+"""The data matrix of a linear model: A = √W (X − 1μᵀ), with μ the weighted mean, or a given row.
 
-A is never formed. A backend yields blocks of Z = √W (X − 1·originᵀ), where the origin is zero for
+A is never formed. Its forms multiply by Z = √W (X − 1·originᵀ), where the origin is zero for
 columns whose offset is small beside their spread and near μ for the rest. The remaining `drift`,
 μ − origin, is then small enough to take off after multiplying, with no cancellation.
+
+| form           | where the rows are                      | file         |
+|----------------|-----------------------------------------|--------------|
+| `DenseMatrix`  | in a NumPy array                        | `dense.py`   |
+| `SparseMatrix` | in a CSR matrix                         | `sparse.py`  |
+| `DeviceMatrix` | in an array, and multiplied on a GPU    | `device.py`  |
+| `ColumnMatrix` | in a copy of some columns, by column    | `columns.py` |
+| `ShardedMatrix`| in the chunks of a Dask collection      | `sharded.py` |
+
+A new form needs `costs`, `matmul`, `rmatmul` and `gram`, and the statistics of its columns.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from dualfit.runtime.arrays import (
-    EPS,
-    ROUNDINGS,
-    Array,
-    Matrix,
-)
+from dualfit.data.state import BlockState, State, Sums
+from dualfit.runtime.arrays import EPS, ROUNDINGS, Array
 
-#: Takes some rows' numbers and their block, and returns that block's terms of one or more sums.
-Summands = Callable[[slice, Matrix], tuple[Array, ...]]
+#: Takes some rows and their part of AH. Returns their part of a matrix R, and terms of a sum.
+RowMap: TypeAlias = Callable[[slice, Array], tuple[Array, Array]]
 
 BLOCK_VALUES = 2**17  # a block of this many stays in the second-level cache
-PARALLEL_VALUES, PARALLEL_GRAM_WORK = 2**17, 2**21  # for each thread
+PARALLEL_VALUES = 2**17  # fewer for each thread are multiplied before the thread has started
 BATCH = 8  # vectors whose entries for one column fill a cache line
-WORST_CANCELLATION = 100  # of a column's sum of squares, by its drift
-LARGEST_SQUARES = 1e280
-VALUE_WORK = 60  # a stored value's time in a step of conjugate gradients
-SPARSE_PAIR_WORK = 20  # of two sparse values that meet in a Gram matrix
-ROUND_TRIP_WORK = 1e9  # some 30 ms
+LARGEST_SQUARES = 1e280  # leaves room for the sums and penalties that are added to it
+
+# Measured times, in the multiply-adds of `runtime/cost.py`.
+VALUE_WORK = 60  # a stored value in a step of conjugate gradients
+VECTOR_VALUES = 4  # each column adds as much to that step as so many stored values
+DENSE_ROW_WORK = 12.25  # a value of a chosen dense row, which is multiplied and then added
+SPARSE_ROW_WORK = 42  # the same, for a sparse row
+SPARSE_PAIR_WORK = 20  # two sparse values that meet in a Gram matrix
 
 
 def is_constant(squared_norms: Array, mean: Array, weight: float) -> Array:
@@ -43,68 +54,149 @@ class Costs(NamedTuple):
     gram: float  # the Gram matrix of the shorter side
     round_trip: float  # what any pass costs besides, if the rows are on other machines
     density: float  # the share of the entries that are stored
+    row: float  # a vector's product with one chosen row, and adding that row to a vector
+
+    @classmethod
+    def of(
+        cls, shape: tuple[int, int], stored: int, *, is_sparse: bool, round_trip: float = 0.0
+    ) -> "Costs":
+        """Return the costs of a matrix of which a product reads so many `stored` values."""
+        n_rows, n_columns = shape
+        short, long = sorted(shape)
+        row_length = stored / max(n_rows, 1)
+        if is_sparse:
+            gram = SPARSE_PAIR_WORK * stored**2 / long
+            row = SPARSE_ROW_WORK * row_length
+        else:
+            gram = stored * short / 2
+            row = DENSE_ROW_WORK * (row_length + 1)
+        product = VALUE_WORK * (stored + VECTOR_VALUES * n_columns)
+        return cls(product, gram, round_trip, stored / (short * long or 1), row)
 
 
 class DataMatrix(ABC):
-    """What is known of A's columns, wherever its rows are."""
+    """The products of A, and what is known of its columns, wherever its rows are.
 
-    is_local, is_sparse = True, False
+    An argument `rows` holds the numbers of some rows, which may repeat. None means all the rows.
+    """
+
+    is_local = True
+    is_sparse = False
     stored: int  # how many values a product with A reads
 
     def __init__(self, shape: tuple[int, int], weight: float, centred: bool, threads: int) -> None:
-        (self.n_rows, self.n_columns), self.total_weight = shape, weight
-        self.centred, self.threads, self.origin = centred, threads, np.zeros(shape[1])
+        self.n_rows, self.n_columns = shape
+        self.total_weight = weight
+        self.centred = centred
+        self.threads = threads
+        self.origin = np.zeros(self.n_columns)
         self._statistics: tuple[Array, Array] | None = None
 
     @property
+    @abstractmethod
     def costs(self) -> Costs:
-        short, long = sorted((self.n_rows, self.n_columns))
-        sparse_gram = SPARSE_PAIR_WORK * self.stored**2 / long
-        return Costs(
-            product=VALUE_WORK * (self.stored + 4 * self.n_columns),
-            gram=sparse_gram if self.is_sparse else self.stored * short / 2,
-            round_trip=0 if self.is_local else ROUND_TRIP_WORK,
-            density=self.stored / (short * long or 1),
-        )
+        """Return what each kind of product takes."""
+
+    @abstractmethod
+    def matmul(self, H: Array, rows: Array | None = None) -> Array:
+        """Return A[rows] @ H, for a vector or a matrix H."""
+
+    @abstractmethod
+    def rmatmul(self, R: Array, rows: Array | None = None) -> Array:
+        """Return A[rows]ᵀ @ R, for a vector or a matrix R."""
+
+    @abstractmethod
+    def gram(
+        self, rows: Array | None = None, weights: Array | None = None, dtype: type = np.float64
+    ) -> Array:
+        """Return A[rows]ᵀ diag(weights) A[rows], for `weights` that are not negative."""
+
+    def reduce(
+        self,
+        function: Callable[["DataMatrix", State], Sums],
+        state: BlockState[State] | None = None,
+    ) -> Sums:
+        """Add up `function(block, its state)` over the blocks of rows.
+
+        The function may change its state as `BlockState` allows, and the next call sees that.
+        """
+        whole: Any = None if state is None else state.whole
+        return function(self, whole)
+
+    def through(self, H: Array, change: RowMap) -> tuple[Array, Array]:
+        """Return AᵀR and the sum of s, where (R, s) = change(rows, A[rows] @ H), in one pass."""
+        R, summary = change(slice(0, self.n_rows), self.matmul(H))
+        return self.rmatmul(R), summary
+
+    def normal_times(self, vectors: list[Array], threads: int) -> list[Array]:
+        """Return AᵀA times each of at most `BATCH` vectors, in one pass."""
+        products, _ = self.through(np.array(vectors).T, lambda _, AH: (AH, np.zeros(1)))
+        return list(np.ascontiguousarray(products.T))
+
+    def with_threads(self, threads: int) -> Self:
+        """Return the same matrix, multiplied on so many threads."""
+        if threads == self.threads:
+            return self
+        other = copy.copy(self)
+        vars(other).update(vars(self), threads=threads)
+        return other
+
+    @cached_property
+    def tiny(self) -> Array | None:
+        """Return A as an array, if it is so small that Python's share of a product dominates."""
+        return None
+
+    @property
+    def drift(self) -> Array:
+        """Return μ − origin."""
+        return self._measured()[0]
+
+    @property
+    def squared_norms(self) -> Array:
+        """Return the sum of squares of each column of A."""
+        return self._measured()[1]
+
+    @property
+    def spreads(self) -> Array:
+        """Return the root mean square of each column of A."""
+        return np.asarray(np.sqrt(self.squared_norms / self.total_weight))
+
+    @property
+    def mean(self) -> Array:
+        """Return μ."""
+        drift = self.drift  # measuring it may move the origin
+        return self.origin + drift
+
+    @property
+    def magnitudes(self) -> Array:
+        """Return the columns' norms before centring, which set the data's own rounding."""
+        return np.hypot(np.sqrt(self.squared_norms), self.mean * self.total_weight**0.5)
+
+    def measure(self) -> None:
+        """Measure the columns now, and so refuse bad values before threads share the matrix."""
+        self._measured()
+
+    def assume(self, origin: Array, drift: Array, squared_norms: Array) -> None:
+        """Take these statistics, known from elsewhere, in place of measuring them."""
+        self._move_origin(origin)
+        self._statistics = (drift, squared_norms)
 
     def _measured(self) -> tuple[Array, Array]:
+        """Return the drift and the squared norms."""
         assert self._statistics is not None
         return self._statistics
 
     def _move_origin(self, origin: Array) -> None:
         self.origin = origin
 
-    @property
-    def drift(self) -> Array:
-        return self._measured()[0]
-
-    @property
-    def squared_norms(self) -> Array:
-        """Of A's columns."""
-        return self._measured()[1]
-
-    @property
-    def mean(self) -> Array:
+    def _centre_gram(self, G: Array, sums: Array, weight: float) -> None:
+        """Turn ZᵀSZ into AᵀSA, given the `sums` ZᵀS√w and the `weight` √wᵀS√w."""
         drift = self.drift
-        return self.origin + drift
+        half = np.outer(sums - weight / 2 * drift, drift)
+        G -= half + half.T
+        self._clear_constant_columns(G)
 
-    @property
-    def magnitudes(self) -> Array:
-        """The columns' norms before centring, to which the data's own rounding is relative."""
-        return np.hypot(np.sqrt(self.squared_norms), self.mean * self.total_weight**0.5)
-
-    def assume(self, origin: Array, drift: Array, squared_norms: Array) -> None:
-        """Take these statistics, known from elsewhere, in place of measuring them."""
-        self._move_origin(origin)
-        self._statistics = drift, squared_norms
-
-    @abstractmethod
-    def through(
-        self, H: Array, change: Callable[[slice, Array], tuple[Array, Array]]
-    ) -> tuple[Array, Array]:
-        """In one pass, with (R, s) = change(rows, A[rows] @ H): return AᵀR, and the sum of s."""
-
-    def normal_times(self, vectors: list[Array], threads: int) -> list[Array]:
-        """AᵀA times each, in one pass. They are at most `BATCH`."""
-        pulls, _ = self.through(np.array(vectors).T, lambda _, product: (product, np.zeros(1)))
-        return list(np.ascontiguousarray(pulls.T))
+    def _clear_constant_columns(self, G: Array) -> None:
+        is_flat = self.squared_norms == 0
+        G[is_flat] = 0
+        G[:, is_flat] = 0

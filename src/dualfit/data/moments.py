@@ -1,80 +1,84 @@
-"""The centred sums of some rows. Those of several parts add up, with a term for their means.
+"""The one way to merge the means and the variances of several sets of rows.
 
-Nothing is ever subtracted, so neither an offset nor an outlier costs digits.
+It is the pairwise update of Chan, Golub and LeVeque. Sums of squares are taken about each set's own
+mean and are only ever added, so neither an offset nor an outlier costs digits.
 """
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.matrix import is_constant
-from dualfit.data.regression import Level, Mean, Regression
 from dualfit.runtime.arrays import Array, column_dots
 
-FAR_DRIFT = 100  # squared, in spreads: beyond this, the origin moves to the mean
+
+class Mean(NamedTuple):
+    """The mean origin + drift, in two parts so that an offset does not round the drift away."""
+
+    origin: Array
+    drift: Array
+
+    @property
+    def value(self) -> Array:
+        return self.origin + self.drift
+
+    def to(self, other: "Mean") -> Array:
+        """Return the other mean less this one."""
+        return (other.origin - self.origin) + (other.drift - self.drift)
 
 
-class Summary(NamedTuple):
+def pooled(weights: Sequence[float], means: Sequence[Mean]) -> tuple[Mean, Array]:
+    """Return the mean of several sets of rows, and a matrix D with a row for each but the first.
+
+    The scatter matrix of all the rows is the sum of the sets' own, plus DᵀD.
+    """
+    first = means[0]
+    offsets = np.array([first.to(mean) for mean in means])
+    own = np.array(weights, np.float64)[:, None]
+    so_far = own.cumsum(axis=0)
+    running_means = (own * offsets).cumsum(axis=0) / so_far
+    between = np.sqrt(own[1:] * (so_far[:-1] / so_far[1:])) * (offsets[1:] - running_means[:-1])
+    return Mean(first.origin, first.drift + running_means[-1]), between
+
+
+class Moments(NamedTuple):
+    """The weight of some rows, the mean of each column, and its sum of squares about that mean."""
+
     weight: float
-    rows: int  # that have weight
-    has_whole_weights: bool
-    stored: int
-    x: Mean
-    y: Mean
-    x_squares: Array
-    y_squares: Array
-    equations: tuple[Array, Array] | None  # AᵀA and AᵀB
-    level: Level | None
+    mean: Mean
+    squares: Array
 
     @classmethod
-    def of(cls, problem: Regression, with_gram: bool = True) -> "Summary":
-        equations, design = problem.normal_equations if with_gram else None, problem.design
-        counts = design.total_weight, design.count, design.has_whole_weights, design.stored
-        squares = design.squared_norms, problem.total_squares
-        return cls(*counts, *problem.means, *squares, equations, problem.level)
+    def of(cls, values: Array, weights: Array) -> "Moments":
+        """Measure some rows. A constant column has exactly no squares."""
+        origin = values[weights.argmax()]
+        deviations = values - origin
+        drift = np.average(deviations, 0, weights)
+        return cls(float(weights.sum()), Mean(origin, drift), weights @ (deviations - drift) ** 2)
 
-    @classmethod
-    def merged(cls, parts: Sequence["Summary"]) -> "Summary":
-        weights = np.array([part.weight for part in parts])[:, None]
+    def __add__(self, other: "Moments") -> "Moments":  # type: ignore[override]
+        mean, between = pooled([self.weight, other.weight], [self.mean, other.mean])
+        squares = self.squares + other.squares + column_dots(between, between)
+        return Moments(self.weight + other.weight, mean, squares)
 
-        def deviations(means: list[Mean]) -> tuple[Array, Mean]:
-            about = Mean(means[0].origin, 0 * means[0].drift)
-            drifts = np.array([about.to(mean) for mean in means])
-            drift = drifts[0] + (weights * (drifts - drifts[0])).sum(axis=0) / weights.sum()
-            return np.sqrt(weights) * (drifts - drift), Mean(about.origin, drift)
+    @property
+    def variance(self) -> Array:
+        return self.squares / self.weight
 
-        (dx, x), (dy, y) = deviations([p.x for p in parts]), deviations([p.y for p in parts])
-        equations = None if parts[0].equations is None else (dx.T @ dx, dx.T @ dy)
-        for part in parts:
-            for total, term in zip(equations or (), part.equations or (), strict=True):
-                total += term
-        levels = [part.level for part in parts if part.level is not None]
-        return cls(
-            float(weights.sum()),
-            sum(part.rows for part in parts),
-            all(part.has_whole_weights for part in parts),
-            sum(part.stored for part in parts),
-            x,
-            y,
-            sum((part.x_squares for part in parts), column_dots(dx, dx)),
-            sum((part.y_squares for part in parts), column_dots(dy, dy)),
-            equations,
-            reduce(Level.merged, levels) if levels else None,
-        )
 
-    def __add__(self, other: "Summary") -> "Summary":  # type: ignore[override]
-        return Summary.merged([self, other])
+class Level(NamedTuple):
+    """What a problem with no intercept would lose by centring, in case X spans a constant."""
 
-    def lend(self, whole: Regression) -> None:
-        """Spare the problem on all of these rows from measuring them."""
-        origin, drift = self.x
-        is_flat = is_constant(self.x_squares, self.x.value, self.weight)
-        squares = self.x_squares * ~is_flat
-        moved = origin + drift * (self.weight * drift**2 > FAR_DRIFT * squares)
-        whole.design.assume(moved, drift - (moved - origin), squares)
-        whole.level = self.level
-        if self.equations is not None:
-            G, cross = whole.normal_equations = self.equations
-            G[is_flat] = G[:, is_flat] = cross[is_flat] = 0
+    weight: float
+    x_sums: Array
+    y_mean: Array
+    y_squares: Array  # about that mean
+
+    @property
+    def _y(self) -> Moments:
+        return Moments(self.weight, Mean(self.y_mean, np.zeros_like(self.y_mean)), self.y_squares)
+
+    def merged(self, other: "Level") -> "Level":
+        """Return the level of both sets of rows."""
+        y = self._y + other._y
+        return Level(y.weight, self.x_sums + other.x_sums, y.mean.value, y.squares)

@@ -2,80 +2,55 @@
 
     minimise ½ Σᵢ wᵢ (yᵢ − xᵢᵀh − b)² + ½ λ Σⱼ pⱼ hⱼ²
 
-Centring removes the intercept b and leaves ½‖B − Ah‖² + ½ λ hᵀPh, with A the design.
+Centring removes the intercept b and leaves ½‖B − Ah‖² + ½ λ hᵀPh, with A the design matrix.
 """
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.dense import DenseMatrix, offsets
-from dualfit.data.device import DeviceMatrix
+from dualfit.data.dense import offsets
 from dualfit.data.double_double import Exact, exact_dot, exact_residual
 from dualfit.data.local import LocalMatrix
-from dualfit.data.matrix import LARGEST_SQUARES
-from dualfit.data.sparse import SparseMatrix
+from dualfit.data.matrix import LARGEST_SQUARES, RowMap
+from dualfit.data.moments import Level, Mean
+from dualfit.data.state import Sums
 from dualfit.linalg.whitening import Whitening, whiten
 from dualfit.runtime.arrays import EPS, Array, Matrix, column_dots
 
-DENSE_ENOUGH = 0.4  # a sparse matrix this full is no smaller than the array
-SMALL_VALUES = 2**15
 NARROW = 100  # up to so many columns, the primal form is quick whatever the rows, and more exact
-EXACT_GAP = 1e-12  # relative
+EXACT_GAP = 1e-12  # of the objective: a smaller gap is within the rounding of its terms
 LEAST_SPREAD = 1e-3  # of a sum of squares: less of it would be lost in subtracting the mean's
-Maker = Callable[[slice, Array], tuple[Array, Array]]
 
 
 def is_wide(rows: int, columns: int) -> bool:
+    """Tell whether a problem of this shape is better solved in the dual."""
     return columns > max(rows, NARROW)
 
 
-def design_of(
-    X: Matrix, weights: Array | None, centred: bool, threads: int, device: str = "cpu"
-) -> LocalMatrix:
-    size = X.shape[0] * X.shape[1]
-    if not isinstance(X, np.ndarray):
-        if size > SMALL_VALUES and X.nnz < DENSE_ENOUGH * size:
-            if device == "cuda":
-                raise ValueError("device='cuda' does not take a large sparse X for ridge.")
-            return SparseMatrix(X, weights, centred, threads)
-        X = X.toarray()
-    return (DeviceMatrix if device == "cuda" else DenseMatrix)(X, weights, centred, threads)
+class Means(NamedTuple):
+    """The means of X and of Y, through which every fitted model passes."""
 
+    x: Mean
+    y: Mean
 
-class Mean(NamedTuple):
-    """origin + drift, kept apart so that an offset does not round the drift away."""
-
-    origin: Array
-    drift: Array
-
-    @property
-    def value(self) -> Array:
-        return self.origin + self.drift
-
-    def to(self, other: "Mean") -> Array:
-        return (other.origin - self.origin) + (other.drift - self.drift)
-
-
-class Level(NamedTuple):
-    """What a problem with no intercept would lose by centring, in case X spans a constant."""
-
-    weight: float
-    x_sums: Array
-    y_mean: Array
-    y_squares: Array  # about that mean
-
-    def merged(self, other: "Level") -> "Level":
-        weight, change = self.weight + other.weight, other.y_mean - self.y_mean
-        between = change**2 * self.weight * other.weight / weight
-        return Level(
-            weight,
-            self.x_sums + other.x_sums,
-            self.y_mean + change * other.weight / weight,
-            self.y_squares + other.y_squares + between,
-        )
+    def errors(self, X: Matrix, Y: Array, H: Array) -> Array:
+        """Return Y less its prediction, as rows × λ × targets. H is λ × columns × targets."""
+        n_penalties, _, n_targets = H.shape
+        used = np.flatnonzero(H.any(axis=(0, 2)))
+        origin = self.x.origin[used]
+        drift = self.x.drift[used]
+        flat = H[:, used].transpose(1, 0, 2).reshape(len(used), n_penalties * n_targets)
+        if len(used) < X.shape[1]:
+            X = X[:, used]
+        if isinstance(X, np.ndarray):
+            predicted = (X - origin if origin.any() else X) @ flat - drift @ flat
+        else:
+            predicted = X @ flat - (origin + drift) @ flat
+        centred = Y - self.y.origin - self.y.drift
+        return np.asarray(centred[:, None] - predicted.reshape(-1, n_penalties, n_targets))
 
 
 class Regression:
@@ -84,8 +59,10 @@ class Regression:
     def __init__(
         self, design: LocalMatrix, Y: Array, factors: Array | None = None, mean: Mean | None = None
     ) -> None:
-        """Y is centred on `mean` if that is given."""
-        self.design, self.Y, self.factors = design, Y, factors
+        """Centre Y on `mean` if that is given, or else on its own if the design is centred."""
+        self.design = design
+        self.Y = Y
+        self.factors = factors
         self.penalty = np.ones(design.n_columns) if factors is None else factors
         self.magnitudes: Array | None = None  # set if the design stands for other data
         self.origin = self.drift = np.zeros(Y.shape[1])
@@ -107,68 +84,73 @@ class Regression:
 
     @cached_property
     def normal_equations(self) -> tuple[Array, Array]:
-        """AᵀA and AᵀB."""
+        """Return AᵀA and AᵀB."""
         return self.design.normal_equations(self.B)
+
+    @property
+    def has_gram(self) -> bool:
+        """Tell whether the `normal_equations` are at hand, and so cost nothing more."""
+        return "normal_equations" in vars(self)
 
     @property
     def n_targets(self) -> int:
         return len(self.total_squares)
 
     @property
-    def means(self) -> tuple[Mean, Mean]:
-        """Of X and of Y."""
+    def means(self) -> Means:
         drift = self.design.drift  # measuring it may move the origin
-        return Mean(self.design.origin, drift), Mean(self.origin, self.drift)
+        return Means(Mean(self.design.origin, drift), Mean(self.origin, self.drift))
 
-    def total(self, function: Callable[["Regression"], Any]) -> Any:
-        """`function` returns a tuple of sums or lists. It may be shown the rows in parts."""
+    def total(self, function: Callable[["Regression"], Sums]) -> Sums:
+        """Add up `function` over blocks of the rows, each a problem about the means of all."""
         return function(self)
 
     def local(self) -> "Regression":
-        """A problem in memory with the same coefficients and objectives."""
+        """Return a problem in memory with the same coefficients and objectives."""
         return self
 
-    @property
-    def has_gram(self) -> bool:
-        return "normal_equations" in vars(self)
-
     def cycle(self, count: int) -> Array | slice:
-        """The target of each of `count` solutions: they take the targets in turn."""
-        targets = self.n_targets
-        return slice(None) if count == targets else np.arange(count) % targets
+        """Return the target of each of `count` solutions, which take the targets in turn."""
+        return slice(None) if count == self.n_targets else np.arange(count) % self.n_targets
 
     def intercept(self, H: Array) -> Array:
-        drift, which = self.design.drift, self.cycle(H.shape[1])
-        return (self.origin[which] - self.design.origin @ H) + (self.drift[which] - drift @ H)
+        """Return the best intercept for each column of coefficients."""
+        drift = self.design.drift
+        targets = self.cycle(H.shape[1])
+        return (self.origin[targets] - self.design.origin @ H) + (self.drift[targets] - drift @ H)
 
-    def _residual_maker(self, count: int, keep: bool) -> tuple[Array | None, Maker]:
-        which, kept = self.cycle(count), np.empty((len(self.B), count)) if keep else None
+    def _residual_map(self, count: int, keep: bool) -> tuple[Array | None, RowMap]:
+        """Return the array that will hold r, if it is to be kept, and the map from AH to r."""
+        targets = self.cycle(count)
+        kept = np.empty((len(self.B), count)) if keep else None
 
         def residual(rows: slice, product: Array) -> tuple[Array, Array]:
-            R = np.subtract(
-                self.B[rows][:, which], product, out=product if kept is None else kept[rows]
-            )
+            out = product if kept is None else kept[rows]
+            R = np.subtract(self.B[rows][:, targets], product, out=out)
             return R, column_dots(R, R)
 
         return kept, residual
 
     def residual(self, H: Array, keep: bool) -> tuple[Array, Array | None]:
-        """The sums of squares of r = B − AH, and r if it is to be kept."""
-        kept, residual = self._residual_maker(H.shape[1], keep)
-        return self.design.map_products(H, lambda *block: residual(*block)[1:])[0], kept
+        """Return the sums of squares of r = B − AH, and r if it is to be kept."""
+        kept, residual = self._residual_map(H.shape[1], keep)
+        (squares,) = self.design.map_products(H, lambda rows, AH: residual(rows, AH)[1:])
+        return squares, kept
 
     def gradient(self, H: Array, keep: bool) -> tuple[Array, Array, Array | None]:
-        """Aᵀr, and then the same as `residual`."""
-        kept, residual = self._residual_maker(H.shape[1], keep)
-        return *self.design.through(H, residual), kept
+        """Return the correlations Aᵀr, and then the same as `residual`."""
+        kept, residual = self._residual_map(H.shape[1], keep)
+        correlations, squares = self.design.through(H, residual)
+        return correlations, squares, kept
 
     def exact_gradient(self, H: Array, penalty: Array) -> Exact:
+        """Compute ridge's residual and gradient in double-double."""
         return exact_residual(self.design, self.Y[:, self.cycle(H.shape[1])], H, penalty)
 
     def exact_normal_times(self, V: Array) -> Array:
         """Return AᵀAV, computed in double-double."""
         zeros = np.zeros((self.design.n_rows, V.shape[1]))
-        return -exact_residual(self.design, zeros, V, np.zeros(1)).pull
+        return -exact_residual(self.design, zeros, V, np.zeros(1)).negative_gradient
 
     def whitening(self, penalty: Array) -> Whitening:
         """Find the design's rank and an orthonormal basis, of least norm under the `penalty`."""
@@ -181,25 +163,28 @@ class Regression:
 
         It shows only beside columns whose offsets are some 1e8 times their spread, or more.
         """
-        design, which = self.design, self.cycle(H.shape[1])
+        design = self.design
         loss = np.zeros(len(intercept))
         if not design.origin.any() and not self.origin.any():
             return loss
+        targets = self.cycle(H.shape[1])
         largest_error = EPS * (abs(design.origin) @ abs(H) + abs(intercept))
-        origin, drift = self.origin[which], self.drift[which] - design.drift @ H
+        origin = self.origin[targets]
+        drift = self.drift[targets] - design.drift @ H
         moved = design.origin.nonzero()[0]
         for j in np.flatnonzero(design.total_weight * largest_error**2 > EXACT_GAP * objective):
-            offsets = np.append(design.origin[moved], [intercept[j], origin[j], drift[j]])
-            error = exact_dot(offsets, np.append(H[moved, j], [1, -1, -1]))
+            terms = np.append(design.origin[moved], [intercept[j], origin[j], drift[j]])
+            error = exact_dot(terms, np.append(H[moved, j], [1, -1, -1]))
             loss[j] = design.total_weight * error**2 / 2
         return loss
 
     @cached_property
-    def level(self) -> "Level | None":
-        """None if the problem is centred."""
+    def level(self) -> Level | None:
+        """Return what centring would change, or None if the problem is centred."""
         if self.design.centred:
             return None
-        weight, root = self.design.total_weight, self.design.root
+        weight = self.design.total_weight
+        root = self.design.root
         mean = np.einsum("i,ij", root, self.B) / weight
         squares = self.total_squares - weight * mean**2
         if (squares < LEAST_SPREAD * self.total_squares).any():
@@ -208,28 +193,22 @@ class Regression:
         return Level(weight, self.design.sums, mean, squares)
 
     def errors(self, X: Matrix, Y: Array, H: Array) -> Array:
-        """Y less its prediction from X, for new rows and a stack of coefficients, λ × k × t."""
-        used = np.flatnonzero(H.any(axis=(0, 2)))
-        (length, _, t), drift, origin = H.shape, self.design.drift[used], self.design.origin[used]
-        flat = H[:, used].transpose(1, 0, 2).reshape(len(used), length * t)
-        X = X if len(used) == X.shape[1] else X[:, used]
-        if isinstance(X, np.ndarray):
-            predicted = (X - origin if origin.any() else X) @ flat - drift @ flat
-        else:
-            predicted = X @ flat - (origin + drift) @ flat
-        return np.asarray(
-            (Y - self.origin - self.drift)[:, None] - predicted.reshape(-1, length, t)
-        )
+        """Return the errors on new rows, as `Means.errors` does."""
+        return self.means.errors(X, Y, H)
 
     def rows(self, index: Array | slice) -> "Regression":
+        """Return the problem on some of the rows."""
         return Regression(self.design.rows(index), self.Y[index], self.factors)
 
     def columns(self, index: Array) -> "Regression":
+        """Return the problem on some of the columns."""
         factors = None if self.factors is None else self.factors[index]
         return Regression(self.design.columns(index), self.Y, factors)
 
     def targets(self, index: list[int] | Array) -> "Regression":
+        """Return the problem for some of the targets."""
         part = Regression(self.design, self.Y[:, index], self.factors)
         if self.has_gram:
-            part.normal_equations = self.normal_equations[0], self.normal_equations[1][:, index]
+            G, cross = self.normal_equations
+            part.normal_equations = (G, cross[:, index])
         return part

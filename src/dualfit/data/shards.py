@@ -9,30 +9,46 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from dualfit.data.state import Sums
 from dualfit.data.used_columns import UsedColumns, stored_columns
 from dualfit.runtime import cluster, memory
 from dualfit.runtime.arrays import Array, Matrix, require_finite
 from dualfit.runtime.cluster import Task
 from dualfit.runtime.threads import split
 
-SURVEYED_COLUMNS = 2048
+SURVEYED_COLUMNS = 2048  # with fewer, the Gram matrix costs less than a pass to find empty ones
+COLLECTED_BYTES = 32.0  # for each row of a column that is collected, with its parts and copies
 
 
 class Chunk(NamedTuple):
+    """Some rows, with their targets and weights if they have any."""
+
     X: Matrix
     y: Any = None
     weights: Array | None = None
+
+    @property
+    def targets(self) -> Array:
+        """Return y with a column for each target."""
+        return np.asarray(self.y.reshape(len(self.y), -1))
+
+    @property
+    def row_weights(self) -> Array:
+        """Return the weights, which are 1 unless they were given."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
 
     def take(self, rows: Array | slice) -> "Chunk":
         return Chunk(*(None if part is None else part[rows] for part in self))
 
     @classmethod
     def joined(cls, *chunks: "Chunk") -> "Chunk":
+        """Stack the chunks, leaving out any that is None."""
         columns = zip(*(chunk for chunk in chunks if chunk is not None), strict=True)
         return cls(*(None if parts[0] is None else stacked(parts) for parts in columns))
 
 
 def stacked(parts: Sequence[Matrix]) -> Matrix:
+    """Stack the rows of arrays or matrices. The result is sparse if any part is."""
     if len(parts) == 1:
         return parts[0]
     if any(map(sparse.issparse, parts)):
@@ -41,6 +57,7 @@ def stacked(parts: Sequence[Matrix]) -> Matrix:
 
 
 def byte_size(X: Matrix) -> int:
+    """Return the memory that X takes in float64."""
     return int(12 * X.nnz + 8 * X.shape[0] if sparse.issparse(X) else 8 * X.size)
 
 
@@ -78,31 +95,33 @@ class Shards:
 
     @property
     def spans(self) -> list[slice]:
-        return list(
-            itertools.starmap(slice, itertools.pairwise(itertools.accumulate([0, *self.sizes])))
-        )
+        """Return each chunk's place among the rows."""
+        edges = itertools.accumulate([0, *self.sizes])
+        return [slice(*ends) for ends in itertools.pairwise(edges)]
 
     def each(self, function: Callable[..., Any], *inputs: Sequence[Task]) -> list[Task]:
-        """`function(chunk, *inputs)`. Its errors name the chunk."""
+        """Return a task `function(chunk, *inputs)` for each chunk. Its errors name the chunk."""
         every = zip(self.numbers, self.tasks, *inputs, strict=True)
         return [
             cluster.task(partial(_on_chunk, function, number), *given) for number, *given in every
         ]
 
     def each_own(self, functions: Sequence[Callable[..., Any]]) -> list[Task]:
-        """Each chunk has a function of its own."""
+        """Return a task for each chunk, which has a function of its own."""
         every = zip(functions, self.numbers, self.tasks, strict=True)
         return [cluster.task(partial(_on_chunk, f, number), chunk) for f, number, chunk in every]
 
     def changed(self, function: Callable[[Chunk], Any]) -> "Shards":
+        """Return the shards with `function` applied to each chunk, whenever that is read."""
         return replace(self, tasks=self.each(function))
 
     def held(self, *, spread: bool = True) -> "Shards":
+        """Compute the chunks once, and keep them on the workers."""
         return replace(self, tasks=cluster.hold(self.tasks, spread=spread))
 
-    def total(self, function: Callable[..., Any], *inputs: Sequence[Task]) -> Any:
-        """The sums of the tuples that `function` returns."""
-        return cluster.total(self.each(function, *inputs), cluster.add_each)
+    def total(self, function: Callable[..., Any], *inputs: Sequence[Task]) -> Sums:
+        """Add up the tuples that `function` returns."""
+        return tuple(cluster.total(self.each(function, *inputs), cluster.add_each))
 
     def used_columns(self) -> UsedColumns:
         """Finding the empty columns takes a pass, which only a wide sparse X repays."""
@@ -112,6 +131,7 @@ class Shards:
         return UsedColumns.among(self.n_columns, index)
 
     def on(self, columns: UsedColumns) -> "Shards":
+        """Return the shards on these columns, outside which they have no values."""
         if columns.index is None:
             return self
         narrow = self.changed(lambda chunk: chunk._replace(X=columns.restrict(chunk.X)))
@@ -123,34 +143,30 @@ class Shards:
         return int(self.total(lambda chunk: (byte_size(chunk.X),))[0])
 
     def column(self, name: str) -> Any:
-        """All of "y" or of "weights", in this process."""
+        """Bring all of "y" or of "weights" into this process. It is None if there are none."""
         memory.require(
-            32.0 * self.shape[0], f"Collecting {name}", "Use the default cv and scoring."
+            COLLECTED_BYTES * self.shape[0], f"Collecting {name}", "Use the default cv and scoring."
         )
-        parts = [
-            part
-            for part in cluster.compute(self.each(lambda chunk: getattr(chunk, name)))
-            if part is not None
-        ]
+        found = cluster.compute(self.each(lambda chunk: getattr(chunk, name)))
+        parts = [part for part in found if part is not None]
         return stacked(parts) if parts else None
 
     def gathered(self, purpose: str, advice: str = "Use fewer rows.") -> Chunk:
+        """Bring all the rows into this process, or say that the `purpose` needs more memory."""
         memory.require(2.0 * self.byte_size(), f"{purpose} takes X into memory, and", advice)
         return Chunk.joined(*cluster.compute(self.each(_finite)))
 
     def regrouped(self, count: int) -> "Shards":
-        """About `count` chunks of equal size, whose values are known to be finite."""
-        checked, spans, tasks = self.each(_finite), self.spans, []
+        """Return about `count` chunks of equal size, whose values are known to be finite."""
+        checked = list(zip(self.each(_finite), self.spans, strict=True))
         wanted = split(self.shape[0], count)
+        tasks = []
         for part in wanted:
-            pieces = [
-                cluster.task(
-                    partial(_piece, slice(max(part.start - span.start, 0), part.stop - span.start)),
-                    chunk,
-                )
-                for chunk, span in zip(checked, spans, strict=True)
-                if span.start < part.stop and part.start < span.stop
-            ]
+            pieces = []
+            for chunk, span in checked:
+                if span.start < part.stop and part.start < span.stop:
+                    rows = slice(max(part.start - span.start, 0), part.stop - span.start)
+                    pieces.append(cluster.task(partial(_piece, rows), chunk))
             tasks.append(cluster.task(Chunk.joined, *pieces))
         sizes = [part.stop - part.start for part in wanted]
         return replace(self, tasks=tasks, sizes=sizes, numbers=list(range(len(tasks))))

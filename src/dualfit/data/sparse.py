@@ -1,4 +1,4 @@
-"""A design held in a CSR matrix. A column is filled in only if its offset would cancel digits."""
+"""A data matrix in a CSR matrix. A column is filled in only if its offset would cancel digits."""
 
 from collections.abc import Iterator
 from functools import cached_property, reduce
@@ -8,33 +8,42 @@ import numpy as np
 from scipy import sparse
 
 from dualfit.data import products
+from dualfit.data.gather import ShiftedRows
 from dualfit.data.local import LocalMatrix
-from dualfit.data.matrix import BATCH, BLOCK_VALUES, PARALLEL_VALUES
+from dualfit.data.matrix import BATCH, BLOCK_VALUES, PARALLEL_VALUES, Costs
 from dualfit.data.rows import Rows
 from dualfit.runtime.arrays import Array, Matrix, inner, read_only
 from dualfit.runtime.lanes import aligned
 from dualfit.runtime.threads import parallel_map, split
 
+GATHERED_PAIR_WORK = 35  # two values of a chosen row that meet in a Gram matrix, as measured
+
 
 class SparseMatrix(LocalMatrix):
+    """Z is formed once. It shares X's arrays, unless there are weights or an origin."""
+
     is_sparse = True
 
     def __init__(self, X: Matrix, weights: Array | None, centred: bool, threads: int) -> None:
         super().__init__(sparse.csr_array(X, dtype=np.float64), weights, centred, threads)
+        self.stored = int(self.X.nnz) + self.n_rows
         if X.format == "csc":
             self._by_column = sparse.csc_array(X, dtype=np.float64)
 
-    @property
-    def stored(self) -> int:  # type: ignore[override]
-        return int(self.X.nnz) + self.n_rows
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs.of(self.X.shape, self.stored, is_sparse=True)
+
+    def gram_work(self, count: int) -> float:
+        return GATHERED_PAIR_WORK * count * (self.stored / self.n_rows) ** 2
 
     @cached_property
     def Z(self) -> Matrix:
+        """Return √W (X − 1·originᵀ)."""
         Z = self.X
         if self.origin.any():
-            Z = Z - sparse.csr_array(np.ones((self.n_rows, 1))) @ sparse.csr_array(
-                self.origin[None]
-            )
+            ones = sparse.csr_array(np.ones((self.n_rows, 1)))
+            Z = Z - ones @ sparse.csr_array(self.origin[None]).sorted_indices()
             Z.sort_indices()
         if self.weights is not None:
             values = Z.data * self.root.repeat(np.diff(Z.indptr))
@@ -43,19 +52,22 @@ class SparseMatrix(LocalMatrix):
 
     @property
     def column_counts(self) -> Array:
-        """The values that each column stores."""
+        """Return how many values each column stores."""
         counts = np.zeros(self.n_columns, np.int64)
         products.count_features(Rows.of(self.X), counts)
         return counts
 
     def _move_origin(self, origin: Array) -> None:
-        self.origin = origin
+        super()._move_origin(origin)
         vars(self).pop("Z", None)
 
     def _height(self, width: int) -> int:
-        return (
-            max(BLOCK_VALUES // width, min(width, self.n_columns), 1) if width > 1 else self.n_rows
-        )
+        if width <= 1:
+            return self.n_rows
+        return max(BLOCK_VALUES // width, min(width, self.n_columns), 1)
+
+    def _gram_height(self, width: int) -> int:
+        return self.n_rows
 
     def _blocks(self, rows: slice, height: int) -> Iterator[tuple[slice, Matrix]]:
         Z = self.Z
@@ -66,9 +78,13 @@ class SparseMatrix(LocalMatrix):
                 continue
             stored = slice(Z.indptr[start], Z.indptr[stop])
             block = sparse.csr_array((stop - start, self.n_columns))  # filled in with no copy
-            block.data, block.indices = Z.data[stored], Z.indices[stored]
+            block.data = Z.data[stored]
+            block.indices = Z.indices[stored]
             block.indptr = Z.indptr[start : stop + 1] - Z.indptr[start]
             yield slice(start, stop), block
+
+    def _shifted_rows(self) -> ShiftedRows:
+        return ShiftedRows(Rows.of(self.Z), np.zeros(self.n_columns), self.stored / self.n_rows)
 
     def _squares(self, Z: Matrix) -> Array:
         squares = np.zeros(self.n_columns)
@@ -78,34 +94,44 @@ class SparseMatrix(LocalMatrix):
     def _block_gram(self, Z: Matrix, dtype: type) -> Array:
         return products.sparse_gram(Rows.of(Z)).astype(dtype, copy=False)
 
-    def _row_gram(self, factors: Array | None, dtype: type) -> Array:
-        Z = self.Z if factors is None else self.Z * factors
-        return self._block_gram(sparse.csr_array(Z.T).sorted_indices(), dtype)
+    def _row_gram(self, factors: Array | None, dtype: type, rows: Array | None) -> Array:
+        Z = self.Z if rows is None else self.Z[rows]
+        columns = Z.T.tocsr()
+        if factors is not None:
+            columns.data *= factors.repeat(np.diff(columns.indptr))
+        return self._block_gram(columns, dtype)
 
     @cached_property
-    def _rows(self) -> tuple[Rows, Array]:
-        """Z without the entries of constant columns, and the drift of the others."""
+    def _varying(self) -> tuple[Rows, Array]:
+        """Return Z without the entries of constant columns, and the drift of the others."""
         drift, squared_norms = self._measured()
-        rows, varies = Rows.of(self.Z), squared_norms > 0
+        rows = Rows.of(self.Z)
+        varies = squared_norms > 0
         if drift[~varies].any():
-            rows = rows._replace(values=read_only(rows.values * varies[rows.features]))
-        return rows, drift * varies
+            values = np.where(varies[rows.features], rows.values, 0.0)
+            rows = rows._replace(values=read_only(values))
+        return rows, np.where(varies, drift, 0.0)
 
     def normal_times(self, vectors: list[Array], threads: int) -> list[Array]:
-        (rows, drift), k, is_one = self._rows, self.n_columns, len(vectors) == 1
-        H = vectors[0] if is_one else products.interleaved(vectors)
+        rows, drift = self._varying
+        is_single = len(vectors) == 1
+        H = vectors[0] if is_single else products.interleaved(vectors)
         shifts = np.zeros((1, BATCH))
         shifts[0, : len(vectors)] = [inner(drift, vector) for vector in vectors]
 
-        def pull(part: slice) -> Array:
-            total = np.empty(k) if is_one else aligned(k, BATCH, np.float64)
-            total[:], add = 0, products.add_normal if is_one else products.add_normals
-            add(rows, part.start, part.stop, H, self.root, shifts, total)
+        def product(part: slice) -> Array:
+            if is_single:
+                total = np.zeros(self.n_columns)
+                products.add_normal(rows, part.start, part.stop, H, self.root, shifts, total)
+            else:
+                total = aligned(self.n_columns, BATCH, np.float64)
+                total[:] = 0
+                products.add_normals(rows, part.start, part.stop, H, self.root, shifts, total)
             return total
 
         parts = split(self.n_rows, min(threads, self.stored // PARALLEL_VALUES))
-        total = reduce(iadd, parallel_map(pull, parts, threads))
-        return [total] if is_one else products.separated(total, len(vectors))
+        total = reduce(iadd, parallel_map(product, parts, threads))
+        return [total] if is_single else products.separated(total, len(vectors))
 
     @cached_property
     def _by_column(self) -> Matrix:
@@ -113,8 +139,12 @@ class SparseMatrix(LocalMatrix):
 
     @cached_property
     def Z_by_column(self) -> Matrix:
+        """Return Z as a CSC matrix."""
         self._measured()
         return self._by_column if self.Z is self.X else self.Z.tocsc()
 
     def _columns(self, index: Array) -> Matrix:
         return self._by_column[:, index].tocsr()
+
+    def transposed(self, index: Array) -> tuple[Matrix, Array]:
+        return sparse.csr_array(self.Z_by_column[:, index].T), self.drift[index]

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from dualfit.data.gather import row_products
 from dualfit.data.layout import with_layout
-from dualfit.data.samples import row_products
 from dualfit.data.shards import Shards
 from dualfit.data.used_columns import UsedColumns
 from dualfit.estimators import inputs

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from dualfit.data import sharded_folds
+from dualfit.data.fold_rows import ShardedRows
 from dualfit.data.folds import Folds
 from dualfit.data.regression import Regression
-from dualfit.data.sharded_folds import ShardedFolds
+from dualfit.data.selections import consecutive
 from dualfit.data.shards import Shards
 from dualfit.estimators import inputs
 from dualfit.estimators.linear_model import NOT_STORED, SPARE_BYTES
@@ -29,7 +29,7 @@ class LeastSquaresCV(LeastSquaresModel):
 
     def _folds(
         self, data: Data, shown: Any, groups: Any, share: Callable[[Regression, int], bool]
-    ) -> Any:
+    ) -> Folds:
         """Those of `cv`, which is `shown` X. They may `share` their Gram matrices."""
         from sklearn.model_selection import KFold, check_cv
 
@@ -39,15 +39,14 @@ class LeastSquaresCV(LeastSquaresModel):
         is_plain = type(cv) is KFold and not cv.shuffle
         splits: Any
         if is_sharded and (is_plain or (isinstance(cv, Integral) and not is_classifier(self))):
-            splits = sharded_folds.consecutive(n, getattr(cv, "n_splits", cv))
+            splits = consecutive(n, getattr(cv, "n_splits", cv))
         else:
             truth = self._truth(X.column("y") if is_sharded else y)
             splitter = check_cv(cv, truth, classifier=is_classifier(self))
             splits = splits_of(splitter, None if is_sharded else shown, truth, groups)
-            splits = sharded_folds.counted(n, splits) if is_sharded else splits
         if is_sharded:
             X = self._on_used_columns(X)
-            return ShardedFolds(X, bool(self.fit_intercept), self._factors(), splits)
+            return Folds(ShardedRows(X, bool(self.fit_intercept), self._factors()), splits)
         problem = self._problem(*data)
         return Folds(problem, splits, share(problem, len(splits)))
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import MultiOutputMixin, is_classifier
 
-from dualfit.data.regression import Regression, design_of
+from dualfit.data.forms import design_of
+from dualfit.data.regression import Regression
 from dualfit.data.sharded_regression import ShardedRegression
 from dualfit.data.shards import Shards
 from dualfit.data.used_columns import UsedColumns

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dualfit.data.regression import Regression, design_of
+from dualfit.data.forms import design_of
+from dualfit.data.regression import Regression
 from dualfit.data.used_columns import UsedColumns
 from dualfit.estimators import inputs
 from dualfit.estimators.parameters import NON_NEGATIVE, NON_NEGATIVES, check_value

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualfit.data.forms import matrix_about
+from dualfit.data.local import LocalMatrix
 from dualfit.data.rows import Rows
-from dualfit.data.samples import Samples
 from dualfit.kernels import definiteness
 from dualfit.kernels.functions import EXP2, PRODUCT, Form, Kernel
 from dualfit.kernels.tiles import (
@@ -61,7 +62,7 @@ class KernelMatrix(ABC):
     magnitudes: Array  # |K[i, j]| is about magnitudes[i] · magnitudes[j] at most
     entry_work: float  # the multiply-adds that one value costs
     is_linear = is_remote = False
-    samples: Samples  # the rows themselves, if K is their products
+    samples: LocalMatrix  # the rows themselves, if K is their products
     rounding: float = EPS  # the relative error of one value
     is_symmetric = True  # to the last digits; the user's may be so only to those of float32
     is_trusted = False  # known to be positive semi-definite, with no test
@@ -214,8 +215,8 @@ class FeatureKernel(FormulaKernel):
         self.is_linear = kernel.name == "linear"
 
     @cached_property
-    def samples(self) -> Samples:  # type: ignore[override]
-        return Samples(self._X, np.zeros(self._X.shape[1]))
+    def samples(self) -> LocalMatrix:  # type: ignore[override]
+        return matrix_about(self._X, np.zeros(self._X.shape[1]))
 
     def _in_single(self) -> KernelMatrix:
         return FeatureKernel(self.kernel, self._X, np.float32)

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 
 from dualfit.data.curvature import Curvature
 from dualfit.data.incremental_qr import IncrementalQR
-from dualfit.data.regression import Level, Mean
+from dualfit.data.moments import Level, Mean
 from dualfit.data.used_columns import UsedColumns
 from dualfit.models.fitted import Fitted
 from dualfit.models.record import (

@@ -111,7 +111,8 @@ def paths(
     >>> X, y = load_diabetes(return_X_y=True)
     >>> ridge, lasso = dualfit.plot.paths(X, y)
     """
-    from dualfit.data.regression import Regression, design_of
+    from dualfit.data.forms import design_of
+    from dualfit.data.regression import Regression
     from dualfit.estimators import inputs
     from dualfit.runtime.threads import thread_count
     from dualfit.solvers.lasso import elastic_net

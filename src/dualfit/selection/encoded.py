@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from dualfit.data.folds import Split
+from dualfit.data.selections import Split
 from dualfit.runtime import cluster
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dualfit.data.folds import Split
+from dualfit.data.selections import Split
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.partitions import collected

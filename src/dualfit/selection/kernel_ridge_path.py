@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.folds import Split, weighted_splits
 from dualfit.data.regression import Regression
+from dualfit.data.selections import Split, weighted_splits
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
 from dualfit.estimators.kernel_ridge import KernelRidge
 from dualfit.kernels.training import KernelChoice, TrainingSet

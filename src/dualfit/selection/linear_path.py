@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 
-from dualfit.data.folds import Folds, Split
+from dualfit.data.folds import Folds
 from dualfit.data.regression import Regression
 from dualfit.data.rows import take_rows
+from dualfit.data.selections import Split
 from dualfit.estimators.squares_model import LeastSquaresModel
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.budget import Budget

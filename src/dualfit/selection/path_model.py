@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from dualfit.data.folds import Split
+from dualfit.data.selections import Split
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status, worst

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from dualfit.data.folds import Split
+from dualfit.data.selections import Split
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
 from dualfit.kernels.training import KernelChoice, TrainingSet
 from dualfit.runtime.arrays import Array, Matrix

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from dualfit.data.folds import Split
+from dualfit.data.selections import Split
 from dualfit.estimators.kernel_machine import KernelMachine
 from dualfit.runtime import cluster
 from dualfit.runtime.arrays import Array, Matrix

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from dualfit.data.folds import Split, weighted_splits
 from dualfit.data.rows import row_count, take_rows
+from dualfit.data.selections import Split, weighted_splits
 from dualfit.estimators import inputs
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
 from dualfit.estimators.kernel_machine import KernelMachine

@@ -28,6 +28,7 @@ class Iterate(NamedTuple, Generic[Model]):
     merit: float  # of models that fall short, the one with the least is kept
     errors: tuple[float, ...] = ()  # the method has stalled once none of these falls
     stop: Status | None = None  # the method's own reason to end, such as the limit on its steps
+    finder: str = ""  # if the method has a plan of its own, the one in that which found the model
 
 
 class Method(ABC, Generic[Problem, Model]):
@@ -82,10 +83,10 @@ def solve(
         status = Status.STALLED
         for iterate in method.iterates(problem, budget, None if best is None else best.model):
             if iterate.is_certified:
-                return Outcome(iterate.model, Status.CONVERGED, method.name)
+                return Outcome(iterate.model, Status.CONVERGED, iterate.finder or method.name)
             if best is None or iterate.merit <= best.merit or math.isnan(best.merit):
                 best = iterate
-                finder = method.name
+                finder = iterate.finder or method.name
             is_settled = method.is_final
             if stop := iterate.stop or monitor.check(*iterate.errors):
                 status = stop

@@ -18,7 +18,8 @@ from truth import exact_ridge, numpy_ridge, rational
 
 import dualfit
 from dualfit import Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
-from dualfit.data.regression import Regression, design_of
+from dualfit.data.forms import design_of
+from dualfit.data.regression import Regression
 from dualfit.estimators import lazy
 from dualfit.runtime import budget, memory
 from dualfit.solvers.ridge import leave_one_out, plan, row_basis

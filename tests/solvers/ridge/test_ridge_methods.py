@@ -8,7 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 from truth import numpy_ridge
 
 from dualfit import LinearRegression, Ridge, RidgeCV
-from dualfit.data.regression import Regression, design_of
+from dualfit.data.forms import design_of
+from dualfit.data.regression import Regression
 from dualfit.solvers.least_squares import Limits
 from dualfit.solvers.ridge import plan
 from dualfit.solvers.ridge.problem import Problem

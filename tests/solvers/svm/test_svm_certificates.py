@@ -18,7 +18,7 @@ from dualfit.estimators import lazy
 from dualfit.kernels.matrix import FeatureKernel
 from dualfit.runtime.budget import Budget
 from dualfit.solvers.svm import products
-from dualfit.solvers.svm.linear.newton import NewtonSystem
+from dualfit.solvers.svm.linear import newton_system
 
 LINEAR = [
     LinearSVC(),
@@ -134,7 +134,7 @@ def test_a_product_in_chunks_is_the_same(monkeypatch):
 def test_a_factorisation_is_not_begun_near_the_deadline(rng, monkeypatch):
     X = rng.standard_normal((3000, 100))
     monkeypatch.setattr("dualfit.solvers.svm.linear.costs.FIRST_STEP", 1e12)
-    with mock.patch.object(NewtonSystem, "updated_moments") as moments:
+    with mock.patch.object(newton_system, "free_gram") as moments:
         y = 1 * (X[:, 0] + rng.standard_normal(3000) > 0)
         verify(LinearSVC(time_limit=1e3).fit(X, y), X, y)
     assert not moments.called

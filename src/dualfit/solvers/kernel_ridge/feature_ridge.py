@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.regression import Regression, design_of
+from dualfit.data.forms import design_of
+from dualfit.data.regression import Regression
 from dualfit.data.used_columns import UsedColumns
 from dualfit.kernels.polynomial import is_kernel_better, rounding_times
 from dualfit.runtime.arrays import EPS, Array

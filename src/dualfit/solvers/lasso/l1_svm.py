@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualfit.data.forms import design_of
 from dualfit.data.local import LocalMatrix
-from dualfit.data.regression import Regression, design_of
+from dualfit.data.regression import Regression
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import Certificate

@@ -125,7 +125,11 @@ def _tighter_goal(goal: float, aim: float, violation: float, factor: float) -> f
 
 def run_plan(task: Task, plan: Iterable[Method[Task, Candidate]], budget: Budget) -> Solutions:
     """Solve one problem by the methods of a `plan`, and certify the best model."""
-    outcome = loop.solve(task, plan, budget)
+    return solutions_of(loop.solve(task, plan, budget))
+
+
+def solutions_of(outcome: loop.Outcome[Candidate]) -> Solutions:
+    """Certify the model that a plan ended with."""
     point, state, verdict, solver = outcome.model
     return Solutions(
         beta=point.beta,

@@ -10,14 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from dualfit.data.samples import Samples
+from dualfit.data.local import LocalMatrix
 from dualfit.kernels.matrix import KernelMatrix
-from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.arrays import EPS, Array, inner
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm import gap
 from dualfit.solvers.svm.certificate import AIM_BLURS, certify, judge
 from dualfit.solvers.svm.gap import Optimality
-from dualfit.solvers.svm.linear.solver import plane_rounding
+from dualfit.solvers.svm.linear.plane import plane_rounding, term_sizes
 from dualfit.solvers.svm.problem import Problem, Settings, Solutions
 from dualfit.solvers.svm.reductions import warm_started
 from dualfit.solvers.svm.smo.block import rounding_floor
@@ -99,30 +99,32 @@ class KernelGeometry:
 
 
 class LinearGeometry:
-    def __init__(self, samples: Samples) -> None:
+    def __init__(self, samples: LocalMatrix) -> None:
         self._samples = samples
-        variances = samples.column_squares / len(samples.squared_norms)
+        variances = samples.squared_norms / samples.n_rows
         self._spreads = np.sqrt(variances) + 1e-300
         self.spread = math.sqrt(variances.sum()) or 1.0
 
     def hull_distance(self, problem: Problem, found: Solutions) -> float:
         """Measure it column by column, since units have no bearing on whether a plane exists."""
-        between = self._samples.combine(problem.rows, found.beta * 2 / abs(found.beta).sum(), 1)
+        between = self._samples.rmatmul(found.beta * 2 / abs(found.beta).sum(), problem.rows)
         return float(abs(between / self._spreads).max())
 
     def blur(self, problem: Problem, found: Solutions, settings: Settings) -> float:
         samples = self._samples
         if found.w is not None:
             return plane_rounding(samples.spreads, found.w[0], found.bias[0], settings)[1]
-        rounding = rounding_floor(np.sqrt(samples.squared_norms), problem.rows, found.beta)
+        rounding = rounding_floor(np.sqrt(samples.row_squares), problem.rows, found.beta)
         squared_norm = float(found.beta @ (problem.target - found.residual))
         return float(gap.kernel_blur(rounding, squared_norm, settings))
 
     def optimality(self, problem: Problem, found: Solutions, terms: gap.Terms) -> Optimality:
         if found.w is None:
             return gap.kernel_optimality(terms, found.bias[0], 0.0, 0.0)
-        implied = self._samples.combine(problem.rows, found.beta, 1)
-        plane = gap.Plane(found.w[0], implied, self._samples.term_sizes(found.beta))
+        implied = self._samples.rmatmul(found.beta, problem.rows)
+        plane = gap.Plane(
+            found.w[0], implied, term_sizes(self._samples, inner(found.beta, found.beta))
+        )
         return gap.plane_optimality(terms, plane, found.bias[0], 0.0, 0.0)
 
 

@@ -1,12 +1,14 @@
 """The methods that solve the quadratic programme of a kernel machine."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
+from dualfit.data.state import BlockState
 from dualfit.runtime.budget import Budget
+from dualfit.runtime.status import Status
 from dualfit.solvers.loop import Iterate, Method
 from dualfit.solvers.svm.converge import Candidate, certified_iterates
-from dualfit.solvers.svm.linear.solver import LinearSolver
+from dualfit.solvers.svm.linear.fit import LinearProblems
+from dualfit.solvers.svm.linear.variables import Variables
 from dualfit.solvers.svm.products import product
 from dualfit.solvers.svm.smo.rounds import RoundSolver
 from dualfit.solvers.svm.task import Task
@@ -51,11 +53,13 @@ class Decomposition(Method[Task, Candidate]):
 
 
 class Primal(Method[Task, Candidate]):
-    """For a linear kernel, the solver of the linear SVM, whose steps hardly depend on units."""
+    """For a linear kernel, the plan of the linear SVM, whose steps hardly depend on units."""
 
     name = "semismooth_newton"
 
     def iterates(self, task: Task, budget: Budget, guess: Candidate | None) -> Iterates:
-        solver = LinearSolver(task.kernel.samples, task.problem, task.settings, task.part)
-        settings = replace(task.settings, needs_gap=True)  # only the gap shows that w is right
-        return certified_iterates(solver, settings, budget, task.part)
+        problems = task.linear or LinearProblems(task.kernel.samples)
+        variables = BlockState(Variables(task.problem))
+        candidate, status, finder = problems.solve(variables, task.settings, budget, task.part)
+        is_certified = status is Status.CONVERGED
+        yield Iterate(candidate, is_certified, candidate.verdict.error, stop=status, finder=finder)

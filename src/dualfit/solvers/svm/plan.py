@@ -48,6 +48,6 @@ def _suits_primal(workload: Workload) -> bool:
     is_costly = kernel.entry_work >= COSTLY_ENTRY
     if size <= POLISHED_SIZE and not is_costly:
         return False
-    n_features = kernel.samples.n_features
+    n_features = kernel.samples.n_columns
     is_large = size > LARGEST_BLOCK or n_features > size or is_costly
     return is_large and memory.fits(WEIGHT_BYTES * workload.n_problems * n_features)

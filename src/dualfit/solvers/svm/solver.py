@@ -16,7 +16,7 @@ from dualfit.runtime.certificate import combine
 from dualfit.runtime.threads import parallel_map
 from dualfit.solvers.svm.converge import run_plan
 from dualfit.solvers.svm.hard_margin import KernelGeometry, LinearGeometry, solve_hard_margin
-from dualfit.solvers.svm.linear import costs
+from dualfit.solvers.svm.linear.fit import LinearProblems
 from dualfit.solvers.svm.methods import SMO, Primal
 from dualfit.solvers.svm.plan import Workload, plan
 from dualfit.solvers.svm.problem import Problem, Scale, Settings, Solutions
@@ -52,12 +52,6 @@ class Batch:
         workload = Workload(kernel, len(sizes), largest, float(largest_bound), settings.method)
         self._plan = cache(partial(plan, workload))
         self.is_primal = isinstance(self._plan(largest)[0], Primal)
-        if (
-            self.is_primal
-            and settings.method == "auto"
-            and costs.has_time_for_products(kernel.samples, budget)
-        ):
-            kernel.samples.hold_products(settings.threads)
         self.workspace = Workspace(kernel, min(largest, LARGEST_BLOCK))
 
         can_bundle = not self.is_primal and largest_bound < math.inf and repeats is None
@@ -75,6 +69,12 @@ class Batch:
             threads=settings.threads // sharers,
             cache_bytes=settings.cache_bytes / sharers,
         )
+        self._linear = None
+        if self.is_primal:
+            linear = LinearProblems(kernel.samples.with_threads(settings.threads))
+            if settings.method == "auto":
+                linear = LinearProblems.prepared(linear.matrix, len(sizes), budget)
+            self._linear = linear.on_threads(self._settings.threads)
 
     def map(self, job: Callable[[range], Result]) -> list[Result]:
         """Run `job(parts)`, which poses and solves those problems, until every part is done."""
@@ -124,7 +124,7 @@ class Batch:
     def _solve_one(
         self, problem: Problem, settings: Settings, part: int, residual: Array | None = None
     ) -> Solutions:
-        task = Task(self.kernel, problem, settings, self.workspace, part, residual)
+        task = Task(self.kernel, problem, settings, self.workspace, part, residual, self._linear)
         return run_plan(task, self._plan(len(problem.rows)), self._budget)
 
     def _solve_bundle(self, problems: Problem, parts: range, settings: Settings) -> Solutions:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from dualfit.kernels.matrix import KernelMatrix
 from dualfit.runtime.arrays import Array
+from dualfit.solvers.svm.linear.fit import LinearProblems
 from dualfit.solvers.svm.problem import Problem, Settings
 from dualfit.solvers.svm.smo.block import BlockSolver
 
@@ -32,3 +33,4 @@ class Task(NamedTuple):
     workspace: Workspace
     part: int  # the problem's place in the progress of the fit
     residual: Array | None = None  # that of the problem's start, if it is known
+    linear: LinearProblems | None = None  # what problems in the primal share, if it is prepared

@@ -1,7 +1,5 @@
 """The linear support vector machines, by each of their methods."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -12,10 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from truth import blobs, coefficients, dense, model_kernel
 
 from dualfit import SVC, LinearSVC, LinearSVR, NuSVC
-from dualfit.solvers.svm.linear import small
-from dualfit.solvers.svm.linear.descent import Descent
-from dualfit.solvers.svm.linear.newton import NewtonSystem
-from dualfit.solvers.svm.linear.pairs import Pairs
+from dualfit.data.local import LocalMatrix
+from dualfit.solvers.svm.linear import dual_race, fit, methods, newton_system, tiny_newton
 
 
 def values(model, X):
@@ -78,30 +74,111 @@ def text(rng, n, d, words):
     return X
 
 
-ROUTES = {
-    "wide": (lambda rng: rng.standard_normal((300, 900)), 1, Pairs, "improve"),
-    "few rows for each feature": (lambda rng: rng.standard_normal((700, 400)), 1, Pairs, "improve"),
-    "text": (lambda rng: text(rng, 3000, 9000, 40) / 7, 1, Descent, "improve"),
-    "categories": (lambda rng: text(rng, 9000, 4000, 6), 3, NewtonSystem, "_iterate"),
-    "small": (lambda rng: rng.standard_normal((150, 20)), 1, small, "minimise"),
+def labelled(rng, X, model):
+    y = X @ rng.standard_normal(X.shape[1])
+    y = (y - np.median(y)) / y.std() + rng.standard_normal(len(y)) / 4
+    return y if isinstance(model, LinearSVR) else y > 0
+
+
+def assert_optimal(model, X, y, weights):
+    primal, dual = linear_objectives(model, X, y, weights)
+    assert model.certificate_.converged
+    assert -1e-9 < (primal - dual) / primal < 1e-4
+    assert model.certificate_.primal == pytest.approx(primal, rel=1e-9)
+
+
+MACHINES = [LinearSVC(), LinearSVC(loss="hinge"), LinearSVR(epsilon=0.3)]
+METHODS = {
+    "semismooth_newton": methods.SemismoothNewton,
+    "distributed_newton": methods.DistributedNewton,
+    "dual_coordinate_descent": methods.DualCoordinateDescent,
+    "smo": methods.SMO,
+}
+SHAPES = {
+    "tiny": lambda rng: rng.standard_normal((150, 20)) / 4,
+    "tall": lambda rng: rng.standard_normal((900, 90)) / 9 + 50,
+    "wide": lambda rng: rng.standard_normal((200, 500)) / 20,
+    "sparse": lambda rng: text(rng, 700, 400, 12) / 4,
 }
 
 
-@pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("model", [LinearSVC(), LinearSVC(loss="hinge"), LinearSVR(epsilon=0.3)])
-def test_each_linear_method_closes_the_gap(rng, route, model):
-    make, C, owner, method = ROUTES[route]
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("model", MACHINES, ids=repr)
+def test_each_method_alone_closes_the_gap(rng, name, shape, model, monkeypatch):
+    monkeypatch.setattr(fit, "plan", lambda _: [METHODS[name]()])
+    monkeypatch.setattr(fit, "wants_row_products", lambda *_: name == "smo")
+    monkeypatch.setattr(dual_race.Rate, "is_too_slow", lambda *_: False)
+    X = SHAPES[shape](rng)
+    y = labelled(rng, X, model)
+    weights = rng.uniform(0.5, 2, len(y))
+    model = clone(model).fit(X, y, weights)
+    assert model.certificate_.method == name
+    assert_optimal(model, X, y, weights)
+
+
+PLANNED = {
+    "smo": lambda rng: rng.standard_normal((300, 900)),
+    "dual_coordinate_descent": lambda rng: text(rng, 3000, 9000, 40) / 7,
+    "semismooth_newton": lambda rng: rng.standard_normal((3000, 20)),
+}
+
+
+@pytest.mark.parametrize("name", PLANNED)
+@pytest.mark.parametrize("model", MACHINES, ids=repr)
+def test_the_plan_begins_with_the_method_that_suits(rng, name, model, monkeypatch):
+    plans = []
+    real = fit.plan
+    monkeypatch.setattr(fit, "plan", lambda task: plans.append(real(task)) or plans[-1])
+    X = PLANNED[name](rng)
+    y = labelled(rng, X, model)
+    weights = rng.uniform(0.5, 2, len(y))
+    assert_optimal(clone(model).fit(X, y, weights), X, y, weights)
+    assert plans[0][0].name == name
+    assert plans[0][-1].name == "semismooth_newton"
+
+
+@pytest.mark.parametrize("model", [LinearSVC(loss="hinge"), SVC(kernel="linear")], ids=repr)
+def test_newton_goes_on_from_a_dual_method_that_is_too_slow(rng, model, monkeypatch):
+    X = text(rng, 3000, 4000, 20) / 5
+    y = labelled(rng, X, model)
+    quick = clone(model).fit(X, y).certificate_
+    monkeypatch.setattr(dual_race.Rate, "is_too_slow", lambda *_: True)
+    handed_over = clone(model).fit(X, y).certificate_
+    assert (quick.method, handed_over.method) == ("dual_coordinate_descent", "semismooth_newton")
+    assert handed_over.converged
+    assert handed_over.primal == pytest.approx(quick.primal, rel=model.tol)
+
+
+def test_targets_within_the_tube_need_no_plane(rng):
+    model = LinearSVR(epsilon=2).fit(rng.standard_normal((30, 3)), np.linspace(4, 7, 30))
+    assert (model.certificate_.method, model.certificate_.converged) == ("constant", True)
+    assert not model.coef_.any()
+    assert model.intercept_ == pytest.approx(5.5)
+
+
+NEWTON_STEPS = {
+    "compiled": (lambda rng: rng.standard_normal((150, 20)), tiny_newton, "minimise"),
+    "in features": (lambda rng: rng.standard_normal((900, 90)), newton_system, "free_gram"),
+    "in rows": (lambda rng: rng.standard_normal((200, 500)), LocalMatrix, "light_row_gram"),
+    "iterative": (lambda rng: text(rng, 9000, 4000, 6), newton_system, "conjugate_gradients"),
+}
+
+
+@pytest.mark.parametrize("way", NEWTON_STEPS)
+@pytest.mark.parametrize("model", MACHINES, ids=repr)
+def test_each_way_to_a_newton_step_closes_the_gap(rng, way, model, monkeypatch):
+    make, owner, name = NEWTON_STEPS[way]
+    monkeypatch.setattr(fit, "plan", lambda _: [methods.SemismoothNewton()])
+    monkeypatch.setattr(fit, "wants_row_products", lambda *_: False)
+    calls = []
+    real = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: calls.append(1) or real(*given))
     X = make(rng)
-    y, weights = X @ rng.standard_normal(X.shape[1]), rng.uniform(0.5, 2, X.shape[0])
-    y = (y - np.median(y)) / y.std() + rng.standard_normal(len(y)) / 4
-    y = y if isinstance(model, LinearSVR) else y > 0
-    calls, real = [], getattr(owner, method)
-    with mock.patch.object(owner, method, lambda *given: calls.append(1) or real(*given)):
-        model = clone(model).set_params(C=C).fit(X, y, weights)
-    primal, dual = linear_objectives(model, X, y, weights)
+    y = labelled(rng, X, model)
+    weights = rng.uniform(0.5, 2, len(y))
+    assert_optimal(clone(model).set_params(C=3).fit(X, y, weights), X, y, weights)
     assert calls
-    assert model.certificate_.converged
-    assert -1e-9 < (primal - dual) / primal < 1e-4
 
 
 @pytest.mark.parametrize("rows", [300, 3000])
@@ -133,12 +210,14 @@ def test_an_optimum_is_not_spoiled_by_further_stages():
 
 @pytest.mark.parametrize("model", [LinearSVC(), SVC(kernel="linear")])
 def test_a_deadline_is_not_spent_on_the_rows_products(rng, model, monkeypatch):
-    X, held = rng.standard_normal((2500, 1300)) * np.geomspace(1, 1e4, 1300), mock.Mock()
-    monkeypatch.setattr("dualfit.data.samples.Samples.hold_products", held)
-    for time_limit, calls in [(0.05, 0), (None, 1)]:
+    X = rng.standard_normal((2500, 1300)) * np.geomspace(1, 1e4, 1300)
+    wishes = []
+    real = fit.wants_row_products
+    monkeypatch.setattr(fit, "wants_row_products", lambda *given: wishes.append(real(*given)))
+    for time_limit in (0.05, None):
         with pytest.warns(ConvergenceWarning):
             clone(model).set_params(time_limit=time_limit, max_iter=1).fit(X, X[:, 0] > 0)
-        assert held.call_count == calls
+    assert wishes == [False, True]
 
 
 def test_a_squared_loss_as_stiff_as_a_hard_margin_takes_few_steps(rng):

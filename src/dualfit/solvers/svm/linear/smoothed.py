@@ -6,7 +6,8 @@ e = t − Aw − b the best β is then
     β(e) = clip((σ·anchor + e) / (σ + D), lower, upper),
 
 and the primal objective is piecewise quadratic in (w, b). Its gradient is (w − Aᵀβ, total − Σβ).
-Its Hessian is the identity in w plus a Gram matrix of only those rows whose β is not clipped.
+Its generalised Hessian is the identity in w plus a Gram matrix of the *free* rows, whose β is not
+clipped.
 """
 
 import math
@@ -18,9 +19,14 @@ from dualfit.linalg.vectors import dot, subtract
 from dualfit.runtime.arrays import EPS, Array
 from dualfit.runtime.jit import jit, leaf
 
-MOST_TRIALS = 60
-SLOPE_REDUCTION = 0.05
-UNFINISHED, DONE, LEASHED = range(3)
+MOST_TRIALS = 60  # of a line search: bisection then has no digit left to find
+SLOPE_REDUCTION = 0.05  # the strong Wolfe condition; trials cost far less than Newton steps
+BRACKET_GROWTH = 16  # lengths can be off by many powers of ten, where units are huge
+TINY = 1e-300  # keeps a variable with no room from dividing zero by zero
+# How a Newton step ended.
+UNFINISHED = 0
+DONE = 1
+AT_RADIUS = 2
 
 
 class Smoothed(NamedTuple):
@@ -31,44 +37,52 @@ class Smoothed(NamedTuple):
     lower: Array
     upper: Array
 
+    def take(self, variables: Array) -> "Smoothed":
+        return Smoothed(*(array[variables] for array in self))
 
-class Iterate(NamedTuple):
+    def distances(self, errors: Array) -> Array:
+        """Return how far each error is from those at which β is free."""
+        values = self.offset + self.slope * errors
+        distances = np.maximum(self.lower - values, values - self.upper) / (self.slope + TINY)
+        distances[self.slope == 0] = 1 / TINY
+        return np.asarray(distances)
+
+
+class NewtonState(NamedTuple):
+    """A point and what follows from it, in arrays that each Newton step overwrites."""
+
     point: Array  # (w, b)
     n_features: int
-    pull: Array  # the negated gradient
+    gradient: Array
     errors: Array
     beta: Array
     free: Array
 
 
-def distances(loss: Smoothed, errors: Array) -> Array:
-    """How far each error is from those at which β is not clipped."""
-    values = loss.offset + loss.slope * errors
-    return (
-        np.maximum(loss.lower - values, values - loss.upper) / (loss.slope + 1e-300)
-        + (loss.slope == 0) * 1e300
-    )
-
-
 @leaf
 def _clip(value: float, low: float, high: float) -> tuple[float, bool]:
+    """Return the clipped value, and whether it was strictly inside."""
     above = value if value > low else low
-    return above if above < high else high, (low < value) & (value < high)
+    clipped = above if above < high else high
+    return clipped, (low < value) & (value < high)
 
 
 @jit
-def respond(loss: Smoothed, errors: Array, beta: Array, free: Array) -> tuple[int, float]:
+def set_multipliers(loss: Smoothed, errors: Array, beta: Array, free: Array) -> tuple[int, float]:
     """Set β = β(errors), and mark which are `free`.
 
     Return how many passed from one piece of β(e) to another, and Σ (β − offset)² / slope.
     """
     offset, slope, lower, upper = loss
-    switched, anchor_move = 0, 0.0
+    switched = 0
+    anchor_move = 0.0
     for i in range(len(beta)):
         value, is_free = _clip(offset[i] + slope[i] * errors[i], lower[i], upper[i])
-        switched += (value != beta[i]) & ((is_free & free[i]) == 0)
-        anchor_move += (value - offset[i]) ** 2 / (slope[i] + 1e-300)
-        beta[i], free[i] = value, is_free
+        has_switched = (value != beta[i]) & ~(is_free & free[i])
+        switched += 1 if has_switched else 0
+        anchor_move += (value - offset[i]) ** 2 / (slope[i] + TINY)
+        beta[i] = value
+        free[i] = is_free
     return switched, anchor_move
 
 
@@ -76,27 +90,37 @@ def respond(loss: Smoothed, errors: Array, beta: Array, free: Array) -> tuple[in
 def _derivatives(
     loss: Smoothed, errors: Array, change: Array, length: float
 ) -> tuple[float, float]:
-    """At errors − length · change: how far the loss's slope has risen, and its rate of rise."""
+    """Return how far the loss's slope has risen at errors − length · change, and its rate."""
     offset, slope, lower, upper = loss
-    first = second = 0.0
+    first = 0.0
+    second = 0.0
     for i in range(len(errors)):
-        start, rate = offset[i] + slope[i] * errors[i], slope[i] * change[i]
+        start = offset[i] + slope[i] * errors[i]
+        rate = slope[i] * change[i]
         value, is_free = _clip(start - length * rate, lower[i], upper[i])
         first += (_clip(start, lower[i], upper[i])[0] - value) * change[i]
-        second += rate * change[i] * is_free
+        curvature = rate * change[i]
+        second += curvature if is_free else 0.0
     return first, second
 
 
 @jit
 def next_trial(
-    low: float, high: float, length: float, slope: float, bend: float
+    low: float, high: float, length: float, slope: float, curvature: float
 ) -> tuple[float, float, float]:
-    """The narrower bracket of the minimum, and Newton's guess if it lies within."""
-    low, high = (length, high) if slope < 0 else (low, length)
-    length -= slope / bend
-    if not low < length < high:
-        length = 16 * low if high == math.inf else np.sqrt(low * high) if low else high / 16
-    return low, high, length
+    """Return the narrower bracket of the minimum, and Newton's guess if it lies within."""
+    if slope < 0:
+        low = length
+    else:
+        high = length
+    guess = length - slope / curvature
+    if low < guess < high:
+        return low, high, guess
+    if high == math.inf:
+        return low, high, BRACKET_GROWTH * low
+    if low == 0:
+        return low, high, high / BRACKET_GROWTH
+    return low, high, np.sqrt(low * high)
 
 
 @leaf
@@ -104,7 +128,9 @@ def _line_search(
     loss: Smoothed, errors: Array, change: Array, decrement: float, curvature: float
 ) -> float:
     """Minimise along a direction whose slope starts at −decrement; `curvature` is its ‖dw‖²."""
-    low, high, length = 0.0, math.inf, 1.0
+    low = 0.0
+    high = math.inf
+    length = 1.0
     for _ in range(MOST_TRIALS):
         first, second = _derivatives(loss, errors, change, length)
         slope = first - decrement + length * curvature
@@ -123,31 +149,43 @@ def _largest(values: Array) -> float:
 
 
 @jit
+def is_accurate(decrement: float, length: float, anchor_move: float, accuracy: float) -> bool:
+    """Tell whether a step gained so little, beside the multipliers' move, that its stage may end.
+
+    This is Rockafellar's relative criterion for the inner problem of an augmented Lagrangian.
+    """
+    gain = decrement * length if length > 1 else decrement
+    return gain <= accuracy * anchor_move
+
+
+@jit
 def advance(
-    loss: Smoothed, now: Iterate, step: Array, change: Array, accuracy: float, leash: float
+    loss: Smoothed, now: NewtonState, step: Array, change: Array, accuracy: float, radius: float
 ) -> int:
     """Move along a Newton `step`, which makes this `change` in the values, and say if that ends it.
 
-    It is exact once a whole step leaves every β on the same piece. No error may move beyond the
-    `leash`. `change` becomes that of β, whose pull the caller adds.
+    It is exact once a whole step leaves every β on the same piece. No error may move by more than
+    the trust `radius`. `change` becomes that of β, whose part of the gradient the caller takes off.
     """
-    errors, beta, on_w = now.errors, now.beta, step[: now.n_features]
-    decrement = dot(step, now.pull)
+    errors = now.errors
+    beta = now.beta
+    dw = step[: now.n_features]
+    decrement = -dot(step, now.gradient)
     if not decrement > 0:
         return DONE
-    length = _line_search(loss, errors, change, decrement, dot(on_w, on_w))
-    farthest = length * _largest(change) if leash < math.inf or length != 1 else 0.0
-    length *= leash / farthest if farthest > leash else 1.0
+    length = _line_search(loss, errors, change, decrement, dot(dw, dw))
+    farthest = length * _largest(change) if radius < math.inf or length != 1 else 0.0
+    if farthest > radius:
+        length *= radius / farthest
     subtract(now.point, -length, step)
-    subtract(now.pull[: len(on_w)], length, on_w)
+    subtract(now.gradient[: len(dw)], -length, dw)
     for i in range(len(beta)):
         errors[i] -= length * change[i]
         change[i] = -beta[i]
-    switched, anchor_move = respond(loss, errors, beta, now.free)
+    switched, anchor_move = set_multipliers(loss, errors, beta, now.free)
     subtract(change, -1.0, beta)
-    if farthest > leash:
-        return LEASHED
-    if not switched and (length == 1 or farthest <= 4 * EPS * _largest(errors)):
+    if farthest > radius:
+        return AT_RADIUS
+    if switched == 0 and (length == 1 or farthest <= 4 * EPS * _largest(errors)):
         return DONE
-    gain = decrement * length if length > 1 else decrement
-    return DONE if gain <= accuracy * anchor_move else UNFINISHED
+    return DONE if is_accurate(decrement, length, anchor_move, accuracy) else UNFINISHED

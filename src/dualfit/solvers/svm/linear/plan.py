@@ -1,0 +1,58 @@
+"""Choose the methods for a linear SVM, and whether its problems should share the rows' products."""
+
+from dualfit.data.local import LocalMatrix
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import EPS
+from dualfit.runtime.budget import Budget
+from dualfit.solvers.svm.linear import costs
+from dualfit.solvers.svm.linear.methods import (
+    SMO,
+    Constant,
+    DistributedNewton,
+    DualCoordinateDescent,
+    LinearMethod,
+    SemismoothNewton,
+)
+from dualfit.solvers.svm.linear.task import LinearTask, Loss
+
+FEWEST_EPOCHS = 60  # coordinate descent seldom needs fewer, so a cheaper Newton's method goes first
+MOST_ROUNDING = 1e-6  # of a margin: beyond it, some columns' units drown the others in AAᵀ
+ROWS_PER_FEATURE = 4  # with more, the free rows outnumber the features, and AAᵀ is of no use
+EASY_ROWS_PER_FEATURE = 2  # the same, where few Newton steps or no SMO would use it
+MOST_PRODUCT_ROWS = 12_000  # the products of more take as long as a thousand passes over X
+PRODUCTS_TIME_SHARE = 0.5  # of the time that is left: a deadline cannot cut them short
+
+
+def plan(task: LinearTask) -> list[LinearMethod]:
+    """List the methods in order. A dual method hands over to Newton's when it proves slow."""
+    if task.has_constant_solution:
+        return [Constant()]
+    if task.matrix.costs.round_trip:
+        return [DistributedNewton()]
+    matrix, _, _ = task.in_memory()
+    n = task.census.size
+    has_products = task.row_products is not None
+    if matrix.tiny is not None:  # here Python's time counts, and descent takes the least of it
+        is_sparse_and_wide = matrix.costs.density < 1 and matrix.n_columns > n // 2
+        tries_descent = is_sparse_and_wide and not task.is_squared
+    else:
+        rounding = EPS * matrix.row_squares.max() * n * task.census.largest_price
+        if has_products and len(task.totals) and rounding < MOST_ROUNDING:
+            return [SMO(), SemismoothNewton()]
+        newton = costs.NEWTON_STEPS[task.is_squared] * costs.factored_step(matrix, n, has_products)
+        tries_descent = newton >= FEWEST_EPOCHS * n * costs.visit(matrix)
+    return [DualCoordinateDescent(), SemismoothNewton()] if tries_descent else [SemismoothNewton()]
+
+
+def wants_row_products(matrix: LocalMatrix, loss: Loss, n_problems: int, budget: Budget) -> bool:
+    """Tell whether AAᵀ, made once for all the problems, saves more than it costs."""
+    n = matrix.n_rows
+    is_easy = (loss.is_squared and n_problems == 1) or not loss.has_bias
+    rows_per_feature = EASY_ROWS_PER_FEATURE if is_easy else ROWS_PER_FEATURE
+    if n > min(rows_per_feature * matrix.n_columns, MOST_PRODUCT_ROWS) or len(matrix.heavy):
+        return False
+    if matrix.tiny is not None:
+        return 2 * matrix.n_columns > n
+    has_room = memory.fits(16.0 * (matrix.threads + 1) * n * n)
+    has_time = budget.affords(costs.row_products(matrix) / PRODUCTS_TIME_SHARE)
+    return matrix.costs.density == 1 and has_room and has_time
