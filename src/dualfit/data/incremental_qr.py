@@ -72,7 +72,11 @@ class IncrementalQR:
 
     @classmethod
     def of_rows(cls, problem: Regression) -> "IncrementalQR":
-        """Factor rows that are in this process, a block at a time."""
+        """Factor the rows, wherever they are."""
+        return problem.merged_blocks(cls._of_local_rows, cls.merged)
+
+    @classmethod
+    def _of_local_rows(cls, problem: Regression) -> "IncrementalQR":
         design = problem.design
         width = design.n_columns + problem.n_targets
         advice = "Use fit, or fewer features."

@@ -176,6 +176,10 @@ class DataMatrix(ABC):
         """Measure the columns now, and so refuse bad values before threads share the matrix."""
         self._measured()
 
+    def full_columns(self, share: float) -> Array:
+        """Return the columns of a sparse matrix in memory that fill this `share` of the rows."""
+        return np.empty(0, np.intp)
+
     def assume(self, origin: Array, drift: Array, squared_norms: Array) -> None:
         """Take these statistics, known from elsewhere, in place of measuring them."""
         self._move_origin(origin)

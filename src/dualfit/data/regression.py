@@ -7,7 +7,7 @@ Centring removes the intercept b and leaves ½‖B − Ah‖² + ½ λ hᵀPh, w
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from dualfit.data.moments import Level, Mean
 from dualfit.data.state import Sums
 from dualfit.linalg.whitening import Whitening, whiten
 from dualfit.runtime.arrays import EPS, Array, Matrix, column_dots
+
+Result = TypeVar("Result")
 
 NARROW = 100  # up to so many columns, the primal form is quick whatever the rows, and more exact
 EXACT_GAP = 1e-12  # of the objective: a smaller gap is within the rounding of its terms
@@ -55,6 +57,9 @@ class Means(NamedTuple):
 
 class Regression:
     """A design with its targets `Y`, one a column, and the penalty factors p, if not all 1."""
+
+    #: Whether whoever posed it supplied its normal equations, as folds and most shards do.
+    comes_with_gram = False
 
     def __init__(
         self, design: LocalMatrix, Y: Array, factors: Array | None = None, mean: Mean | None = None
@@ -103,6 +108,12 @@ class Regression:
 
     def total(self, function: Callable[["Regression"], Sums]) -> Sums:
         """Add up `function` over blocks of the rows, each a problem about the means of all."""
+        return function(self)
+
+    def merged_blocks(
+        self, function: Callable[["Regression"], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """Merge `function` over blocks of the rows, each a problem about its own means."""
         return function(self)
 
     def local(self) -> "Regression":
@@ -199,6 +210,14 @@ class Regression:
     def rows(self, index: Array | slice) -> "Regression":
         """Return the problem on some of the rows."""
         return Regression(self.design.rows(index), self.Y[index], self.factors)
+
+    def without(self, row: int) -> "Regression":
+        """Return the problem on all the other rows."""
+        return self.rows(np.delete(np.arange(self.design.n_rows), row))
+
+    def values_of(self, rows: Array) -> tuple[Matrix, Array, Array]:
+        """Return X, Y and √w of a few rows, whose numbers are sorted."""
+        return self.design.X[rows], self.Y[rows], self.design.root[rows]
 
     def columns(self, index: Array) -> "Regression":
         """Return the problem on some of the columns."""

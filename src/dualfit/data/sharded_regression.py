@@ -6,6 +6,7 @@ the means of all the rows, and adds up what it answers. So the solvers are the u
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,13 +18,13 @@ from dualfit.data.double_double import Exact
 from dualfit.data.forms import design_of
 from dualfit.data.incremental_qr import IncrementalQR
 from dualfit.data.moments import Mean
-from dualfit.data.regression import Regression
+from dualfit.data.regression import Regression, Result
 from dualfit.data.sharded import BlockMaker, ShardedMatrix
 from dualfit.data.shards import Chunk, Shards
 from dualfit.data.state import Sums
 from dualfit.data.summary import Summary
 from dualfit.runtime import cluster, memory
-from dualfit.runtime.arrays import NO_WEIGHT, Array, require_finite
+from dualfit.runtime.arrays import NO_WEIGHT, Array, Matrix, require_finite
 
 GRAM_COPIES = 4 * cluster.FAN_IN  # that may be in flight
 NARROW_SPARSE = 2048  # with more columns, conjugate gradients may do without a Gram matrix
@@ -155,13 +156,38 @@ class ShardedRegression(Regression):
         factor = IncrementalQR.of(self, Curvature(root=R), None, squares, (H, correlations))
         return factor.resolved().problem(self.factors)
 
-    def incremental_qr(self) -> IncrementalQR:
-        """Factor each chunk, and merge the factors."""
+    def merged_blocks(
+        self, function: Callable[[Regression], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
         centred = self.design.centred
 
-        def of_chunk(chunk: Chunk) -> IncrementalQR | None:
+        def of_chunk(chunk: Chunk) -> Result | None:
             problem = own_problem(chunk, centred)
-            return None if problem is None else IncrementalQR.of_rows(problem)
+            return None if problem is None else function(problem)
 
-        factor: IncrementalQR = cluster.total(self._shards.each(of_chunk), IncrementalQR.merged)
-        return factor
+        merged: Result = cluster.total(self._shards.each(of_chunk), merge)
+        return merged
+
+    def without(self, row: int) -> Regression:
+        """The row stays in its chunk, with no weight."""
+        shards = self._shards
+        tasks = shards.each_own([partial(_masked, row - span.start) for span in shards.spans])
+        return ShardedRegression(replace(shards, tasks=tasks), self.design.centred, self.factors)
+
+    def values_of(self, rows: Array) -> tuple[Matrix, Array, Array]:
+        shards = self._shards
+        parts = np.split(rows, np.searchsorted(rows, [span.stop for span in shards.spans[:-1]]))
+        own = [part - span.start for part, span in zip(parts, shards.spans, strict=True)]
+        tasks = shards.each_own([partial(Chunk.take, rows=index) for index in own])
+        wanted = [task for task, index in zip(tasks, own, strict=True) if len(index)]
+        chunk = Chunk.joined(*cluster.compute(wanted))
+        return chunk.X, chunk.targets, np.sqrt(chunk.row_weights)
+
+
+def _masked(row: int, chunk: Chunk) -> Chunk:
+    """Take the weight from this row, if the chunk has it."""
+    if not 0 <= row < len(chunk.y):
+        return chunk
+    weights = chunk.row_weights.copy()
+    weights[row] = 0
+    return chunk._replace(weights=weights)

@@ -174,3 +174,11 @@ class Shards:
 
 def _piece(rows: slice, chunk: Chunk) -> Chunk:
     return chunk.take(rows)
+
+
+def on_used_columns(X: Matrix, earlier: UsedColumns | None) -> tuple[Matrix, UsedColumns]:
+    """Return a matrix or `Shards` on the columns that hold values, now or `earlier`, and those."""
+    columns = X.used_columns() if isinstance(X, Shards) else UsedColumns.of(X)
+    if earlier is not None:
+        columns |= earlier
+    return (X.on(columns) if isinstance(X, Shards) else columns.restrict(X)), columns

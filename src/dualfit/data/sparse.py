@@ -50,12 +50,10 @@ class SparseMatrix(LocalMatrix):
             Z = sparse.csr_array((values, Z.indices, Z.indptr), Z.shape)
         return Z
 
-    @property
-    def column_counts(self) -> Array:
-        """Return how many values each column stores."""
+    def full_columns(self, share: float) -> Array:
         counts = np.zeros(self.n_columns, np.int64)
         products.count_features(Rows.of(self.X), counts)
-        return counts
+        return np.flatnonzero(counts >= share * self.n_rows)
 
     def _move_origin(self, origin: Array) -> None:
         super()._move_origin(origin)

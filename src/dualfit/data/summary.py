@@ -88,6 +88,7 @@ class Summary(NamedTuple):
         whole.design.assume(moved, drift - (moved - origin), squares)
         whole.level = self.level
         if self.equations is not None:
+            whole.comes_with_gram = True
             G, cross = self.equations
             G[is_flat] = 0
             G[:, is_flat] = 0

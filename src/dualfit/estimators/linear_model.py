@@ -4,24 +4,26 @@ import copy
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import Tags
 
-from dualfit.data.gather import row_products
 from dualfit.data.layout import with_layout
-from dualfit.data.shards import Shards
+from dualfit.data.linear_function import linear_values
+from dualfit.data.shards import on_used_columns
 from dualfit.data.used_columns import UsedColumns
 from dualfit.estimators import inputs
 from dualfit.estimators.base import Classifier, Estimator
 from dualfit.estimators.lazy import lazily
-from dualfit.runtime.arrays import Array, require_finite
+from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import Certificate
-from dualfit.runtime.threads import split, thread_count
+from dualfit.runtime.threads import thread_count
 
-CAST_VALUES, COMPILED_VALUES = 2**16, 2**18
 SPARE_BYTES = 30_000  # of a stored model, for what predictions do not need
 NOT_STORED = "{} was left out when this model was stored. Fit it with store_training_state=True."
 
 
 class LinearModel(Estimator):
+    """A model x ↦ coef_ · x + intercept_. A copy keeps everything, and a pickle only some."""
+
     coef_: Array
     intercept_: Any
     certificate_: Certificate
@@ -55,7 +57,7 @@ class LinearModel(Estimator):
             if not keeps_state and hasattr(self, name):
                 setattr(self, name, None)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
@@ -63,33 +65,16 @@ class LinearModel(Estimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 
-    def _on_used_columns(self, X: Any, earlier: UsedColumns | None = None) -> Any:
+    def _on_used_columns(self, X: Matrix, earlier: UsedColumns | None = None) -> Matrix:
         """Choose the columns that hold values, now or `earlier`, and return X on them."""
-        columns = X.used_columns() if isinstance(X, Shards) else UsedColumns.of(X)
-        self._columns = columns if earlier is None else columns | earlier
-        return X.on(self._columns) if isinstance(X, Shards) else self._columns.restrict(X)
+        X, self._columns = on_used_columns(X, earlier)
+        return X
 
-    def _linear_function(self, X: Any) -> Array:
+    def _linear_function(self, X: Matrix) -> Array:
         X = inputs.features(self, X, fitting=False, finite=False, by_column=True)
-        coef = with_layout(self.coef_, False).T
-        is_dense = isinstance(X, np.ndarray)
-        is_plain = is_dense and X.flags.forc
-        is_compiled = is_plain and coef.size == len(coef) and X.size > COMPILED_VALUES
-        with np.errstate(invalid="ignore"):
-            if is_compiled:
-                values = row_products(
-                    X, np.array(coef, np.float64).ravel(), thread_count(self.n_jobs)
-                )
-                values = values.reshape(-1, *coef.shape[1:])
-            elif is_dense and X.dtype != np.float64 and X.size > CAST_VALUES:
-                values = np.concatenate([X[i] @ coef for i in split(len(X), X.size // CAST_VALUES)])
-            else:
-                values = X @ coef
-        # NaN and infinity in X show in the values, unless BLAS skips the zero coefficients.
-        if not ((is_compiled or not is_dense or coef.all()) and np.isfinite(values).all()):
-            require_finite(X, "X")
+        values = linear_values(X, with_layout(self.coef_, False).T, thread_count(self.n_jobs))
         values += self.intercept_
-        return np.asarray(values)
+        return values
 
 
 class LinearClassifier(Classifier, LinearModel):
@@ -99,12 +84,14 @@ class LinearClassifier(Classifier, LinearModel):
     _weightless: Array | None = None  # the numbers of the classes that had no weight, if any
 
     @lazily
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Matrix) -> Array:
+        """Return each row's score for each class, or of two classes for the second."""
         values = self._linear_function(X)
         return values[:, 0] if values.shape[1:] == (1,) else values
 
     @lazily
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Matrix) -> Array:
+        """Return each row's class."""
         return self._decide(self.decision_function(X))
 
     def _rule_out_weightless(self, totals: Array) -> None:
@@ -120,4 +107,5 @@ class LinearClassifier(Classifier, LinearModel):
         return self._label(values)
 
     def _label(self, values: Array) -> Array:
-        return self.classes_[(values > 0).astype(np.intp) if values.ndim == 1 else values.argmax(1)]
+        numbers = np.where(values > 0, 1, 0) if values.ndim == 1 else values.argmax(axis=1)
+        return self.classes_[numbers]

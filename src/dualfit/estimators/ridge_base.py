@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from dualfit.data.curvature import ChangedRowsError
 from dualfit.data.incremental_qr import IncrementalQR
 from dualfit.data.regression import Regression
-from dualfit.data.sharded_regression import ShardedRegression
 from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.linear_model import NOT_STORED, SPARE_BYTES
 from dualfit.estimators.parameters import NON_NEGATIVE, NON_NEGATIVES, fitting, one_of
@@ -124,11 +123,7 @@ class RidgeRegressor(LinearRegressor, RidgeBase):
         columns = None if is_first else self._columns
         X, targets, weights = self._data(X, y, sample_weight, first=is_first)
         batch = self._problem(X, targets, weights, columns)
-        factor = (
-            batch.incremental_qr()
-            if isinstance(batch, ShardedRegression)
-            else IncrementalQR.of_rows(batch)
-        )
+        factor = IncrementalQR.of_rows(batch)
         lam = self._penalties(batch)
         if earlier is not None and columns is not None:
             if len(earlier.squares) != len(lam) or earlier.centred != factor.centred:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dualfit.data.forms import design_of
 from dualfit.data.regression import Regression
@@ -12,7 +13,7 @@ from dualfit.data.used_columns import UsedColumns
 from dualfit.estimators import inputs
 from dualfit.estimators.parameters import NON_NEGATIVE, NON_NEGATIVES, check_value
 from dualfit.estimators.squares_model import RULES
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import Certificate, warn_unless_converged
 from dualfit.runtime.threads import interruptibly, is_large, thread_count
@@ -28,7 +29,7 @@ class Solution:
     certificate: Certificate
 
 
-def solve_least_squares(D: Any, x: Any, **options: Any) -> Solution:
+def solve_least_squares(D: Matrix, x: ArrayLike, **options: Any) -> Solution:
     """Minimise ½‖x − Dh‖², with the least ‖h‖ if that leaves a choice.
 
     Parameters
@@ -55,7 +56,7 @@ def solve_least_squares(D: Any, x: Any, **options: Any) -> Solution:
     return solve_ridge(D, x, 0.0, **options)
 
 
-def solve_ridge(D: Any, x: Any, lam: Any, **options: Any) -> Solution:
+def solve_ridge(D: Matrix, x: ArrayLike, lam: ArrayLike, **options: Any) -> Solution:
     """Minimise ½‖x − Dh‖² + ½λ‖h‖².
 
     Parameters
@@ -84,7 +85,7 @@ def solve_ridge(D: Any, x: Any, lam: Any, **options: Any) -> Solution:
     return _solve(D, x, lam, 0.0, **options)
 
 
-def solve_lasso(D: Any, x: Any, lam: Any, **options: Any) -> Solution:
+def solve_lasso(D: Matrix, x: ArrayLike, lam: ArrayLike, **options: Any) -> Solution:
     """Minimise ½‖x − Dh‖² + λ‖h‖₁.
 
     Parameters
@@ -114,22 +115,23 @@ def solve_lasso(D: Any, x: Any, lam: Any, **options: Any) -> Solution:
 
 
 def _solve(
-    D: Any,
-    x: Any,
-    lam: Any,
+    D: Matrix,
+    x: ArrayLike,
+    lam: ArrayLike,
     l1_share: float,
     /,
     *,
-    sample_weight: Any = None,
-    penalty_factor: Any = None,
+    sample_weight: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
     positive: bool = False,
     tol: float = 1e-8,
     max_iter: int | None = None,
     time_limit: float | None = None,
     verbose: bool = False,
     n_jobs: int | None = None,
-    **unknown: Any,
+    **unknown: object,
 ) -> Solution:
+    """Check the arguments, and solve with this share of each λ on ‖h‖₁ and the rest on ½‖h‖²."""
     if unknown:
         raise TypeError(f"The solver has no option {min(unknown)!r}.")
     for name, value in locals().copy().items():
@@ -137,24 +139,29 @@ def _solve(
             check_value("the solver", name, value, RULES[name])
     lam = lam[()] if isinstance(lam, np.ndarray) else lam
     check_value("the solver", "lam", lam, NON_NEGATIVE | NON_NEGATIVES)
-    D, x = inputs.matrix(D, "D"), inputs.numbers(x, "x")
-    (m, k), path = D.shape, np.array(lam, np.float64, ndmin=1)
-    if len(x) != m or not x.size:
-        raise ValueError(f"D has {m} rows, so x must too, but its shape is {x.shape}.")
+    path = np.array(lam, np.float64, ndmin=1)
+    D = inputs.matrix(D, "D")
+    signals = inputs.numbers(x, "x")
+    m, k = D.shape
+    if len(signals) != m or not signals.size:
+        raise ValueError(f"D has {m} rows, so x must too, but its shape is {signals.shape}.")
     weights = None if sample_weight is None else inputs.row_weights(sample_weight, m)
+    factors = inputs.penalty_factors(penalty_factor, k)
+
     columns = UsedColumns.of(D)
     design = design_of(columns.restrict(D), weights, False, thread_count(n_jobs))
-    factors = inputs.penalty_factors(penalty_factor, k)
-    problem = Regression(
-        design, x.reshape(m, -1), None if factors is None else columns.narrow(factors)
-    )
-    order = np.argsort(-path, kind="stable")
+    factors = None if factors is None else columns.narrow(factors)
+    problem = Regression(design, signals.reshape(m, -1), factors)
+    order = np.argsort(-path, kind="stable")  # a path starts from its largest λ
+    l1 = l1_share * path[order]
+    l2 = (1 - l1_share) * path[order]
     with Budget(time_limit, verbose, len(path) * problem.n_targets) as budget:
         limits = Limits(tol, max_iter, None, budget)
-        l1, l2 = l1_share * path[order], (1 - l1_share) * path[order]
         work = partial(elastic_net.solve, problem, l1, l2, positive, limits)
         fit = interruptibly(work, is_large(m, k))
+
+    certificate = fit.certificate()
+    warn_unless_converged(certificate)
     coef = columns.widen(fit.coef.T).reshape(len(path), -1, k).transpose(0, 2, 1)
     coef = coef[np.argsort(order)] if np.ndim(lam) else coef[0]
-    warn_unless_converged(certificate := fit.certificate())
-    return Solution(coef[..., 0] if x.ndim == 1 else coef, certificate)
+    return Solution(coef[..., 0] if signals.ndim == 1 else coef, certificate)

@@ -6,6 +6,7 @@ from scipy.linalg import lapack
 from dualfit.linalg.lapack import cholesky
 from dualfit.runtime.arrays import Array
 
+#: For each precision: the estimate of the condition number, the solve, and the norm.
 _ROUTINES = {
     np.dtype(np.float32): (lapack.spocon, lapack.spotrs, lapack.slange),
     np.dtype(np.float64): (lapack.dpocon, lapack.dpotrs, lapack.dlange),
@@ -13,7 +14,11 @@ _ROUTINES = {
 
 
 class Cholesky:
-    """`condition` estimates that of the scaled matrix; it is infinite if the factor failed."""
+    """The factor of G + diag(diagonal), in G's precision.
+
+    If `scaled`, that matrix is first equilibrated to a unit diagonal, and otherwise only divided
+    by its largest entry. `condition` is LAPACK's estimate for the result, or infinite if it failed.
+    """
 
     def __init__(self, G: Array, diagonal: Array | float, *, scaled: bool = True) -> None:
         estimate, self._solve, norm = _ROUTINES[G.dtype]
@@ -32,8 +37,9 @@ class Cholesky:
             if not failed:
                 self.condition = 1 / max(estimate(self._factor, size, uplo="L")[0], 1e-300)
 
-    def solve(self, right: Array) -> Array:
-        right = right * self._scale
-        size = np.maximum(abs(right).max(axis=0), 1e-300)  # keeps float32 in range
-        solution, _ = self._solve(self._factor, right / size, lower=True)
+    def solve(self, B: Array) -> Array:
+        """Return (G + diag(diagonal))⁻¹B."""
+        B = B * self._scale
+        size = np.maximum(abs(B).max(axis=0), 1e-300)  # keeps float32 in range
+        solution, _ = self._solve(self._factor, B / size, lower=True)
         return np.asarray(solution * self._scale * size)

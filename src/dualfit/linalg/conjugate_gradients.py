@@ -47,15 +47,15 @@ class System:
         self.x = np.zeros(len(b))
         self.r = np.array(b, np.float64)
         self.p = np.zeros(len(b))
-        self.shift = np.full(len(b), shift, np.float64)
-        self._inverse = np.full(len(b), 1 / diagonal, np.float64)
-        self._weights = self._inverse if weights is None else np.array(weights, np.float64)
-        self.error = inner(self.r, self._weights * self.r)
+        self.shift = _vector(shift, len(b))
+        self._inverse = _vector(1 / diagonal, len(b))
+        self._weights = self._inverse if weights is None else _vector(weights, len(b))
+        self.error = _weighted_squares(self.r, self._weights)
         self.goal = max(goal, rtol**2 * self.error)
         self.steps = 0
         self.status: Status | None = None  # why it stopped
         self._least_error = self.error
-        self._rho = inner(self.r, self._inverse * self.r)  # rᵀz
+        self._rho = _weighted_squares(self.r, self._inverse)  # rᵀz
         self._previous_rho = math.inf  # so the first beta is zero
 
     def _own_stop(self) -> Status | None:
@@ -87,6 +87,13 @@ class System:
             return
         self.steps += 1
         self._least_error = min(self._least_error, self.error)
+
+
+def _vector(values: Array | float, length: int) -> Array:
+    """Return them as the one type of array that the compiled loops take, with no needless copy."""
+    if isinstance(values, np.ndarray) and values.shape == (length,):
+        return np.require(values, np.float64, ["C_CONTIGUOUS", "WRITEABLE"])
+    return np.full(length, values, np.float64)
 
 
 def conjugate_gradients(
@@ -123,6 +130,14 @@ def conjugate_gradients(
 
 
 @jit
+def _weighted_squares(r: Array, weights: Array) -> float:
+    total = 0.0
+    for j in range(len(r)):
+        total += r[j] * r[j] * weights[j]
+    return total
+
+
+@jit
 def _update_direction(p: Array, inverse: Array, r: Array, beta: float) -> None:
     for j in range(len(p)):
         p[j] = inverse[j] * r[j] + beta * p[j]
@@ -147,33 +162,10 @@ def _line_step(
     new_rho = 0.0
     error = 0.0
     for j in range(len(x)):
-        x[j] += alpha * p[j]
-        r[j] -= alpha * (product[j] + shift[j] * p[j])
-        new_rho += r[j] * r[j] * inverse[j]
-        error += r[j] * r[j] * weights[j]
+        direction = p[j]
+        residual = r[j] - alpha * (product[j] + shift[j] * direction)
+        new_rho += residual * residual * inverse[j]
+        error += residual * residual * weights[j]
+        x[j] += alpha * direction
+        r[j] = residual
     return alpha, new_rho, error
-
-
-@jit
-def conjugate_step(
-    h: Array, pull: Array, direction: Array, bent: Array, scales: Array, energy: float
-) -> tuple[float, float, float, float]:
-    """bent = G·direction, and `scales` holds the penalty, M⁻¹ and some weights.
-
-    Return the step's coefficients, then gᵀM⁻¹g, which is the `energy`, and g's weighted squares.
-    """
-    penalty, inverse, bound = scales[0], scales[1], scales[2]
-    curvature = following = size = 0.0
-    for j in range(len(h)):
-        bent[j] += penalty[j] * direction[j]
-        curvature += direction[j] * bent[j]
-    length = energy / curvature if curvature > 0 else 0.0
-    for j in range(len(h)):
-        h[j] += length * direction[j]
-        pull[j] -= length * bent[j]
-        following += pull[j] * pull[j] * inverse[j]
-        size += pull[j] * pull[j] * bound[j]
-    turn = following / energy
-    for j in range(len(h)):
-        direction[j] = inverse[j] * pull[j] + turn * direction[j]
-    return length, turn, following, size

@@ -228,6 +228,32 @@ def test_wide_leave_one_out_refits_on_the_users_own_columns():
             assert_allclose(found.cv_results_[row, 1], (y - rest.predict(X))[row] ** 2, rtol=1e-5)
 
 
+@pytest.mark.parametrize("scoring", [None, "r2"])
+def test_a_row_of_extreme_leverage_is_really_left_out(rng, held, scoring):
+    X, y = regression(rng)
+    X[20, 0] = 1e9
+    X[40, 1] = -1e8
+    weights = rng.uniform(0.5, 2, 50)
+    model = RidgeCV([2.0], scoring=scoring, store_cv_results=True).fit(held(X), y, weights)
+    for row in (0, 20, 40):
+        rest = np.arange(50) != row
+        coef, intercept = exact_ridge(X[rest], y[rest], 2.0, weights[rest])
+        predicted = X[row] @ coef + intercept
+        expected = predicted if scoring else weights[row] * (y[row] - predicted) ** 2
+        assert model.cv_results_[row, 0] == pytest.approx(expected, rel=1e-8)
+    if scoring is None:
+        assert model.best_score_ == pytest.approx(-model.cv_results_.mean())
+
+
+def test_many_targets_share_a_low_rank_shrinkage(rng):
+    X = rng.standard_normal((60, 20)) * np.geomspace(1, 100, 20)
+    Y = rng.standard_normal((60, leave_one_out.MANY_TARGETS))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        together = RidgeCV(store_cv_results=True).fit(X, Y)
+        alone = RidgeCV(together.alphas_, store_cv_results=True).fit(X, Y[:, 3])
+    assert_allclose(together.cv_results_[:, 3], alone.cv_results_, atol=1e-8)
+
+
 def test_rare_categories_need_no_refit(rng, monkeypatch):
     monkeypatch.delattr(leave_one_out, "_refitted_error")
     codes = np.r_[np.arange(150), rng.integers(150, 160, 450)]

@@ -98,7 +98,8 @@ def test_the_plan(rng, shape, density, lam, has_gram, expected):
     if density < 1:
         X = sparse.random_array(shape, density=density, rng=rng, format="csr")
     data = Regression(design_of(X, None, False, 1), np.ones((shape[0], len(lam))))
-    problem = Problem(data, np.array(lam, float), Limits(), False, has_gram)
+    data.comes_with_gram = has_gram
+    problem = Problem(data, np.array(lam, float), Limits(), False)
     names = [method.name for method in plan.plan(problem)]
     assert names == [*expected.split(), "conjugate_gradients"]
 

@@ -82,6 +82,7 @@ def _r_squared(squares: float, total_squares: float) -> float:
 def ridge_summary(
     statistics: Statistics, alpha: float, squares: float, target: int
 ) -> RidgeSummary:
+    """Summarise one `target`, whose residual has these `squares`."""
     values = statistics.eigenvalues
     shrinkage = 1 / (1 + alpha / values)
     r_squared = _r_squared(squares, float(statistics.total_squares[target]))
@@ -98,29 +99,33 @@ def least_squares_summary(
     confidence: float,
     weights: str,
 ) -> LeastSquaresSummary:
-    """`names`, `coef` and `variances` start with the intercept, dropped if none was fitted."""
+    """Summarise one `target`. `names`, `coef` and `variances` start with the intercept."""
     from scipy.special import stdtr, stdtrit
 
-    singular_values, first = np.sqrt(statistics.eigenvalues), int(not statistics.centred)
-    are_counts = weights == "frequency" or (weights == "auto" and statistics.has_whole_weights)
-    observations = statistics.weight if are_counts else statistics.count
+    singular_values = np.sqrt(statistics.eigenvalues)
     rank = len(singular_values)
     is_full = rank == len(coef) - 1
-    df = max(observations - rank - statistics.centred, 0)
+    are_counts = weights == "frequency" or (weights == "auto" and statistics.has_whole_weights)
+    observations = statistics.weight if are_counts else statistics.count
+    parameters = rank + 1 if statistics.centred else rank
+    df = max(observations - parameters, 0)
     noise = math.sqrt(squares / df) if df else math.nan
-    coef, errors = coef[first:], noise * np.sqrt(variances[first:])
+    fitted = slice(0 if statistics.centred else 1, None)
+    coef = coef[fitted]
+    errors = noise * np.sqrt(variances[fitted])
     with np.errstate(divide="ignore", invalid="ignore"):
         t = coef / errors
-    reach = stdtrit(df, (1 + confidence) / 2) * errors
+    half_width = stdtrit(df, (1 + confidence) / 2) * errors
     r_squared = _r_squared(squares, float(statistics.total_squares[target]))
-    inflation = (observations - statistics.has_constant) / (df or math.nan)
+    total_df = observations - 1 if statistics.has_constant else observations
+    inflation = total_df / (df or math.nan)
     return LeastSquaresSummary(
-        names=names[first:],
+        names=names[fitted],
         coef=coef,
         std_error=errors,
         t=t,
         p=2 * stdtr(df, -abs(t)),
-        interval=np.column_stack([coef - reach, coef + reach]),
+        interval=np.column_stack([coef - half_width, coef + half_width]),
         confidence=confidence,
         r_squared=r_squared,
         adjusted_r_squared=1 - (1 - r_squared) * inflation,

@@ -1,33 +1,35 @@
 """Exact leave-one-out errors of ridge, for every λ from one decomposition.
 
-Leaving row i out turns its residual rᵢ into rᵢ / (1 − Hᵢᵢ), for the hat matrix H. In the
-spectrum's basis U, with lost = λs / (1 + λs),
+Leaving row i out turns its residual rᵢ into rᵢ / (1 − Hᵢᵢ), for the hat matrix H, as in Allen's
+PRESS. In the spectrum's basis U, with shrinkage = λs / (1 + λs),
 
-    r = (b − UUᵀb) + U · lost · Uᵀb,     1 − Hᵢᵢ = (1 − ‖Uᵢ‖² − wᵢ/W) + Σⱼ Uᵢⱼ² lostⱼ.
+    r = (b − UUᵀb) + U · shrinkage · Uᵀb,     1 − Hᵢᵢ = (1 − ‖Uᵢ‖² − wᵢ/W) + Σⱼ Uᵢⱼ² shrinkageⱼ.
 
 The bracketed parts do not depend on λ, and are zero for a row that least squares interpolates.
 """
 
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.local import LocalMatrix
 from dualfit.data.matrix import BLOCK_VALUES
 from dualfit.data.regression import Regression
 from dualfit.data.shards import stacked
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.threads import split
+from dualfit.solvers.ridge.dual_eigenvectors import RowSpectrum
+from dualfit.solvers.ridge.generalised_svd import Spectrum
 from dualfit.solvers.ridge.path import Path, path_work
 
 INTERPOLATED = 1e-13  # 1 − ‖Uᵢ‖² below this is rounding
 DOUBTFUL = 1e-7  # 1 − Hᵢᵢ below this has lost half its digits, so the row is really left out
 MOST_REFIT_WORK = 2e10  # multiply-adds, about a second's
 FEWEST_REFITS = 2  # whatever they cost
-MANY_TARGETS = 8
-MIX_ACCURACY = 1e-11
+MANY_TARGETS = 8  # from here on, a low-rank shrinkage pays: 1.5 times at 10 targets, and 3 at 100
+LOW_RANK_ACCURACY = 1e-11  # of its largest singular value: as exact as refinement's goal
+LEAST_WEIGHT = 1e-3  # of the largest coordinate: even a direction that y lacks keeps some digits
 
 
 class Errors(NamedTuple):
@@ -38,57 +40,54 @@ class Errors(NamedTuple):
     errors: Array | None  # rows × λ × targets, weighted and not squared
 
 
-class Doubt(NamedTuple):
+class _Doubt(NamedTuple):
     """A row whose error by the formula has lost digits, for the least λ at any rate."""
 
-    freedom: float  # 1 − Hᵢᵢ for the largest λ: the less it is, the more λs are in doubt
+    complement: float  # 1 − Hᵢᵢ for the largest λ: the less it is, the more λs are in doubt
     row: int
+    errors: Array  # λ × targets
 
 
-class _Shrinkage(NamedTuple):
-    coordinates: Array
-    lost: Array
-    terms: Array
-    mix: Array | None
-    is_square: bool
+class _Part(NamedTuple):
+    """What a run of rows has to tell, besides its sums. Its own first row is number 0."""
 
-
-def _mixtures(lost: Array, Z: Array) -> tuple[Array, Array]:
-    """lost ≈ basis @ mix. Being smooth in λ, it has far fewer independent columns than λ has."""
-    sizes = np.sqrt((Z * Z).sum(axis=1, keepdims=True))
-    sizes += 1e-3 * sizes.max() + 1e-300
-    scale = np.sqrt(((lost * sizes) ** 2).sum(axis=0)) + 1e-300
-    left, values, right = np.linalg.svd(lost * sizes / scale, full_matrices=False)
-    rank = max(np.count_nonzero(values > MIX_ACCURACY * values[0]), 1)
-    return left[:, :rank] * values[:rank] / sizes, right[:rank] * scale
+    n_rows: int
+    doubts: list[_Doubt]
+    errors: Array | None
 
 
 def leave_one_out(path: Path, lam: Array, *, apart: bool, keep: bool) -> Errors:
-    problem, s, Z = path.problem, path.spectrum.s, path.coordinates
-    design, n, t = problem.design, problem.design.n_rows, problem.n_targets
+    """Score each λ, with the targets `apart` or together, and `keep` each row's error if asked."""
+    n = path.problem.design.n_rows
     if keep:
-        memory.require(8.0 * n * len(lam) * t, "Each row's error", "Use fewer alphas, or set cv.")
-    # For λ = 0, the limit from above.
-    lost = s[:, None] * np.maximum(lam, 1e-30 / (s.max(initial=0) or 1))
-    lost /= 1 + lost
-    basis, mix = _mixtures(lost, Z) if t >= MANY_TARGETS and len(s) else (lost, None)
-    terms = (basis[:, :, None] * Z[:, None, :]).reshape(len(s), basis.shape[1] * t)
-    is_square = len(s) + design.centred >= design.count
-    survey = partial(
-        _survey, path.spectrum, _Shrinkage(Z, lost, terms, mix, is_square), apart, keep
-    )
-    first, second, kept, doubtful = problem.total(partial(survey, {}))
-    if design.is_local and len(rows := _rows_to_refit(path.whole, doubtful)):
-        refits = {row: _refitted_error(path.whole, row, lam) for row in rows}
-        first, second, kept, _ = survey(refits, problem)
-    mean = first / n
-    spread = np.sqrt(np.maximum(second / n - mean**2, 0) / (n - 1))
-    return Errors(mean, spread, stacked(kept) if keep else None)
+        size = 8.0 * n * len(lam) * path.problem.n_targets
+        memory.require(size, "Each row's error", "Use fewer alphas, or set cv.")
+    squares, fourth_powers, parts = path.problem.total(_Formula.of(path, lam, apart, keep).survey)
+    errors = stacked([part.errors for part in parts]) if keep else None
+
+    doubts = []
+    first_row = 0
+    for part in parts:
+        doubts += [doubt._replace(row=first_row + doubt.row) for doubt in part.doubts]
+        first_row += part.n_rows
+    if doubts:
+        doubts.sort(key=lambda doubt: doubt.row)
+        doubtful_errors = _mended(path.whole, doubts, lam)
+        if errors is not None:
+            errors[[doubt.row for doubt in doubts]] = doubtful_errors
+        more_squares, more_fourth_powers = _power_sums(doubtful_errors, apart)
+        squares = squares + more_squares
+        fourth_powers = fourth_powers + more_fourth_powers
+
+    mean = squares / n
+    standard_error = np.sqrt(np.maximum(fourth_powers / n - mean**2, 0) / (n - 1))
+    return Errors(mean, standard_error, errors)
 
 
 def left_out_predictions(path: Path, lam: Array, errors: Array) -> Array:
     """Turn the weighted `errors` into predictions. A row of no weight is left out of every fit."""
-    problem, root = path.whole, path.whole.design.root
+    problem = path.whole
+    root = problem.design.root
     errors = errors / np.where(root > 0, root, 1)[:, None, None]
     if not root.all():
         H = path.coefficients(lam)
@@ -101,84 +100,140 @@ def left_out_predictions(path: Path, lam: Array, errors: Array) -> Array:
     return problem.Y[:, None] - errors
 
 
-def _survey(
-    spectrum: Any,
-    shrinkage: _Shrinkage,
-    apart: bool,
-    keep: bool,
-    refits: dict[int, Array],
-    problem: Regression,
-) -> tuple[Array, Array, list[Array], list[Doubt]]:
-    """The sums of the squared errors and of their squares, the errors, and the doubtful rows."""
-    (Z, lost, terms, mix, is_square), design = shrinkage, problem.design
-    (n, t), length = problem.B.shape, lost.shape[1]
-    kept = np.empty((n, length, t)) if keep else None
-    share = design.root**2 / design.total_weight * design.centred
-    doubtful: list[Doubt] = []
+@dataclass(frozen=True)
+class _Formula:
+    """All that some rows need to compute their errors. It is small enough to send to a worker."""
 
-    def moments(rows: slice | Array, errors: Array) -> tuple[Array, Array]:
-        if kept is not None:
-            kept[rows] = errors
-        if apart or t == 1:
-            errors *= errors
-            return np.einsum("ilt->lt", errors), np.einsum("ilt,ilt->lt", errors, errors)
-        squares = np.einsum("ilt,ilt->il", errors, errors)[:, :, None] / t
-        return squares.sum(axis=0), (squares * squares).sum(axis=0)
+    spectrum: Spectrum | RowSpectrum
+    coordinates: Array  # Uᵀb
+    shrinkage: Array  # directions × λ
+    terms: Array  # the shrinkage, or its left factor, times each target's coordinates
+    right_factor: Array | None  # of a low-rank shrinkage
+    interpolates: bool  # whether least squares fits every row
+    apart: bool
+    keep: bool
 
-    def block(rows: slice, U: Array) -> tuple[Array, Array]:
-        squares = U * U
-        outside = 1 - np.einsum("ij->i", squares) - share[rows]
-        is_outside = (outside > INTERPOLATED) & (not is_square)
-        residual = (problem.B[rows] - U @ Z) * is_outside[:, None]
-        freedom = squares @ lost
-        freedom += np.where(is_outside, outside, 1e-100)[:, None]
-        if not (is_square and spectrum.s.all() and problem.penalty.all()):
-            near = (outside < DOUBTFUL).nonzero()[0]
-            near = near[freedom[near].min(axis=1) < DOUBTFUL]
-            doubtful.extend(map(Doubt, freedom[near].max(axis=1), (rows.start + near).tolist()))
-        errors = (U @ terms).reshape(len(U), -1, t)
-        if mix is None:
-            errors += residual[:, None]
-            errors /= freedom[:, :, None]
-        else:
-            weights = np.column_stack([np.ones(length), mix.T]) / freedom[:, :, None]
-            errors = weights @ np.concatenate([residual[:, None], errors], axis=1)
-        errors[[row - rows.start for row in refits if rows.start <= row < rows.stop]] = 0
-        return moments(rows, errors)
+    @classmethod
+    def of(cls, path: Path, lam: Array, apart: bool, keep: bool) -> "_Formula":
+        design = path.problem.design
+        s = path.spectrum.s
+        Z = path.coordinates
+        rank, targets = Z.shape
+        # For λ = 0, take the limit from above.
+        shrinkage = s[:, None] * np.maximum(lam, 1e-30 / (s.max(initial=0) or 1))
+        shrinkage /= 1 + shrinkage
+        left = shrinkage
+        right = None
+        if targets >= MANY_TARGETS and rank:
+            left, right = _low_rank(shrinkage, Z)
+        terms = (left[:, :, None] * Z[:, None, :]).reshape(rank, left.shape[1] * targets)
+        parameters = rank + 1 if design.centred else rank
+        interpolates = parameters >= design.count
+        return cls(path.spectrum, Z, shrinkage, terms, right, interpolates, apart, keep)
 
-    first, second = spectrum.sum_over_basis(design, block, length * t)
-    if refits:
-        extra = moments(np.array(list(refits)), np.array(list(refits.values())))
-        first, second = first + extra[0], second + extra[1]
-    return first, second, [] if kept is None else [kept], doubtful
+    def survey(self, problem: Regression) -> tuple[Array, Array, list[_Part]]:
+        """Return the sums of the squares and fourth powers of the errors that are not in doubt."""
+        design = problem.design
+        n, targets = problem.B.shape
+        n_penalties = self.shrinkage.shape[1]
+        kept = np.empty((n, n_penalties, targets)) if self.keep else None
+        mean_leverage = design.root**2 / design.total_weight if design.centred else np.zeros(n)
+        may_cancel = not (self.interpolates and self.spectrum.s.all() and problem.penalty.all())
+        doubts: list[_Doubt] = []
+
+        def block(rows: slice, U: Array) -> tuple[Array, Array]:
+            squares = U * U
+            outside = 1 - np.einsum("ij->i", squares) - mean_leverage[rows]
+            is_outside = (outside > INTERPOLATED) & (not self.interpolates)
+            residual = problem.B[rows] - U @ self.coordinates
+            residual[~is_outside] = 0
+            complement = squares @ self.shrinkage
+            complement += np.where(is_outside, outside, 1e-100)[:, None]
+            errors = self._errors(U, residual, complement)
+            if may_cancel:
+                near = np.flatnonzero(outside < DOUBTFUL)
+                near = near[complement[near].min(axis=1) < DOUBTFUL]
+                numbers = (rows.start + near).tolist()
+                doubts.extend(map(_Doubt, complement[near].max(axis=1), numbers, errors[near]))
+                errors[near] = 0
+            if kept is not None:
+                kept[rows] = errors
+            return _power_sums(errors, self.apart)
+
+        squares, fourth_powers = self.spectrum.sum_over_basis(design, block, n_penalties * targets)
+        return squares, fourth_powers, [_Part(n, doubts, kept)]
+
+    def _errors(self, U: Array, residual: Array, complement: Array) -> Array:
+        """Return r / (1 − Hᵢᵢ), as rows × λ × targets, given the residual of least squares."""
+        shrunk = (U @ self.terms).reshape(len(U), -1, residual.shape[1])
+        if self.right_factor is None:
+            shrunk += residual[:, None]
+            shrunk /= complement[:, :, None]
+            return shrunk
+        ones = np.ones(complement.shape[1])
+        weights = np.column_stack([ones, self.right_factor.T]) / complement[:, :, None]
+        return np.asarray(weights @ np.concatenate([residual[:, None], shrunk], axis=1))
 
 
-def _nonzero_counts(design: LocalMatrix) -> Array:
+def _low_rank(shrinkage: Array, Z: Array) -> tuple[Array, Array]:
+    """Factor the shrinkage by a truncated SVD, weighted by the coordinates Z that it multiplies.
+
+    Being smooth in λ, it has far fewer independent columns than there are λs. This is our own.
+    """
+    weights = np.sqrt((Z * Z).sum(axis=1, keepdims=True))
+    weights += LEAST_WEIGHT * weights.max() + 1e-300
+    norms = np.sqrt(((shrinkage * weights) ** 2).sum(axis=0)) + 1e-300
+    left, values, right = np.linalg.svd(shrinkage * weights / norms, full_matrices=False)
+    rank = max(np.count_nonzero(values > LOW_RANK_ACCURACY * values[0]), 1)
+    return left[:, :rank] * values[:rank] / weights, right[:rank] * norms
+
+
+def _power_sums(errors: Array, apart: bool) -> tuple[Array, Array]:
+    """Sum the squared errors over the rows, and their squares. The `errors` may be overwritten."""
+    targets = errors.shape[2]
+    if apart or targets == 1:
+        errors *= errors
+        return np.einsum("ilt->lt", errors), np.einsum("ilt,ilt->lt", errors, errors)
+    squares = np.einsum("ilt,ilt->il", errors, errors)[:, :, None] / targets
+    return squares.sum(axis=0), (squares * squares).sum(axis=0)
+
+
+def _mended(problem: Regression, doubts: list[_Doubt], lam: Array) -> Array:
+    """Return the doubtful rows' errors, with the most doubtful from refits, as many as pays."""
+    errors = np.array([doubt.errors for doubt in doubts])
+    rows = np.array([doubt.row for doubt in doubts])
+    X, Y, root = problem.values_of(rows)
+    order = np.argsort([doubt.complement for doubt in doubts], kind="stable")
+    order = order[~_is_interpolated(problem, X)[order]]
+    most = max(int(MOST_REFIT_WORK / path_work(problem.design)), FEWEST_REFITS)
+    for place in order[:most].tolist():
+        refitted = _refitted_error(problem, rows[place], X[[place]], Y[[place]], lam)
+        errors[place] = root[place] * refitted
+    return errors
+
+
+def _is_interpolated(problem: Regression, X: Matrix) -> Array:
+    """Tell which of the rows X are alone in a penalised column, as a rare category's is.
+
+    Least squares interpolates such a row exactly, so nothing cancels in its formula.
+    """
+    is_singleton = problem.total(_nonzero_counts)[0] == 1
+    is_penalised = problem.penalty > 0
+    X = abs(X)
+    is_alone = X @ (is_singleton & is_penalised) > 0
+    return np.asarray(is_alone & (X @ (is_singleton & ~is_penalised) == 0))
+
+
+def _nonzero_counts(part: Regression) -> tuple[Array]:
     """Count each column's non-zeros, among the rows with weight."""
+    design = part.design
     counts = np.zeros(design.n_columns)
     for rows in split(design.n_rows, design.stored // BLOCK_VALUES):
         counts += np.sign(design.root[rows]) @ (design.X[rows] != 0)
-    return counts
+    return (counts,)
 
 
-def _rows_to_refit(problem: Regression, doubtful: list[Doubt]) -> list[int]:
-    """Choose the most doubtful rows, as many as the budget allows.
-
-    A row that is alone in a penalised column, as a rare category's is, needs no refit. Least
-    squares interpolates it exactly, so nothing cancels in its formula.
-    """
-    if not doubtful:
-        return []
-    design, rows = problem.design, np.array([doubt.row for doubt in sorted(doubtful)])
-    is_lone = _nonzero_counts(design) == 1
-    is_penalised = problem.penalty > 0
-    X = abs(design.X[rows])
-    is_interpolated = (X @ (is_lone & is_penalised) > 0) & (X @ (is_lone & ~is_penalised) == 0)
-    most = max(int(MOST_REFIT_WORK / path_work(design)), FEWEST_REFITS)
-    return sorted(rows[~is_interpolated][:most].tolist())
-
-
-def _refitted_error(problem: Regression, row: int, lam: Array) -> Array:
-    rest = problem.rows(np.delete(np.arange(len(problem.B)), row))
+def _refitted_error(problem: Regression, row: int, x: Matrix, y: Array, lam: Array) -> Array:
+    rest = problem.without(row)
     H = Path(rest, lam.min(), lam.max()).coefficients(lam)
-    return rest.errors(problem.design.X[[row]], problem.Y[[row]], H)[0] * problem.design.root[row]
+    return np.asarray(rest.errors(x, y, H)[0])

@@ -25,7 +25,8 @@ GRID_ABOVE = 1e3
 
 def path_work(design: DataMatrix) -> float:
     """Count the multiply-adds of a `Path`."""
-    return factor_cost(design, FACTORS_PER_PATH).work + PATH_OVERHEAD
+    overhead = PATH_OVERHEAD + design.costs.round_trip
+    return factor_cost(design, FACTORS_PER_PATH).work + overhead
 
 
 def _shrunk(coefficients_of: Callable[[Array], Array], Z: Array, s: Array, lam: Array) -> Array:

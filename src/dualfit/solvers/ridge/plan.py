@@ -68,7 +68,7 @@ def row_bases(design: DataMatrix) -> list[RowBasis]:
 def _trial(problem: Problem, rival: Method[Problem, Fit]) -> Methods:
     """Give conjugate gradients as long as the `rival` would take, where passes are cheap."""
     costs = problem.data.design.costs
-    if problem.has_gram or (costs.density >= 1 and not costs.round_trip):
+    if problem.data.comes_with_gram or (costs.density >= 1 and not costs.round_trip):
         return []
     step_work = costs.product * (1 + (len(problem.lam) - 1) * BATCHED_SHARE)
     steps = int(rival.cost(problem).work / step_work)
@@ -83,7 +83,9 @@ def _float32_pays(problem: Problem) -> bool:
     if short < max(FLOAT32_SIZE, FLOAT32_SIZE_PER_SOLUTION * len(problem.lam)):
         return False
     costs = design.costs
-    is_matrix_product = costs.density >= 1 and not costs.round_trip and not problem.has_gram
+    is_matrix_product = (
+        costs.density >= 1 and not costs.round_trip and not problem.data.comes_with_gram
+    )
     return is_matrix_product and costs.gram >= FLOAT32_WORK and long >= FLOAT32_ASPECT * short
 
 

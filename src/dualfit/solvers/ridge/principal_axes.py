@@ -1,8 +1,8 @@
-"""Turn the few full columns of a sparse design onto their principal axes.
+"""Rotate the few full columns of a sparse design onto their principal axes.
 
 Raw numbers beside categories or words are often nearly dependent, as a start and an end time are.
-No scaling of the columns helps conjugate gradients then. But the turn keeps both the span and the
-penalty, so the problem stays the same, and its new columns are orthogonal.
+No scaling of the columns helps conjugate gradients then. But a rotation keeps both the span and the
+penalty, so the problem stays the same, and its new columns are orthogonal. This is our own.
 """
 
 from typing import NamedTuple
@@ -31,11 +31,11 @@ class PrincipalAxes(NamedTuple):
     axes: Array
 
     def forward(self, G: Array) -> Array:
-        """Turn a gradient."""
+        """Rotate a gradient."""
         return np.vstack([G[self.kept], self.axes.T @ G[self.full]])
 
     def back(self, Z: Array) -> Array:
-        """Turn coefficients back."""
+        """Rotate coefficients back."""
         H = np.empty((len(self.kept) + len(self.full), Z.shape[1]))
         H[self.kept] = Z[: len(self.kept)]
         H[self.full] = self.axes @ Z[len(self.kept) :]
@@ -45,12 +45,10 @@ class PrincipalAxes(NamedTuple):
 def principal_axes(problem: Regression) -> PrincipalAxes | None:
     """Return None if the design has no such columns, or if they are independent enough."""
     design = problem.design
-    if not isinstance(design, SparseMatrix):
-        return None
-    is_full = design.column_counts >= FULL_SHARE * design.n_rows
-    full, kept = np.flatnonzero(is_full), np.flatnonzero(~is_full)
+    full = design.full_columns(FULL_SHARE)
     if not 2 <= len(full) <= MOST_HEAVY:
         return None
+    kept = np.delete(np.arange(design.n_columns), full)
     block = DenseMatrix(design.X[:, full].toarray(), design.weights, design.centred, design.threads)
     spectrum = Spectrum.of(Regression(block, problem.Y[:, :1], problem.penalty[full]))
     s = spectrum.s
@@ -58,7 +56,6 @@ def principal_axes(problem: Regression) -> PrincipalAxes | None:
         return None
     axes = spectrum.directions / np.sqrt(np.where(s > 0, s, 1))
     X = sparse.hstack([design.X[:, kept], (block.X - block.origin) @ axes], "csr")
-    penalty = np.append(problem.penalty[kept], s > 0)
-    return PrincipalAxes(
-        SparseMatrix(X, design.weights, design.centred, design.threads), penalty, kept, full, axes
-    )
+    penalty = np.append(problem.penalty[kept], np.where(s > 0, 1.0, 0.0))
+    rotated = SparseMatrix(X, design.weights, design.centred, design.threads)
+    return PrincipalAxes(rotated, penalty, kept, full, axes)

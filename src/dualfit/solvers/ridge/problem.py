@@ -27,18 +27,17 @@ THREADED_BLAS_SIZE = 1000  # below this, NumPy's and SciPy's BLAS threads only s
 
 
 class Problem(NamedTuple):
-    """The data, a λ for each solution, and what the caller has and wants."""
+    """The data, a λ for each solution, and what the caller wants."""
 
     data: Regression
     lam: Array
     limits: Limits
     keeps_residual: bool
-    has_gram: bool  # whether the data come with their Gram matrix, as folds and most shards do
 
     @classmethod
     def of(cls, data: Regression, lam: Array, limits: Limits, keep: bool) -> "Problem":
         """Pose it. A residual is kept only on request, and if it need not travel."""
-        return cls(data, lam, limits, keep and not data.design.costs.round_trip, data.has_gram)
+        return cls(data, lam, limits, keep and not data.design.costs.round_trip)
 
     @property
     def has_one_penalty(self) -> bool:

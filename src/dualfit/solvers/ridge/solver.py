@@ -35,7 +35,7 @@ def mend(fit: Fit, problem: Problem) -> None:
     targets = problem.data.n_targets
     for value in np.unique(problem.lam[~fit.converged]):
         lam = np.full(targets, value)
-        own = _run_plan(Problem.of(problem.data, lam, problem.limits, problem.keeps_residual))
+        own = _run_plan(problem._replace(lam=lam))
         for j in np.flatnonzero((problem.lam == value) & ~fit.converged).tolist():
             if own.converged[j % targets]:
                 fit.put(j, own, j % targets)

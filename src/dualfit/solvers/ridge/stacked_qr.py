@@ -14,14 +14,15 @@ from scipy import linalg
 from dualfit.data.duplicates import distinct_rows
 from dualfit.runtime.arrays import EPS, Array, column_dots
 
-COLUMN_ROUNDING = 4 * EPS
+COLUMN_ROUNDING = 4 * EPS  # of its norm: the factor's error in a column
 QR_WORK = 2  # times rows · columns², in multiply-adds
-LEAST_FREEDOM = 1e-3  # a smaller 1 − Hᵢᵢ would lose its digits in that subtraction
-REFIT_FREEDOM = 1e-16  # below it, even a projection has lost half of them
+LEAST_COMPLEMENT = 1e-3  # a smaller 1 − Hᵢᵢ would lose its digits in that subtraction
+REFIT_COMPLEMENT = 1e-16  # below it, even a projection has lost half of them
 MOST_REFIT_WORK = 2e10  # multiply-adds, about a second's
 
 
 def qr_work(rows: int, columns: int) -> float:
+    """Count the multiply-adds of a factor."""
     return float(QR_WORK * (rows + columns) * columns**2)
 
 
@@ -29,24 +30,31 @@ class StackedQR:
     """Factors the rows once, after which each λ costs only a factor on the columns."""
 
     def __init__(self, F: Array, Y: Array, weights: Array, penalty: Array, centred: bool) -> None:
-        self._k, self._penalty, self._centred = F.shape[1], penalty, centred
-        self._data = F, Y, weights
+        self._F = F
+        self._Y = Y
+        self._weights = weights
+        self._penalty = penalty
+        self._centred = centred
+        self._k = F.shape[1]
         self._least_roots = COLUMN_ROUNDING * np.sqrt(np.einsum("i,ij,ij->j", weights, F, F))
         self._order = np.argsort(-weights)[: np.count_nonzero(weights)]  # heavy rows come first
-        weights, table = weights[self._order], np.hstack([F, Y])[self._order]
+        weights = weights[self._order]
+        table = np.hstack([F, Y])[self._order]
         self._means = np.zeros(table.shape[1])
-        for _ in range(2 if centred else 0):  # the second pass takes out the first one's rounding
-            table -= (mean := weights @ table / weights.sum())
-            self._means += mean
+        if centred:
+            for _ in range(2):  # the second pass takes out the first one's rounding
+                mean = weights @ table / weights.sum()
+                table -= mean
+                self._means += mean
         self._root = np.sqrt(weights)[:, None]
         self._table = np.multiply(table, self._root, out=table)
 
     @cached_property
     def _R(self) -> Array:
-        """Equal rows are merged, since the factor's rounding could be used to tell them apart."""
-        F, weights = self._data[0][self._order], self._root[:, 0] ** 2
+        """The factor of [A B]. Equal rows are merged, since its rounding would tell them apart."""
+        F = self._F[self._order]
         distinct = distinct_rows(F, np.zeros(len(F), np.intp), np.arange(len(F)))
-        totals = distinct.total(weights)
+        totals = distinct.total(self._root[:, 0] ** 2)
         merged = distinct.total((self._table * self._root).T) / np.sqrt(totals)
         return np.asarray(np.linalg.qr(merged.T[np.argsort(-totals)], "r"))
 
@@ -66,8 +74,8 @@ class StackedQR:
         It is vᵀr / vᵀv, where v is the part of that row's unit vector outside the columns' span.
         It is NaN where only a refit could tell, and that would take too long.
         """
-        n, stacked = len(self._table), self._stacked(self._table, lam)
-        A, residual = stacked[:, : self._k], stacked[:, self._k :]
+        n = len(self._table)
+        A, B = np.hsplit(self._stacked(self._table, lam), [self._k])
         if self._centred:
             A = np.column_stack([np.append(self._root, np.zeros(self._k)), A])
         Q = np.linalg.qr(A)[0]
@@ -77,26 +85,29 @@ class StackedQR:
                 V = V - Q @ (Q.T @ V)
             return V
 
-        residual = outside(residual)
-        freedom, products = 1 - (Q[:n] ** 2).sum(axis=1), residual[:n].copy()
-        near = np.flatnonzero(freedom < LEAST_FREEDOM)
-        V = outside((np.arange(len(Q))[:, None] == near).astype(float))
-        freedom[near], products[near] = column_dots(V, V), V.T @ residual
-        errors = products / (np.maximum(freedom, REFIT_FREEDOM)[:, None] * self._root)
-        lost = np.flatnonzero(freedom < REFIT_FREEDOM)
-        is_affordable = len(lost) * qr_work(n, self._k) <= MOST_REFIT_WORK
-        for place in lost:
-            errors[place] = (
-                self._refitted_error(self._order[place], lam) if is_affordable else np.nan
-            )
+        residual = outside(B)
+        complement = 1 - (Q[:n] ** 2).sum(axis=1)  # vᵀv, which is 1 − Hᵢᵢ
+        products = residual[:n].copy()
+        near = np.flatnonzero(complement < LEAST_COMPLEMENT)
+        unit_vectors = np.zeros((len(Q), len(near)))
+        unit_vectors[near, range(len(near))] = 1
+        V = outside(unit_vectors)
+        complement[near] = column_dots(V, V)
+        products[near] = V.T @ residual
+        errors = products / (np.maximum(complement, REFIT_COMPLEMENT)[:, None] * self._root)
+        doubtful = np.flatnonzero(complement < REFIT_COMPLEMENT)
+        errors[doubtful] = np.nan
+        if len(doubtful) * qr_work(n, self._k) <= MOST_REFIT_WORK:
+            for place in doubtful:
+                errors[place] = self._refitted_error(self._order[place], lam)
         return np.asarray(errors[np.argsort(self._order)])
 
     def _refitted_error(self, row: int, lam: float) -> Array:
-        F, Y, weights = self._data
-        others = np.where(np.arange(len(F)) == row, 0, weights)
-        rest = StackedQR(F, Y, others, self._penalty, self._centred)
-        coef, intercept = rest.solve(np.full(Y.shape[1], lam))
-        return np.asarray(Y[row] - (F[row] @ coef + intercept))
+        others = self._weights.copy()
+        others[row] = 0
+        rest = StackedQR(self._F, self._Y, others, self._penalty, self._centred)
+        coef, intercept = rest.solve(np.full(self._Y.shape[1], lam))
+        return np.asarray(self._Y[row] - (self._F[row] @ coef + intercept))
 
     def solve(self, lam: Array) -> tuple[Array, Array]:
         """Return the coefficients, with a column for each target and its λ, and the intercepts."""

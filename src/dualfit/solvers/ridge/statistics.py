@@ -28,9 +28,10 @@ class Statistics:
     variances: Array  # the diagonal of (XᵀWX)⁻¹, with the intercept first; NaN if undetermined
 
     @classmethod
-    def of(cls, factor: IncrementalQR, factors: Array | None) -> "Statistics":
-        """The factor must know its curvature, and have no need of the rows."""
-        eigenvalues, level = np.sort(_eigenvalues(factor, factors))[::-1], factor.level
+    def of(cls, factor: IncrementalQR, penalty_factors: Array | None) -> "Statistics":
+        """Compute them from a factor that knows its curvature, and has no need of the rows."""
+        eigenvalues = np.sort(_eigenvalues(factor, penalty_factors))[::-1]
+        level = factor.level
         variances = np.full(len(factor.x.origin) + 1, np.nan)  # wide: nothing is determined
         spans_constant = len(eigenvalues) >= factor.count
         if factor.curvature.has_root:
@@ -54,7 +55,7 @@ class Statistics:
         )
 
 
-def _eigenvalues(factor: IncrementalQR, factors: Array | None) -> Array:
+def _eigenvalues(factor: IncrementalQR, penalty_factors: Array | None) -> Array:
     curvature = factor.curvature
     if curvature.rotated is not None:
         rotated, penalty = curvature.rotated
@@ -62,7 +63,7 @@ def _eigenvalues(factor: IncrementalQR, factors: Array | None) -> Array:
         problem = Regression(DenseMatrix(R, None, False, 1), np.zeros((len(R), 1)), penalty)
         problem.magnitudes = np.sqrt(column_dots(R, R))
     elif curvature.has_root:
-        problem = factor.problem(factors)
+        problem = factor.problem(penalty_factors)
     else:
         return curvature.row_eigenvalues()
     with np.errstate(divide="ignore"):
@@ -70,11 +71,12 @@ def _eigenvalues(factor: IncrementalQR, factors: Array | None) -> Array:
 
 
 def _variances(factor: IncrementalQR, J: Array, R: Array, norms: Array) -> Array:
-    """A·J is orthonormal, and A = (AJ)R."""
+    """Return the diagonal of (XᵀWX)⁻¹, given that A·J is orthonormal and A = (AJ)R."""
     mean = factor.x.value
     along_mean = mean @ J
     variances = np.append(1 / factor.weight + along_mean @ along_mean, (J * J).sum(axis=1))
     if len(R) < len(mean):
         missed = abs(along_mean @ R - mean) > IDENTIFIED * (abs(mean) + norms / factor.weight**0.5)
-        variances[np.append(missed.any(), abs(1 - (J * R.T).sum(axis=1)) > IDENTIFIED)] = np.nan
+        is_undetermined = abs(1 - (J * R.T).sum(axis=1)) > IDENTIFIED
+        variances[np.append(missed.any(), is_undetermined)] = np.nan
     return variances

@@ -1,0 +1,31 @@
+"""Multiply new rows by a linear model's coefficients, in float64 and with no copy of the rows."""
+
+import numpy as np
+
+from dualfit.data.gather import row_products
+from dualfit.runtime.arrays import Array, Matrix, require_finite
+from dualfit.runtime.threads import split
+
+CAST_VALUES = 2**16  # are converted to float64 at a time, so that they stay in the cache
+COMPILED_VALUES = 2**18  # on fewer, NumPy has finished before our threads have started
+
+
+def linear_values(X: Matrix, coef: Array, threads: int) -> Array:
+    """Return X @ coef, or raise a ValueError if X is not finite."""
+    is_dense = isinstance(X, np.ndarray)
+    has_one_output = coef.size == len(coef)
+    is_compiled = is_dense and X.flags.forc and has_one_output and X.size > COMPILED_VALUES
+    with np.errstate(invalid="ignore"):
+        if is_compiled:
+            values = row_products(X, np.array(coef, np.float64).ravel(), threads)
+            values = values.reshape(-1, *coef.shape[1:])
+        elif is_dense and X.dtype != np.float64 and X.size > CAST_VALUES:
+            blocks = split(len(X), X.size // CAST_VALUES)
+            values = np.concatenate([X[rows] @ coef for rows in blocks])
+        else:
+            values = X @ coef
+    # NaN and infinity in X show in the values, unless BLAS skips the zero coefficients.
+    reads_every_value = is_compiled or not is_dense or coef.all()
+    if not (reads_every_value and np.isfinite(values).all()):
+        require_finite(X, "X")
+    return np.asarray(values)
