@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 from dask import array
 from numpy.testing import assert_allclose
+from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import cross_val_score
 from truth import numpy_ridge
 
-from dualfit import ElasticNetCV, Lasso, LassoCV, RidgeCV
+from dualfit import ElasticNetCV, Lasso, LassoCV, RidgeClassifierCV, RidgeCV
 from dualfit.data.folds import Folds
 from dualfit.estimators import lazy
 from dualfit.runtime import budget
@@ -103,3 +105,12 @@ def test_lasso_cv_keeps_time_for_its_final_fit(rng, monkeypatch):
 
 def counted(function, calls):
     return lambda *arguments: calls.append(1) or function(*arguments)
+
+
+def test_equal_rows_get_equal_decision_values(rng, held):
+    """Rounding that depended on the labels would break the ties of a ranking in their favour."""
+    X = rng.integers(0, 2, (200, 2)).astype(float)
+    y = rng.random(200) < 0.3 + 0.2 * X[:, 0]
+    found = RidgeClassifierCV([3.0], cv=3, scoring="roc_auc").fit(held(X), y)
+    right = cross_val_score(linear_model.RidgeClassifier(3.0), X, y, cv=3, scoring="roc_auc")
+    assert found.best_score_ == pytest.approx(right.mean(), abs=1e-12)

@@ -174,12 +174,3 @@ def test_folds_of_one_row_choose_as_leave_one_out_does(rng):
 )
 def test_the_certificate_names_the_decomposition(rng, cv, shape, method):
     assert RidgeCV(cv=cv).fit(*noisy(rng, *shape)).certificate_.method == method
-
-
-def test_equal_rows_get_equal_decision_values(rng, stored):
-    """Rounding that depended on the labels would break the ties of a ranking in their favour."""
-    X = rng.integers(0, 2, (200, 2)).astype(float)
-    y = rng.random(200) < 0.3 + 0.2 * X[:, 0]
-    found = RidgeClassifierCV([3.0], cv=3, scoring="roc_auc").fit(stored(X), y)
-    right = cross_val_score(linear_model.RidgeClassifier(3.0), X, y, cv=3, scoring="roc_auc")
-    assert found.best_score_ == pytest.approx(right.mean(), abs=1e-12)

@@ -72,9 +72,7 @@ class Folds:
         return parts[-1]
 
     def training(self, fold: int, threads: int) -> Regression:
-        """Return a fold's training problem. The fold after the last has all the rows."""
-        if fold == len(self.splits):
-            return self.problem
+        """Return a fold's training problem."""
         summary = None
         if self._trains:
             summary = self._trains[fold]

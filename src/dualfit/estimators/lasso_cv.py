@@ -147,9 +147,9 @@ class ElasticNetCV(SparseModel, LeastSquaresCV):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Choose the penalties, and fit on all the rows. `groups` goes to the splitter `cv`."""
-        checked, targets, weights = self._data(X, y, sample_weight)
-        if targets.shape[1:] == (1,):
-            targets = targets[:, 0]
+        data = self._data(X, y, sample_weight)
+        if data.y.shape[1:] == (1,):  # as in scikit-learn, one column counts as a vector
+            data = data._replace(y=data.y[:, 0])
         ratios = np.array(self.l1_ratio, float, ndmin=1)
         alphas = requested_penalties(self.alphas, ratios)
         requests = {"alpha": alphas}
@@ -162,8 +162,8 @@ class ElasticNetCV(SparseModel, LeastSquaresCV):
             def uses_gram(problem: Regression, n_folds: int) -> bool:
                 return gram_pays(problem, n_alphas * n_folds, budget)
 
-            folds = self._folds((checked, targets, weights), checked, groups, uses_gram)
-            rows = ScoredRows(checked, targets.shape[1:])
+            folds = self._folds(data, data.X, groups, uses_gram)
+            rows = ScoredRows(data.X, data.y.shape[1:])
             path_model = LassoPath(
                 self, folds.problem, rows, requests, self.eps, fits_all_rows=True
             )
@@ -173,7 +173,7 @@ class ElasticNetCV(SparseModel, LeastSquaresCV):
         self.alpha_ = best["alpha"]
         self.l1_ratio_ = best.get("l1_ratio", float(ratios[0]))
         self._store_scores(result, has_grid_for_each_ratio=isinstance(alphas, int))
-        self._remember(fit, targets, folds.problem.design.total_weight)
+        self._remember(fit, data.y, folds.problem.design.total_weight)
         if result.doubt is not None and self.certificate_.converged:
             status, note = result.doubt
             assert status is not None  # a fold that could not be fitted leaves no score

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.parameters import NON_NEGATIVES, NONE, POSITIVE, fitting, one_of
 from dualfit.estimators.squares_cv import LeastSquaresCV
-from dualfit.estimators.squares_model import LeastSquaresClassifier, LinearRegressor
+from dualfit.estimators.squares_model import Data, LeastSquaresClassifier, LinearRegressor
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.cluster import is_lazy
@@ -47,14 +47,8 @@ class _RidgeCV(LeastSquaresCV):
         if self.cv is not None and self.store_cv_results:
             raise ValueError("cv!=None and store_cv_results=True are incompatible")
         data = self._data(X, y, sample_weight)
-        checked, targets, _ = data
-        shown = X if hasattr(X, "columns") and not is_lazy(X) else checked
-        metric = self._default_metric()
-        scorer = scorer_of(self, self.scoring, metric)
-        weights = None
-        if sample_weight is not None and (self.scoring is not None or metric is Metric.ACCURACY):
-            weights = inputs.row_weights(sample_weight, checked.shape[0])
-        rows = ScoredRows(shown, targets.shape[1:], weights)
+        scorer = scorer_of(self, self.scoring, self._default_metric())
+        rows = self._scored_rows(data, X, sample_weight)
         alphas = self._requested_alphas()
         per_target = getattr(self, "alpha_per_target", False)
 
@@ -71,7 +65,7 @@ class _RidgeCV(LeastSquaresCV):
                 needs_standard_errors=self.rule == "1se",
             )
         else:
-            folds = self._folds(data, shown, groups, lambda problem, _: uses_gram(problem, alphas))
+            folds = self._folds(data, rows.X, groups, lambda problem, _: uses_gram(problem, alphas))
             path_model = RidgePath(self, folds.problem, rows, {"alpha": alphas}, per_target)
         problem = path_model.problem
         if problem.design.count < 2:
@@ -86,9 +80,9 @@ class _RidgeCV(LeastSquaresCV):
         self.__dict__.pop("cv_results_", None)
         if self.store_cv_results and isinstance(path_model, RidgeLeaveOneOut):
             by_row = path_model.row_results
-            self.cv_results_ = by_row[:, :, 0] if targets.ndim == 1 else by_row.swapaxes(1, 2)
+            self.cv_results_ = by_row[:, :, 0] if data.y.ndim == 1 else by_row.swapaxes(1, 2)
         self.dual_coef_ = dual_coefficients(problem, fit, chosen)
-        self._store(fit, targets)
+        self._store(fit, data.y)
         return self
 
     @property
@@ -99,6 +93,16 @@ class _RidgeCV(LeastSquaresCV):
         if self.cv is None:
             return Metric.NEGATED_MSE
         return Metric.ACCURACY if is_classifier(self) else Metric.R2
+
+    def _scored_rows(self, data: Data, X: ArrayLike, sample_weight: ArrayLike | None) -> ScoredRows:
+        """A splitter and a scorer see the user's frame, and weights without the classes'."""
+        shown = X if hasattr(X, "columns") and not is_lazy(X) else data.X
+        # The metrics of regression read the problem's own weights, wherever those are.
+        needs_weights = self.scoring is not None or self._default_metric() is Metric.ACCURACY
+        weights = None
+        if sample_weight is not None and needs_weights:
+            weights = inputs.row_weights(sample_weight, data.X.shape[0])
+        return ScoredRows(shown, data.y.shape[1:], weights)
 
     def _requested_alphas(self) -> Array | int:
         """Return the penalties, or how many. A grid of one is no search, so 1 is a penalty."""

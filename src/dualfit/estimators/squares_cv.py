@@ -1,54 +1,72 @@
 """What the least-squares CV classes share: their folds, and the coefficients at every penalty."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 
 from dualfit.data.fold_rows import ShardedRows
 from dualfit.data.folds import Folds
 from dualfit.data.regression import Regression
-from dualfit.data.selections import consecutive
+from dualfit.data.selections import Selection, Split, consecutive
 from dualfit.data.shards import Shards
 from dualfit.estimators import inputs
 from dualfit.estimators.linear_model import NOT_STORED, SPARE_BYTES
 from dualfit.estimators.squares_model import Data, LeastSquaresModel
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import Array, Matrix
 from dualfit.selection.folds import DEFAULT_FOLDS, splits_of
 from dualfit.solvers.ridge.path import FactoredPath
 
 
 class LeastSquaresCV(LeastSquaresModel):
+    """A linear model whose penalty is chosen by cross-validation."""
+
     #: Penalties × used columns × targets, or their factors. None if storing the model left it out.
     _path: Array | FactoredPath | None
     cv_scores_: Array | None
     cv_errors_: Array | None
 
     def _folds(
-        self, data: Data, shown: Any, groups: Any, share: Callable[[Regression, int], bool]
+        self,
+        data: Data,
+        shown: Matrix,
+        groups: ArrayLike | None,
+        uses_gram: Callable[[Regression, int], bool],
     ) -> Folds:
-        """Those of `cv`, which is `shown` X. They may `share` their Gram matrices."""
-        from sklearn.model_selection import KFold, check_cv
+        """Return the folds of `cv`, which is `shown` X.
 
-        X, y, _ = data
-        cv: Any = DEFAULT_FOLDS if self.cv is None else self.cv
-        n, is_sharded = X.shape[0], isinstance(X, Shards)
-        is_plain = type(cv) is KFold and not cv.shuffle
-        splits: Any
-        if is_sharded and (is_plain or (isinstance(cv, Integral) and not is_classifier(self))):
-            splits = consecutive(n, getattr(cv, "n_splits", cv))
-        else:
-            truth = self._truth(X.column("y") if is_sharded else y)
-            splitter = check_cv(cv, truth, classifier=is_classifier(self))
-            splits = splits_of(splitter, None if is_sharded else shown, truth, groups)
-        if is_sharded:
-            X = self._on_used_columns(X)
-            return Folds(ShardedRows(X, bool(self.fit_intercept), self._factors()), splits)
+        If the solver `uses_gram` for a problem with so many folds, they share their Gram matrices.
+        """
+        if isinstance(data.X, Shards):
+            return self._sharded_folds(data.X, groups)
+        splits = self._splits(shown, data.y, groups)
         problem = self._problem(*data)
-        return Folds(problem, splits, share(problem, len(splits)))
+        return Folds(problem, splits, uses_gram(problem, len(splits)))
+
+    def _splits(self, X: Matrix | None, y: Array, groups: ArrayLike | None) -> list[Split]:
+        from sklearn.model_selection import check_cv  # leave-one-out need not wait for this import
+
+        truth = self._truth(y)
+        return splits_of(check_cv(self.cv, truth, classifier=is_classifier(self)), X, truth, groups)
+
+    def _sharded_folds(self, shards: Shards, groups: ArrayLike | None) -> Folds:
+        """Consecutive folds need neither the targets nor a list of their rows."""
+        from sklearn.model_selection import KFold
+
+        splits: Sequence[tuple[Selection, Selection]]
+        if type(self.cv) is KFold and not self.cv.shuffle:
+            splits = consecutive(shards.shape[0], self.cv.n_splits)
+        elif isinstance(self.cv, Integral | None) and not is_classifier(self):
+            splits = consecutive(
+                shards.shape[0], DEFAULT_FOLDS if self.cv is None else int(self.cv)
+            )
+        else:
+            splits = self._splits(None, shards.column("y"), groups)
+        shards = self._on_used_columns(shards)
+        return Folds(ShardedRows(shards, bool(self.fit_intercept), self._factors()), splits)
 
     @property
     def coef_path_(self) -> Array:

@@ -127,7 +127,7 @@ def _path_model(model: BaseEstimator, X: Matrix, y: Array, requests: Requests) -
     """Return the path model that the matching CV class uses, if there is one."""
     if isinstance(model, Ridge | RidgeClassifier | ElasticNet):
         data = model._data(X, y, None)
-        rows = ScoredRows(data[0], data[1].shape[1:])
+        rows = ScoredRows(data.X, data.y.shape[1:])
         kind = LassoPath if isinstance(model, ElasticNet) else RidgePath
         return kind(model, model._problem(*data), rows, requests)
     if isinstance(model, KernelRidge):
