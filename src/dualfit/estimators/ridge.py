@@ -60,7 +60,7 @@ class LinearRegression(RidgeRegressor):
         the fit has no such values.
     solver_ : str
         The method that found the solution, by scikit-learn's name if it has one: 'cholesky', 'svd'
-        or 'sparse_cg'. Otherwise it is `certificate_.method`.
+        or 'sparse_cg'. Any other has its name in `certificate_.method`, and '+' joins several.
     n_iter_ : int or ndarray
         The solver's steps.
     certificate_ : Certificate
@@ -190,7 +190,7 @@ class Ridge(RidgeRegressor):
         the fit has no such values.
     solver_ : str
         The method that found the solution, by scikit-learn's name if it has one: 'cholesky', 'svd'
-        or 'sparse_cg'. Otherwise it is `certificate_.method`.
+        or 'sparse_cg'. Any other has its name in `certificate_.method`, and '+' joins several.
     n_iter_ : int or ndarray
         The solver's steps.
     certificate_ : Certificate
@@ -291,7 +291,7 @@ class RidgeClassifier(LeastSquaresClassifier, RidgeBase):
         the fit has no such values.
     solver_ : str
         The method that found the solution, by scikit-learn's name if it has one: 'cholesky', 'svd'
-        or 'sparse_cg'. Otherwise it is `certificate_.method`.
+        or 'sparse_cg'. Any other has its name in `certificate_.method`, and '+' joins several.
     n_iter_ : int or ndarray
         The solver's steps.
     certificate_ : Certificate

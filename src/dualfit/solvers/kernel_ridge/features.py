@@ -46,7 +46,8 @@ class Features(NamedTuple):
     def dense(self) -> Array | None:
         """Return the values as an array, if that is affordable."""
         size = math.prod(self.values.shape)
-        is_small = isinstance(self.values, np.ndarray) or size <= MOST_DENSIFIED
+        stored = self.values.size
+        is_small = size <= max(stored, MOST_DENSIFIED)
         if not (is_small and memory.fits(8.0 * COPIES * size)):
             return None
         return np.asarray(with_layout(self.values, False), np.float64)
