@@ -93,7 +93,7 @@ class KernelCholesky(_DirectMethod):
 
         def solve(B: Array) -> Array:
             U = np.empty(B.shape)
-            for penalty in np.unique(lam):
+            for penalty in sorted(set(lam.tolist())):
                 factor = factor_at(penalty)
                 right = B[:, lam == penalty]
                 u = factor.solve(right)

@@ -50,7 +50,7 @@ class KernelSystem(NamedTuple):
 
     @property
     def n_penalties(self) -> int:
-        return len(np.unique(self.lam))
+        return len(set(self.lam.tolist()))
 
     def judged(self, U: Array, steps: int, status: Status = Status.STALLED) -> Solution:
         """Turn u into a model, and judge that. The `status` is why its method stopped."""

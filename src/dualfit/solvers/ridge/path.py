@@ -9,6 +9,7 @@ from dualfit.data.matrix import DataMatrix
 from dualfit.data.regression import Regression, is_wide
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.status import Status
 from dualfit.solvers.least_squares import Fit, Limits
 from dualfit.solvers.ridge import dual, plan, primal, solver
 from dualfit.solvers.ridge.dual_eigenvectors import DualEigenvectors, RowSpectrum
@@ -120,5 +121,6 @@ class Path:
                 factor = self._rotation.lifted(factor)
             fit = primal.refine(problem, factor)
         fit.method = self.method
-        solver.mend(fit, problem)
+        if fit.status is Status.STALLED:
+            solver.mend(fit, problem)
         return fit
