@@ -24,10 +24,11 @@ class Distinct(NamedTuple):
 
     @property
     def first(self) -> Array:
+        """Return one of the user's rows for each distinct row."""
         return self.members[self.starts[:-1]]
 
     def of(self, rows: Array) -> Array:
-        """The distinct row that stands for each of these members."""
+        """Return the distinct row that stands for each of these members."""
         owners = np.zeros(self.members.max() + 1, np.int64)
         owners[self.members] = np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
         return np.asarray(owners[rows])
@@ -58,20 +59,24 @@ def distinct_rows(
     Without X, rows stay apart, in the order of their `keys` if those are given.
     """
     rows = None if X is None else Rows.of(X)
-    keys = np.zeros(len(kept), np.uint64) if keys is None else keys[kept]
-    keys = keys if rows is None else row_keys(rows, kept)
+    if rows is not None:
+        keys = row_keys(rows, kept)
+    else:
+        keys = np.zeros(len(kept), np.uint64) if keys is None else keys[kept]
     label_bits = max(int(labels.max()).bit_length(), 1)
     keys >>= label_bits
     keys |= labels[kept].astype(np.uint64) << np.uint64(64 - label_bits)
     if rows is None:
         return Distinct(kept[np.argsort(keys, kind="stable")], np.arange(len(kept) + 1))
     order = np.argsort(keys)
-    members, starts = kept[order], np.empty(len(kept) + 1, np.int64)
+    members = kept[order]
+    starts = np.empty(len(kept) + 1, np.int64)
     count = _find_runs(rows, members, keys[order], starts)
     return Distinct(members, starts[: count + 1])
 
 
 def row_keys(rows: Rows, kept: Array) -> Array:
+    """Return a hash of each of the rows `kept`."""
     keys = np.empty(len(kept), np.uint64)
     _hash(rows, rows.values.view(np.uint64), kept, keys)
     return keys
@@ -79,7 +84,7 @@ def row_keys(rows: Rows, kept: Array) -> Array:
 
 @jit
 def _hash(rows: Rows, bits: Array, kept: Array, keys: Array) -> None:
-    """A sum over the non-zeros, so that a row hashes alike whether it is dense or sparse."""
+    """Sum over the non-zeros, so that a row hashes alike whether it is dense or sparse."""
     for position in range(len(kept)):
         start, stop = span(rows, kept[position])
         key = np.uint64(0)
@@ -94,7 +99,8 @@ def _hash(rows: Rows, bits: Array, kept: Array, keys: Array) -> None:
 
 @leaf
 def _equal(rows: Rows, i: int, j: int) -> bool:
-    first, second = rows.starts[i], rows.starts[j]
+    first = rows.starts[i]
+    second = rows.starts[j]
     length = rows.starts[i + 1] - first
     if length != rows.starts[j + 1] - second:
         return False

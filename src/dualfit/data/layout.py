@@ -8,16 +8,17 @@ from dualfit.runtime.jit import jit
 
 # Below this share of non-zeros, a kernel value is cheaper from sparse rows than from dense ones.
 SPARSE_DENSITY = 0.25
-FEWEST_SPARSE_FEATURES = 32
-_DENSITY_SAMPLE = 256
-_CENTRE_SAMPLE = 64
+FEWEST_SPARSE_FEATURES = 32  # a shorter dense row is only a few vector instructions
+_DENSITY_SAMPLE = 256  # rows: enough to tell the density within a few percent
+_CENTRE_SAMPLE = 64  # rows: a centre need only be within the spread
 MOST_FEATURES = 2**22  # compiled loops keep a table of the features of sparse rows
 
 
 def compress(X: Array) -> Matrix:
-    """`csr_array(X)`, in one pass and with no larger temporary."""
+    """Return `csr_array(X)`, in one pass and with no larger temporary."""
     capacity = np.count_nonzero(X) + 1
-    values, features = np.empty(capacity), np.empty(capacity, np.int32)
+    values = np.empty(capacity)
+    features = np.empty(capacity, np.int32)
     starts = np.zeros(len(X) + 1, np.int64)
     _keep_nonzeros(read_only(X), values, features, starts)
     return sparse.csr_array((values[:-1], features[:-1], starts), shape=X.shape)
@@ -28,12 +29,14 @@ def _keep_nonzeros(X: Array, values: Array, features: Array, starts: Array) -> N
     kept = 0
     for i in range(X.shape[0]):
         for k in range(X.shape[1]):
-            values[kept], features[kept] = X[i, k], k
-            kept += X[i, k] != 0
+            values[kept] = X[i, k]  # a zero is overwritten, which is quicker than a branch
+            features[kept] = k
+            kept += 1 if X[i, k] != 0 else 0
         starts[i + 1] = kept
 
 
 def is_mostly_zero(X: Matrix) -> bool:
+    """Tell whether X is multiplied faster as a sparse matrix."""
     n, d = X.shape
     if d < FEWEST_SPARSE_FEATURES:
         return False
@@ -44,25 +47,26 @@ def is_mostly_zero(X: Matrix) -> bool:
 
 
 def with_layout(X: Matrix, as_sparse: bool) -> Matrix:
+    """Return X as a CSR matrix or as an array, with no copy if it is one already."""
     if isinstance(X, np.ndarray):
         return compress(X) if as_sparse else X
     return X if as_sparse else X.toarray()
 
 
 def shifted(X: Matrix, shift: int) -> Matrix:
-    """A sparse X, with `shift` added to every column's number."""
+    """Return a sparse X, with `shift` added to every column's number."""
     X = sparse.csr_array(with_layout(X, True))
     shape = (X.shape[0], max(X.shape[1] + shift, 1))
     return sparse.csr_array((X.data, X.indices + shift, X.indptr), shape)
 
 
 def fastest_layout(X: Matrix) -> Matrix:
-    """The same matrix, sparse or dense as its values suggest, however the user stored it."""
+    """Return X sparse or dense as its values suggest, however the user stored it."""
     return with_layout(X, is_mostly_zero(X))
 
 
 def typical_row(X: Matrix, among: Array | None = None) -> Array:
-    """A centre that outliers do not drag: the columns' medians over a sample of rows.
+    """Return a centre that outliers do not drag: the columns' medians over a sample of rows.
 
     It is zero for a sparse column with any zero in it, so that centring keeps X as sparse.
     """
@@ -79,14 +83,14 @@ def typical_row(X: Matrix, among: Array | None = None) -> Array:
 
 
 def centred(X: Matrix, centre: Array) -> Matrix:
-    """X less its `typical_row`."""
+    """Return X less its `typical_row`."""
     if isinstance(X, np.ndarray):
         return X - centre
     return sparse.csr_array((X.data - centre[X.indices], X.indices, X.indptr), shape=X.shape)
 
 
 def without_empty_columns(*matrices: Matrix) -> tuple[Array | None, list[Matrix]]:
-    """The columns in use, if the matrices have too many to tabulate, and the matrices on those."""
+    """Return the columns in use, if there are too many to tabulate, and the matrices on those."""
     if isinstance(matrices[0], np.ndarray) or matrices[0].shape[1] <= MOST_FEATURES:
         return None, list(matrices)
     used = np.unique(np.concatenate([[0], *(X.indices for X in matrices)]))

@@ -10,15 +10,16 @@ from dualfit.runtime.jit import jit
 from dualfit.runtime.lanes import aligned, load_line, store
 from dualfit.runtime.threads import checkpoint, split
 
-MOST_GRAM_WORK = 5e7  # pairs of stored values in one compiled call
-TILE = 128  # lines that are transposed at a time
+MOST_GRAM_WORK = 5e7  # pairs of values: a compiled call on more would keep Ctrl-C waiting
+TILE = 128  # lines that are transposed at a time, so that they stay in the first-level cache
 
 
 def sparse_gram(rows: Rows, index: Array | None = None, weights: Array | None = None) -> Array:
-    """Σ weight · row rowᵀ, over the rows `index`. Their features must be in order."""
+    """Return Σ weight · row rowᵀ, over the rows `index`. Their features must be in order."""
     index = np.arange(len(rows.starts) - 1) if index is None else index
     weights = np.ones(len(index)) if weights is None else weights
-    G, lengths = np.zeros((rows.n_features,) * 2), rows.starts[index + 1] - rows.starts[index]
+    G = np.zeros((rows.n_features,) * 2)
+    lengths = rows.starts[index + 1] - rows.starts[index]
     for part in split(len(index), int((lengths * lengths).sum() / 2 / MOST_GRAM_WORK)):
         checkpoint()
         _add_outer_products(rows, index[part], weights[part], G)
@@ -28,23 +29,26 @@ def sparse_gram(rows: Rows, index: Array | None = None, weights: Array | None = 
 
 @jit
 def add_squares(rows: Rows, squares: Array) -> None:
+    """Add the square of each stored value to its feature's entry."""
     for p in range(len(rows.values)):
         squares[rows.features[p]] += rows.values[p] * rows.values[p]
 
 
 @jit
 def count_features(rows: Rows, counts: Array) -> None:
+    """Add one for each stored value to its feature's entry."""
     for feature in rows.features:
         counts[feature] += 1
 
 
 @jit
 def _add_outer_products(rows: Rows, index: Array, weights: Array, G: Array) -> None:
-    """To the lower triangle."""
+    """Add weight · row rowᵀ to the lower triangle of G, for each of the rows `index`."""
     for k in range(len(index)):
         start, stop = span(rows, index[k])
         for p in range(start, stop):
-            line, value = G[rows.features[p]], weights[k] * rows.values[p]
+            line = G[rows.features[p]]
+            value = weights[k] * rows.values[p]
             for q in range(start, p + np.uint64(1)):
                 line[rows.features[q]] += value * rows.values[q]
 
@@ -53,7 +57,7 @@ def _add_outer_products(rows: Rows, index: Array, weights: Array, G: Array) -> N
 def add_normal(
     rows: Rows, first: int, last: int, h: Array, root: Array, shifts: Array, total: Array
 ) -> None:
-    """Zᵀ(Ah), reading each row once. It is AᵀAh, since Ah has no part along √w."""
+    """Add Zᵀ(Ah) to `total`, reading each row once. It is AᵀAh, as Ah has no part along √w."""
     for i in range(first, last):
         sparse_add(rows, i, sparse_dot(rows, i, h) - shifts[0, 0] * root[i], total)
 
@@ -62,7 +66,7 @@ def add_normal(
 def add_normals(
     rows: Rows, first: int, last: int, H: Array, root: Array, shifts: Array, total: Array
 ) -> None:
-    """The same for `interleaved` vectors."""
+    """Do what `add_normal` does, for `interleaved` vectors."""
     for i in range(first, last):
         start, stop = span(rows, i)
         product = -root[i] * load_line(shifts, 0, 0)
@@ -74,14 +78,16 @@ def add_normals(
 
 
 def interleaved(vectors: list[Array]) -> Array:
-    """A column for each, and copies of the first to fill the line."""
+    """Return a column for each vector, and copies of the first to fill the cache line."""
     H = aligned(len(vectors[0]), BATCH, np.float64)
     _interleave((*vectors, *vectors[:1] * (BATCH - len(vectors))), H)
     return H
 
 
 def separated(H: Array, count: int) -> list[Array]:
-    _separate(H, vectors := np.empty((count, len(H))))
+    """Undo `interleaved`, for so many vectors."""
+    vectors = np.empty((count, len(H)))
+    _separate(H, vectors)
     return list(vectors)
 
 

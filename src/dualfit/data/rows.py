@@ -9,17 +9,20 @@ from dualfit.runtime.arrays import EPS, SMALLEST_SQUARES, Array, Matrix, read_on
 from dualfit.runtime.jit import jit, leaf, strict_leaf
 from dualfit.runtime.lanes import prefetch
 
-PREFETCHED_VALUES = 128
+PREFETCHED_VALUES = 128  # after so many, the processor fetches the rest of a row by itself
+VALUES_PER_LINE = 8  # of the cache
+FEATURES_PER_LINE = 16
 _ONE: int = np.uint64(1)  # type: ignore[assignment]  # as `span` gives
 _NO_FEATURES = read_only(np.empty(0, np.uint32))
 
 
 def row_count(X: Any) -> int:
+    """Count the rows of an array, a data frame or a list."""
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
 def take_rows(X: Any, rows: Array | slice) -> Any:
-    """Of an array, a data frame or a list."""
+    """Return some rows of an array, a data frame or a list."""
     if isinstance(X, np.ndarray):
         return X[rows]
     from sklearn.utils import _safe_indexing
@@ -38,7 +41,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, X: Matrix) -> "Rows":
-        """A view of an array, or of a CSR matrix with no repeated entries."""
+        """Return a view of an array, or of a CSR matrix with no repeated entries."""
         n, d = X.shape
         if isinstance(X, np.ndarray):
             starts = np.arange(n + 1) * d
@@ -48,6 +51,7 @@ class Rows(NamedTuple):
         return cls(read_only(X.data), read_only(features), read_only(starts), d, True)
 
     def frozen(self) -> "Rows":
+        """Return them read-only again, as after a pickle, so that nothing is compiled anew."""
         return Rows(
             read_only(self.values), read_only(self.features), read_only(self.starts), *self[3:]
         )
@@ -56,7 +60,7 @@ class Rows(NamedTuple):
         return self._replace(values=read_only(self.values.astype(dtype, copy=False)))
 
     def moments(self, about: float = 0.0) -> Array:
-        """Σₖ (xₖ − about) and Σₖ (xₖ − about)², for each row."""
+        """Return Σₖ (xₖ − about) and Σₖ (xₖ − about)², for each row."""
         moments = np.empty((2, len(self.starts) - 1))
         _sum_moments(self, about, moments)
         return moments
@@ -67,25 +71,29 @@ class Rows(NamedTuple):
 
 @leaf
 def span(rows: Rows, i: int) -> tuple[int, int]:
-    """Where row i is stored. Unsigned, so that indexing needs no test for negative positions."""
+    """Return where row i is stored. Unsigned positions spare indexing its test for negatives."""
     return np.uint64(rows.starts[i]), np.uint64(rows.starts[i + 1])  # type: ignore[return-value]
 
 
 @leaf
 def prefetch_row(rows: Rows, i: int) -> None:
-    """Of a long row only the start, since the processor then fetches the rest by itself."""
-    start, stop = rows.starts[i], rows.starts[i + 1]
+    """Ask memory for the start of row i."""
+    start = rows.starts[i]
+    stop = rows.starts[i + 1]
     stop = stop if stop < start + PREFETCHED_VALUES else start + PREFETCHED_VALUES
-    for p in range(start, stop + 7, 8):
+    for p in range(start, stop + VALUES_PER_LINE - 1, VALUES_PER_LINE):
         prefetch(rows.values, p)
-    for p in range(start, (stop + 15) * rows.is_sparse, 16):
-        prefetch(rows.features, p)
+    if rows.is_sparse:
+        for p in range(start, stop + FEATURES_PER_LINE - 1, FEATURES_PER_LINE):
+            prefetch(rows.features, p)
 
 
 @strict_leaf  # as written, since a vectorised gather is slower than plain loads
 def sparse_dot(rows: Rows, i: int, w: Array) -> float:
-    """Two sums, so that neither waits for its last addition."""
-    (p, stop), values, features = span(rows, i), rows.values, rows.features
+    """Return (row i)ᵀw, from two sums, so that neither waits for its last addition."""
+    p, stop = span(rows, i)
+    values = rows.values
+    features = rows.features
     even = odd = 0.0
     while p + _ONE < stop:
         even += values[p] * w[features[p]]
@@ -96,7 +104,7 @@ def sparse_dot(rows: Rows, i: int, w: Array) -> float:
 
 @leaf
 def sparse_add(rows: Rows, i: int, factor: float, w: Array) -> None:
-    """w += factor · row i."""
+    """Add factor · row i to w."""
     start, stop = span(rows, i)
     for p in range(start, stop):
         w[rows.features[p]] += factor * rows.values[p]
@@ -107,20 +115,23 @@ def _sum_moments(rows: Rows, about: float, moments: Array) -> None:
     for i in range(moments.shape[1]):
         start, stop = span(rows, i)
         zeros = rows.n_features - np.int64(stop - start)
-        first, second = -about * zeros, about * about * zeros
+        first = -about * zeros
+        second = about * about * zeros
         for p in range(start, stop):
             deviation = rows.values[p] - about
             first += deviation
             second += deviation * deviation
-        moments[0, i], moments[1, i] = first, second
+        moments[0, i] = first
+        moments[1, i] = second
 
 
 def entry_variance(moments: Callable[[float], Array], weights: Array, n_features: int) -> float:
-    """`X.var()`, with row i counted `weights[i]` times, from the rows' `Rows.moments`."""
+    """Return `X.var()`, with row i counted `weights[i]` times, from the rows' `Rows.moments`."""
     shares = weights / (weights.sum() * n_features)
     with np.errstate(over="ignore", invalid="ignore"):  # the kernel matrix reports an overflow
         mean = (moments(0.0)[0] * shares).sum()
-        drift, spread = ((about_mean := moments(mean)) * shares).sum(axis=1)
+        about_mean = moments(mean)
+        drift, spread = (about_mean * shares).sum(axis=1)
         if spread < SMALLEST_SQUARES and 0 < abs(about_mean[0]).max() < SMALLEST_SQUARES**0.5:
             raise ValueError("X is so small that its squares underflow. Scale it.")
         variance = float(spread - drift * drift)

@@ -10,6 +10,7 @@ from dualfit.runtime.jit import jit
 
 FEWEST_COLUMNS = 100  # so few cost next to nothing, empty or not
 MOST_USED_SHARE = 0.8  # a factor's cost is cubic, so this halves it
+SORTED_VALUE_COLUMNS = 16  # sorting a value takes as long as a table of so many columns
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class UsedColumns:
 
     @classmethod
     def among(cls, width: int, index: Array) -> "UsedColumns":
+        """Take the columns `index` if that pays, and at least one."""
         if len(index) > MOST_USED_SHARE * width:
             return cls(width)
         return cls(width, index if len(index) else np.zeros(1, np.int64))
@@ -81,7 +83,7 @@ def stored_columns(X: Matrix) -> Array:
         return np.flatnonzero(X.any(axis=0))
     if X.format == "csc":
         return np.flatnonzero(np.diff(X.indptr))
-    if X.shape[1] > 16 * X.nnz:  # sorting then costs less than a table of the columns
+    if X.shape[1] > SORTED_VALUE_COLUMNS * X.nnz:
         return np.unique(X.indices).astype(np.int64)
     is_used = np.zeros(X.shape[1], bool)
     _mark(read_only(X.indices.astype(np.int32, copy=False)).view(np.uint32), is_used)

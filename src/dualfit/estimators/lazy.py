@@ -2,13 +2,14 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from dualfit.data.regression import is_wide
@@ -20,45 +21,47 @@ from dualfit.runtime.cluster import Task, is_lazy
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+#: The tasks that yield a collection's blocks, and the blocks' lengths.
+Blocks = tuple[Sequence[Task], Sequence[int]]
+
 SMALL_VALUES = 2**17  # fewer are solved in memory before a second pass over them could start
 
 
-def _array(values: Any, name: str) -> Array:
-    """`np.asarray` alone would drop a mask. Whether y may hold dates is not yet known."""
+def _array(values: object, name: str) -> Array:
+    """Convert y or the weights. `np.asarray` alone would drop a mask."""
     cells.require_labels(values, name)
     return np.asarray(values)
 
 
-def _aligned(values: Any, measured: Any, name: str, like: Shards) -> list[Task]:
-    """A block of `values` for each chunk."""
+def _aligned(values: Any, measured: Blocks | None, name: str, like: Shards) -> list[Task]:
+    """Return a block of `values` for each chunk. Lazy values have been `measured`."""
     if values is None or np.isscalar(values):
         return [values] * len(like.sizes)
-    if not is_lazy(values):
+    if measured is None:
         values = _array(values, name)
         inputs.require_length(len(values), name, like.shape[0])
         return [cluster.constant(values[span]) for span in like.spans]
     blocks, lengths = measured
     inputs.require_length(sum(lengths), name, like.shape[0])
-    if lengths == like.sizes:
+    if list(lengths) == like.sizes:
         return list(blocks)
     edges = np.cumsum([0, *lengths])
 
-    def part(start: int, stop: int, *pieces: Any) -> Array:
+    def part(start: int, stop: int, *pieces: object) -> Array:
         return np.asarray(stacked([_array(piece, name) for piece in pieces])[start:stop])
 
     tasks = []
     for span in like.spans:
-        first, last = (
-            np.searchsorted(edges[:-1], span.start, "right") - 1,
-            np.searchsorted(edges, span.stop),
-        )
+        first = int(np.searchsorted(edges[:-1], span.start, "right")) - 1
+        last = int(np.searchsorted(edges, span.stop))
         cut = partial(part, span.start - edges[first], span.stop - edges[first])
         tasks.append(cluster.task(cut, *blocks[first : max(last, first + 1)]))
     return tasks
 
 
 def _checked(chunk: Chunk) -> Chunk:
-    X, y = inputs.matrix(chunk.X, "X"), None if chunk.y is None else _array(chunk.y, "y")
+    X = inputs.matrix(chunk.X, "X")
+    y = None if chunk.y is None else _array(chunk.y, "y")
     if y is not None and len(y) != X.shape[0]:
         raise ValueError(f"X has {X.shape[0]} rows, but y has {len(y)}. Check the declared chunks.")
     if chunk.weights is None:
@@ -66,21 +69,27 @@ def _checked(chunk: Chunk) -> Chunk:
     return Chunk(X, y, inputs.row_weights(chunk.weights, X.shape[0], may_be_zero=True))
 
 
-def _check_columns(estimator: Any, X: Any, *, fitting: bool) -> Any:
-    """Return one row that is like X's."""
+def _check_columns(estimator: BaseEstimator, X: Any, *, fitting: bool) -> object:
+    """Check the number and the names of the columns, and return one row that is like X's."""
     if X.ndim != 2 or not X.shape[1] >= 1:
         raise ValueError("Expected a 2D collection with a known number of columns, at least one.")
     cells.require_numbers(X._meta, "X")
     row = np.zeros((1, X.shape[1]))
-    row = type(X._meta)(row, columns=X.columns) if partitions.is_frame(X) else row
+    if partitions.is_frame(X):
+        row = type(X._meta)(row, columns=X.columns)
     validate_data(estimator, row, reset=fitting, skip_check_array=True)
     return row
 
 
 def shards(
-    estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, fitting: bool = True
+    estimator: BaseEstimator,
+    X: Any,
+    y: object = None,
+    sample_weight: object = None,
+    *,
+    fitting: bool = True,
 ) -> Shards:
-    """Empty chunks are left out. Whoever uses the values looks for NaN and infinity."""
+    """Return the rows, less any empty chunks. Whoever uses the values must look for NaN."""
     if getattr(estimator, "device", "cpu") == "cuda":
         raise ValueError("device='cuda' does not take a Dask collection.")
     _check_columns(estimator, X, fitting=fitting)
@@ -100,16 +109,19 @@ def shards(
 
 
 def is_small(data: Shards) -> bool:
+    """Tell whether the rows are so few that they are better taken into memory."""
     return data.shape[0] * data.n_columns <= SMALL_VALUES
 
 
 def is_small_or_wide(data: Shards) -> bool:
-    """Then a summary of the rows saves nothing."""
+    """Tell whether a summary of the rows would save nothing."""
     return is_small(data) or is_wide(data.shape[0], data.n_columns)
 
 
-def with_numbers(estimator: Any, data: Shards, y: Any, *, several: bool) -> tuple[Shards, Array]:
-    """With y checked as numbers. The array has no rows, but otherwise y's shape."""
+def with_numbers(
+    estimator: BaseEstimator, data: Shards, y: Any, *, several: bool
+) -> tuple[Shards, Array]:
+    """Return the shards with y checked as numbers, and an array like y that has no rows."""
     inputs.require_target(estimator, y)
     shape = tuple(y.shape[1:]) if hasattr(y, "shape") else np.shape(y)[1:]
     like = inputs.targets(estimator, np.zeros((1, *shape)), 1, several=several)[:0]
@@ -120,7 +132,7 @@ def with_numbers(estimator: Any, data: Shards, y: Any, *, several: bool) -> tupl
     return data.changed(numbers), like
 
 
-def _answer(name: str, like: Array, number: int, model: Any, block: Any) -> Array:
+def _answer(name: str, like: Array, number: int, model: BaseEstimator, block: Any) -> Array:
     if not block.shape[0]:
         return like
     try:
@@ -141,7 +153,9 @@ def lazily(method: Method) -> Method:
         inputs.require_fitted(self)
         like = method(self, _check_columns(self, X, fitting=False))[:0]
         model = copy.copy(self)  # a later fit must not change the answer
-        model.n_jobs, shared, (blocks, lengths) = 1, cluster.constant(model), partitions.blocks(X)
+        model.n_jobs = 1
+        shared = cluster.constant(model)
+        blocks, lengths = partitions.blocks(X)
         parts = [
             array.from_delayed(
                 cluster.task(partial(_answer, method.__name__, like, number), shared, block),
