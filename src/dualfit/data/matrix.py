@@ -4,13 +4,13 @@ A is never formed. Its forms multiply by Z = √W (X − 1·originᵀ), where th
 columns whose offset is small beside their spread and near μ for the rest. The remaining `drift`,
 μ − origin, is then small enough to take off after multiplying, with no cancellation.
 
-| form           | where the rows are                      | file         |
-|----------------|-----------------------------------------|--------------|
-| `DenseMatrix`  | in a NumPy array                        | `dense.py`   |
-| `SparseMatrix` | in a CSR matrix                         | `sparse.py`  |
-| `DeviceMatrix` | in an array, and multiplied on a GPU    | `device.py`  |
-| `ColumnMatrix` | in a copy of some columns, by column    | `columns.py` |
-| `ShardedMatrix`| in the chunks of a Dask collection      | `sharded.py` |
+| form            | where the rows are                   | file         |
+|-----------------|--------------------------------------|--------------|
+| `DenseMatrix`   | in a NumPy array                     | `dense.py`   |
+| `SparseMatrix`  | in a CSR matrix                      | `sparse.py`  |
+| `DeviceMatrix`  | in an array, and multiplied on a GPU | `device.py`  |
+| `ColumnMatrix`  | in a copy of some columns, by column | `columns.py` |
+| `ShardedMatrix` | in the chunks of a Dask collection   | `sharded.py` |
 
 A new form needs `costs`, `matmul`, `rmatmul` and `gram`, and the statistics of its columns.
 """
@@ -80,8 +80,6 @@ class DataMatrix(ABC):
     An argument `rows` holds the numbers of some rows, which may repeat. None means all the rows.
     """
 
-    is_local = True
-    is_sparse = False
     stored: int  # how many values a product with A reads
 
     def __init__(self, shape: tuple[int, int], weight: float, centred: bool, threads: int) -> None:

@@ -45,13 +45,10 @@ class _Frame(NamedTuple):
 class ShardedMatrix(DataMatrix):
     """The statistics of its columns must be given to `assume`, from a pass that found them."""
 
-    is_local = False
-
     def __init__(self, shards: Shards, weight: float, centred: bool, stored: int) -> None:
         super().__init__(shards.shape, weight, centred, 1)
         self.shards = shards
         self.stored = stored
-        self.is_sparse = shards.is_sparse
 
     @cached_property
     def costs(self) -> Costs:

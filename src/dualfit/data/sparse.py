@@ -22,8 +22,6 @@ GATHERED_PAIR_WORK = 35  # two values of a chosen row that meet in a Gram matrix
 class SparseMatrix(LocalMatrix):
     """Z is formed once. It shares X's arrays, unless there are weights or an origin."""
 
-    is_sparse = True
-
     def __init__(self, X: Matrix, weights: Array | None, centred: bool, threads: int) -> None:
         super().__init__(sparse.csr_array(X, dtype=np.float64), weights, centred, threads)
         self.stored = int(self.X.nnz) + self.n_rows
@@ -136,7 +134,7 @@ class SparseMatrix(LocalMatrix):
         return self.X.tocsc()
 
     @cached_property
-    def Z_by_column(self) -> Matrix:
+    def _Z_by_column(self) -> Matrix:
         """Return Z as a CSC matrix."""
         self._measured()
         return self._by_column if self.Z is self.X else self.Z.tocsc()
@@ -145,4 +143,4 @@ class SparseMatrix(LocalMatrix):
         return self._by_column[:, index].tocsr()
 
     def transposed(self, index: Array) -> tuple[Matrix, Array]:
-        return sparse.csr_array(self.Z_by_column[:, index].T), self.drift[index]
+        return sparse.csr_array(self._Z_by_column[:, index].T), self.drift[index]
