@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
 
 from dualfit.estimators import inputs, squares_model
 from dualfit.estimators.parameters import NON_NEGATIVES, NONE, POSITIVE, fitting, one_of
@@ -92,7 +91,7 @@ class _RidgeCV(LeastSquaresCV):
     def _default_metric(self) -> Metric:
         if self.cv is None:
             return Metric.NEGATED_MSE
-        return Metric.ACCURACY if is_classifier(self) else Metric.R2
+        return Metric.ACCURACY if isinstance(self, LeastSquaresClassifier) else Metric.R2
 
     def _scored_rows(self, data: Data, X: ArrayLike, sample_weight: ArrayLike | None) -> ScoredRows:
         """A splitter and a scorer see the user's frame, and weights without the classes'."""

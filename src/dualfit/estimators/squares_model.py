@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import MultiOutputMixin, is_classifier
+from sklearn.base import MultiOutputMixin
 from sklearn.utils import Tags
 
 from dualfit.data.forms import design_of
@@ -66,12 +66,13 @@ class LeastSquaresModel(LinearModel):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, first: bool = True
     ) -> Data:
         """Check the user's data. Unless they are the `first`, they must match the earlier ones."""
+        has_labels = isinstance(self, LinearClassifier)
         if not is_lazy(X):
-            by_column = not is_classifier(self)
+            by_column = not has_labels
             values = inputs.features(self, X, fitting=first, finite=False, by_column=by_column)
             return Data(values, *self._targets(collected(y), sample_weight, values.shape[0]))
         shards = lazy.shards(self, X, y, sample_weight, fitting=first)
-        is_multilabel = is_classifier(self) and getattr(y, "ndim", 1) > 1
+        is_multilabel = has_labels and getattr(y, "ndim", 1) > 1
         if lazy.is_small_or_wide(shards) or is_multilabel or self._needs_rows_at_hand:
             values, targets, weights = shards.gathered("This fit")
             return Data(values, *self._targets(targets, weights, values.shape[0]))

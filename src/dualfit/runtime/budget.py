@@ -80,6 +80,11 @@ class Budget:
             return True
         return not self.expired(work / (FACTOR_EFFICIENCY * _work_per_second()))
 
+    @property
+    def has_bar(self) -> bool:
+        """Tell whether progress is shown, so that a caller can skip the work of describing it."""
+        return self._bar is not None
+
     def show(self, share: float, text: str) -> None:
         if self._bar is not None:
             self._bar.update(self._task, completed=share, description=text)

@@ -35,7 +35,6 @@ class LassoPath(LinearPath):
     If it `fits_all_rows`, that path is solved side by side with the folds', and kept.
     """
 
-    plain_class = ElasticNet
     estimator: SparseModel
 
     def __init__(
@@ -54,6 +53,9 @@ class LassoPath(LinearPath):
         self._fits_all_rows = fits_all_rows
         self._whole_fits: dict[Place, Fit] = {}  # for each line
         self._ends: dict[tuple[Place, int], Array] = {}  # the last coefficients of a line and fold
+
+    def _plain_class(self) -> type[ElasticNet]:
+        return ElasticNet
 
     def _alpha_axis(self, budget: Budget) -> Axis:
         positive = self.estimator.positive

@@ -44,8 +44,6 @@ class ScoredRows(NamedTuple):
 class LinearPath(PathModel[Folds]):
     """The `estimator` has checked the data, and posed the `problem`."""
 
-    plain_class: type[LeastSquaresModel]  # of the models that a scorer is given
-
     def __init__(
         self,
         estimator: LeastSquaresModel,
@@ -57,14 +55,19 @@ class LinearPath(PathModel[Folds]):
         self.problem = problem
         self._rows = rows
         self._alphas = requests.get("alpha", DEFAULT_ALPHAS)  # the penalties, or how many
-        self._other_requests = {name: requests[name] for name in requests if name != "alpha"}
+        self._requests = requests
 
     @abstractmethod
     def _alpha_axis(self, budget: Budget) -> Axis:
         """Return the penalties to start from."""
 
+    @abstractmethod
+    def _plain_class(self) -> type[LeastSquaresModel]:
+        """Return the class of the fitted models that a scorer is given."""
+
     def grid(self, budget: Budget) -> Grid:
-        return {"alpha": self._alpha_axis(budget)} | grid_of({}, self._other_requests)
+        others = {name: values for name, values in self._requests.items() if name != "alpha"}
+        return {"alpha": self._alpha_axis(budget)} | grid_of({}, others)
 
     def folds(self, splits: Sequence[Split]) -> Folds:
         return Folds(self.problem, splits, share=False)
@@ -107,7 +110,7 @@ class LinearPath(PathModel[Folds]):
         for step, coef in enumerate(H):
             intercept = training.intercept(coef)
             for output, target in enumerate(self._targets()):
-                model = configured(self.plain_class, self.estimator, alpha=alphas[step])
+                model = configured(self._plain_class(), self.estimator, alpha=alphas[step])
                 model._adopt(self.estimator, coef[:, target], intercept[target])
                 scores[step, output] = self._score(scorer, model, X, test, target)
         return scores

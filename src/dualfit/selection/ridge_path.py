@@ -1,7 +1,6 @@
 """Ridge in a search. One decomposition of a fold serves every penalty, where that is affordable."""
 
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -58,24 +57,29 @@ class RidgePath(LinearPath):
         per_target: bool = False,
     ) -> None:
         super().__init__(estimator, problem, rows, requests)
-        self.plain_class = RidgeClassifier if is_classifier(estimator) else Ridge
         self.n_outputs = problem.n_targets if per_target else 1
+        self._decomposition: Path | None = None
 
-    @cached_property
-    def _decomposition(self) -> Path | None:
-        """Return the decomposition of all the rows, unless iterating is quicker."""
-        return None if is_iterative(self.problem, self._alphas) else self._decompose()
+    def _plain_class(self) -> type[LeastSquaresModel]:
+        return RidgeClassifier if is_classifier(self.estimator) else Ridge
 
-    def _decompose(self) -> Path:
-        if isinstance(self._alphas, int):
-            return Path(self.problem, None, np.inf)
-        return Path(self.problem, self._alphas.min(), self._alphas.max())
+    def _is_iterative(self) -> bool:
+        return is_iterative(self.problem, self._alphas)
+
+    def _whole_path(self) -> Path:
+        """Return the decomposition of all the rows, which is made once."""
+        if self._decomposition is None:
+            if isinstance(self._alphas, int):
+                self._decomposition = Path(self.problem, None, np.inf)
+            else:
+                self._decomposition = Path(self.problem, self._alphas.min(), self._alphas.max())
+        return self._decomposition
 
     def _alpha_axis(self, budget: Budget) -> Axis:
         if not isinstance(self._alphas, int):
             return OpenAxis(self._alphas)
-        if self._decomposition is not None:  # beyond the spectrum's grid, the model stays the same
-            return Axis(self._decomposition.grid(self._alphas))
+        if not self._is_iterative():  # beyond the spectrum's grid, the model stays the same
+            return Axis(self._whole_path().grid(self._alphas))
         squares = self.problem.design.squared_norms
         squares = squares[squares > 0] if squares.any() else np.ones(1)
         least = LEAST_ITERATIVE_ALPHA * squares.mean()
@@ -117,8 +121,9 @@ class RidgePath(LinearPath):
 
     def fit(self, alphas: Array, chosen: Array) -> tuple[Fit, Array | FactoredPath]:
         """On all the rows, return the fit at each target's `chosen` penalty, and the whole path."""
-        if self._decomposition is not None and not self.estimator.positive:
-            return self._decomposition.solve(chosen, keep=True), self._decomposition.compact(alphas)
+        if not (self.estimator.positive or self._is_iterative()):
+            path = self._whole_path()
+            return path.solve(chosen, keep=True), path.compact(alphas)
         H, fits = self._coefficients(self.problem, alphas, Budget())
         for fit in fits:
             warn_unless_converged(fit.certificate())
@@ -147,21 +152,20 @@ class RidgeLeaveOneOut(RidgePath):
         self._keeps_rows = keeps_rows
         self._needs_standard_errors = needs_standard_errors
 
-    @cached_property
-    def _decomposition(self) -> Path:
-        return self._decompose()
+    def _is_iterative(self) -> bool:
+        return False
 
     def score(self, line: Line, folds: Folds | None, scorer: Scoring, budget: Budget) -> Scores:
         alphas = line.penalties
         keep = self._keeps_rows or isinstance(scorer, Scorer)
-        found = leave_one_out(self._decomposition, alphas, apart=self.n_outputs > 1, keep=keep)
+        found = leave_one_out(self._whole_path(), alphas, apart=self.n_outputs > 1, keep=keep)
         if isinstance(scorer, Metric):
             if found.errors is not None:
                 self.row_results = found.errors**2
             return Scores(-found.mean[None], {}, found.standard_error)
 
         assert found.errors is not None
-        predictions = left_out_predictions(self._decomposition, alphas, found.errors)
+        predictions = left_out_predictions(self._whole_path(), alphas, found.errors)
         self.row_results = predictions
 
         def scores_on(rows: slice) -> Array:

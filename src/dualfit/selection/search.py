@@ -90,8 +90,13 @@ def search(
             break
         table = larger
 
-    chosen = _choose(table, rule, has_time)
-    _warn_of_missing_scores(table)
+    chosen = table.within_one_standard_error() if rule == "1se" else table.best()
+    if np.isnan(table.means).any():
+        if np.isnan(table.means).reshape(-1, table.n_outputs).all(axis=0).any():
+            if has_time:
+                raise ValueError(f"Every point of the grid failed. {table.note(table.place(0))}")
+            chosen = table.middle()
+        _warn_of_missing_scores(table)
     doubt = _worst_doubt(table)
     if doubt is not None:
         warn(f"{DOUBTFUL_CHOICE} {doubt.note}", ConvergenceWarning)
@@ -109,20 +114,10 @@ def _fill(
     for line, scores in zip(lines, fitter.score_lines(lines, folds, scorer, budget), strict=False):
         table.record(line, scores)
         has_time = has_time and not scores.is_out_of_time
-        share = np.count_nonzero(table.is_tried) / table.is_tried.size
-        budget.show(share, f"best score {np.fmax.reduce(table.means, axis=None):.4g}")
+        if budget.has_bar:
+            best = np.fmax.reduce(table.means, axis=None)
+            budget.show(float(table.is_tried.mean()), f"best score {best:.4g}")
     return has_time and not budget.expired()
-
-
-def _choose(table: ScoreTable, rule: str, has_time: bool) -> Array:
-    """Return a point for each output. Out of time with no score at all, take the middle."""
-    best = table.best()
-    best_scores = table.means.reshape(-1, table.n_outputs)[best, range(table.n_outputs)]
-    if not np.isnan(best_scores).any():
-        return table.within_one_standard_error() if rule == "1se" else best
-    if has_time:
-        raise ValueError(f"Every point of the grid failed. {table.notes()[0]}")
-    return table.middle()
 
 
 def _grown(table: ScoreTable) -> ScoreTable:
@@ -136,36 +131,30 @@ def _grown(table: ScoreTable) -> ScoreTable:
 
 def _worst_doubt(table: ScoreTable) -> Shortfall | None:
     """Return the worst shortfall among the fits that were scored in spite of it."""
-    if not np.count_nonzero(table.shortfalls):
-        return None
-    has_score = ~np.isnan(table.means).any(axis=-1)
-    doubts = [shortfall for shortfall in table.shortfalls[has_score] if shortfall is not None]
+    doubts = [shortfall for place, shortfall in table.shortfalls.items() if table.has_score(place)]
     return reduce(Shortfall.or_worse, doubts) if doubts else None
 
 
 def _warn_of_missing_scores(table: ScoreTable) -> None:
-    if not np.isnan(table.means).any():
-        return
-    is_missing = np.isnan(table.means).any(axis=-1).ravel()
     reasons: Counter[tuple[str, type[Warning]]] = Counter()
-    for missing, note, shortfall in zip(
-        is_missing, table.notes(), table.every_shortfall(), strict=True
-    ):
-        if missing:
+    for place in np.ndindex(table.shape):
+        if not table.has_score(place):
+            shortfall = table.shortfall(place)
             has_failed = shortfall is not None and shortfall.status is None
-            reasons[note, FitFailedWarning if has_failed else ConvergenceWarning] += 1
+            reasons[table.note(place), FitFailedWarning if has_failed else ConvergenceWarning] += 1
     for (note, category), count in reasons.items():
-        warn(f"{count} of {len(is_missing)} grid points have no score. {note}", category)
+        warn(f"{count} of {table.is_tried.size} grid points have no score. {note}", category)
 
 
 def _warn_at_edges(table: ScoreTable, chosen: Array) -> None:
-    places = np.unravel_index(chosen, table.shape)
-    for (name, axis), indices in zip(table.grid.items(), places, strict=True):
+    points = set(chosen.tolist())
+    for k, (name, axis) in enumerate(table.grid.items()):
+        indices = {table.place(point)[k] for point in points}
         ends = {Edge.LOWER: axis.values.argmin(), Edge.UPPER: axis.values.argmax()}
         if ends[Edge.LOWER] == ends[Edge.UPPER]:  # a single value is no search
             continue
         for edge, index in ends.items():
-            if index not in indices.tolist() or axis.values[index] == 0:  # nothing is below zero
+            if index not in indices or axis.values[index] == 0:  # nothing is below zero
                 continue
             curve = table.curve(name)
             if axis.is_open(edge, curve):

@@ -29,18 +29,21 @@ class ScoreTable:
         self.standard_errors = self.means.copy()
         self.squared_errors = self.by_fold[..., 0].copy()
         self.is_tried = np.zeros(self.shape, bool)
-        self.shortfalls = np.empty(self.shape, object)  # None where every fit converged
+        self.shortfalls: dict[Place, Shortfall] = {}
 
     def with_axis(self, name: str, axis: Axis) -> "ScoreTable":
         """Return the same scores, in a table whose axis has grown at one end."""
         table = ScoreTable(self.grid | {name: axis}, self.n_folds, self.n_outputs)
         known = self.grid[name].values
-        start = np.flatnonzero(axis.values == known[0])[0]
+        start = axis.values.tolist().index(known[0])
         old = slice(start, start + len(known))
         part = tuple(old if other == name else slice(None) for other in self.grid)
         for field, array in vars(self).items():
             if isinstance(array, np.ndarray):
                 getattr(table, field)[part] = array
+        k = list(self.grid).index(name)
+        for place, shortfall in self.shortfalls.items():
+            table.shortfalls[(*place[:k], place[k] + start, *place[k + 1 :])] = shortfall
         return table
 
     def _others(self, place: Place) -> Parameters:
@@ -87,22 +90,28 @@ class ScoreTable:
         if scores.squared_errors is not None:
             self.squared_errors[points] = scores.squared_errors.T
         for step, shortfall in scores.shortfalls.items():
-            self.shortfalls[points][step] = shortfall
+            self.shortfalls[(int(line.steps[step]), *line.place)] = shortfall
 
-    def every_shortfall(self) -> list[Shortfall | None]:
-        """Return each point's. One that was never tried ran out of time."""
-        pairs = zip(self.shortfalls.flat, self.is_tried.flat, strict=True)
-        return [shortfall if is_tried else OUT_OF_TIME for shortfall, is_tried in pairs]
+    def shortfall(self, place: Place) -> Shortfall | None:
+        """Return a point's, if it has one. One that was never tried ran out of time."""
+        return self.shortfalls.get(place) if self.is_tried[place] else OUT_OF_TIME
 
-    def notes(self) -> list[str]:
-        """Return why each point's score is missing or in doubt. A sound one has no text."""
-        is_missing = np.isnan(self.means).any(axis=-1)
-        notes = np.where(is_missing, NAN_SCORE, "").ravel().tolist()
-        pairs = zip(self.every_shortfall(), notes, strict=True)
-        return [note if shortfall is None else shortfall.note for shortfall, note in pairs]
+    def has_score(self, place: Place) -> bool:
+        return not np.isnan(self.means[place]).any()
+
+    def note(self, place: Place) -> str:
+        """Return why a point's score is missing or in doubt. A sound one has no text."""
+        if (shortfall := self.shortfall(place)) is not None:
+            return shortfall.note
+        return "" if self.has_score(place) else NAN_SCORE
 
     def place(self, point: int) -> Place:
-        return tuple(map(int, np.unravel_index(point, self.shape)))
+        """Return a point's index on each axis, from its number."""
+        place: Place = ()
+        for length in reversed(self.shape):
+            point, index = divmod(point, length)
+            place = (index, *place)
+        return place
 
     def best(self) -> Array:
         """Return, for each output, the first of the points with the best score."""
@@ -132,7 +141,7 @@ class ScoreTable:
     def curve(self, name: str) -> Curve:
         """Return the first output's scores along one axis, through its best point."""
         k = list(self.grid).index(name)
-        best = self.place(self.best()[0])
+        best = self.place(int(self.best()[0]))
         along: Index = (*best[:k], slice(None), *best[k + 1 :])
         means = self.means[..., 0]
         runner_up = np.fmax.reduce(np.delete(means, best[k], k), axis=None, initial=-np.inf)
@@ -156,5 +165,5 @@ class ScoreTable:
             "mean_test_score": means,
             "std_test_score": by_fold.std(axis=1),
             "rank_test_score": ranks.astype(np.int32),
-            "note": self.notes(),
+            "note": [self.note(place) for place in np.ndindex(self.shape)],
         }
