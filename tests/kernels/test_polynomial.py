@@ -25,7 +25,8 @@ from dualfit.kernels.polynomial import (
     rounding_times,
 )
 from dualfit.runtime.status import Status
-from dualfit.solvers.svm import fallback, training
+from dualfit.solvers.svm import monomials as fallback
+from dualfit.solvers.svm import training
 
 FORMS = {"dense": np.asarray, "sparse": sparse.csr_array, "dask": lambda X: da.from_array(X, 99)}
 

@@ -148,7 +148,7 @@ class ShardedRegression(Regression):
 
     @cached_property
     def _compressed(self) -> Regression:
-        """With A = QR for an orthonormal Q = AJ, the rows count only through R and Qᵀb."""
+        """Compress the rows: with A = QR and Q = AJ, they count only through R and Qᵀb."""
         G, cross = self.normal_equations
         J, R, *_ = self.whitening(np.ones(len(G)))
         H = J @ (J.T @ cross)

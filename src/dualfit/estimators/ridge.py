@@ -103,14 +103,14 @@ class LinearRegression(RidgeRegressor):
 
     @property
     def singular_(self) -> Array:
-        """The singular values of X, after centring and weighting."""
+        """Return the singular values of X, after centring and weighting."""
         statistics = self._fitted_statistics()
         values = np.sqrt(statistics.eigenvalues)
         return np.pad(values, (0, max(min(statistics.count, self.n_features_in_) - len(values), 0)))
 
     @property
     def rank_(self) -> int:
-        """The rank of X, after centring, whatever the columns' units."""
+        """Return the rank of X, after centring, whatever the columns' units."""
         return int(np.count_nonzero(self.singular_))
 
     def summary(

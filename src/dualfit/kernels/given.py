@@ -98,9 +98,9 @@ class GivenKernel(KernelMatrix):
     def precomputed(cls, K: Array, rows: Array, is_trusted: bool = False) -> KernelMatrix:
         """Return the matrix K[rows, rows], with no copy."""
         given = _Precomputed(K, rows, is_trusted)
-        return (
-            StoredKernel(K if K.flags.c_contiguous else K.T, rows, given) if K.flags.forc else given
-        )
+        if not K.flags.forc:
+            return given
+        return StoredKernel(K if K.flags.c_contiguous else K.T, rows, given)
 
     @classmethod
     def of_function(

@@ -20,7 +20,7 @@ class LinearExpansion(Function):
 
     @classmethod
     def of(cls, w: Matrix, origin: Array, used: Array | None, like: Matrix) -> "LinearExpansion":
-        """From a w on the columns `used`, for rows centred on `origin` and stored `like` these."""
+        """Take a w on the columns `used`, for rows centred on `origin` and stored `like` these."""
         shift = np.asarray(w @ origin)
         if isinstance(like, np.ndarray):
             return cls(w, shift)

@@ -167,8 +167,10 @@ class FormulaKernel(KernelMatrix):
     @property
     def _amplification(self) -> float:
         """Return how much a kernel value magnifies the rounding of its sum over the features."""
+        if self.form.pairing != PRODUCT:
+            return 1.0
         if self.form.profile == EXP2 or self.kernel.name == "sigmoid":
-            return 1 + self.kernel.gamma * self._largest_norm * (self.form.pairing == PRODUCT)
+            return 1 + self.kernel.gamma * self._largest_norm
         return max(self.form.degree, 1)
 
     @property

@@ -149,7 +149,8 @@ class Polynomial(NamedTuple):
             return None
         is_at_hand = isinstance(X, np.ndarray) or sparse.issparse(X)
         columns = stored_columns(X) if is_at_hand else np.arange(X.shape[1])
-        count = math.comb(len(columns) + degree - (kernel.coef0 == 0), degree)
+        n_factors = len(columns) + 1 if kernel.coef0 else len(columns)
+        count = math.comb(n_factors + degree - 1, degree)
         if count > MOST_TERMS or n * count * min(n, count) / 2 > MOST_WORK:
             return None
         if not memory.fits(8.0 * COPIES * n * count):

@@ -42,14 +42,14 @@ from dualfit.selection.path_model import (
     steps_with,
 )
 from dualfit.selection.scoring import HELD_OUT_VALUES, Known, Metric, Scoring
+from dualfit.solvers.svm.batch import Batch
 from dualfit.solvers.svm.certificate import NOTES
-from dualfit.solvers.svm.fallback import Fallback
 from dualfit.solvers.svm.grid import Grid as Solutions
+from dualfit.solvers.svm.monomials import Fallback
 from dualfit.solvers.svm.one_vs_one import by_pair, stacked_planes
 from dualfit.solvers.svm.problem import Settings
 from dualfit.solvers.svm.products import has_time
 from dualfit.solvers.svm.smo.block import LARGEST_BLOCK
-from dualfit.solvers.svm.solver import Batch
 from dualfit.solvers.svm.training import Trainer
 
 # In the unit of the targets. Larger ones are slow, so they wait until the edge scores best.

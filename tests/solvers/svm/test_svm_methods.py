@@ -8,7 +8,7 @@ from sklearn.base import clone, is_regressor
 from truth import blobs
 
 from dualfit import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
-from dualfit.solvers.svm import methods, solver
+from dualfit.solvers.svm import batch, methods
 from dualfit.solvers.svm.smo import rounds
 
 MACHINES = [SVC(C=10), NuSVC(nu=0.8), SVR(C=3), NuSVR(nu=0.4), OneClassSVM(nu=0.3)]
@@ -28,7 +28,7 @@ def problem(model, n=400):
 @pytest.mark.parametrize("model", MACHINES, ids=lambda model: type(model).__name__)
 def test_each_method_earns_the_certificate(name, model, monkeypatch):
     method, kernel = METHODS[name]
-    monkeypatch.setattr(solver, "plan", lambda *_: [method()])
+    monkeypatch.setattr(batch, "plan", lambda *_: [method()])
     monkeypatch.setattr(rounds, "BLOCK", 64)
     monkeypatch.setattr(rounds, "LARGEST_BLOCK", 128)
     X, y = problem(model)
@@ -51,16 +51,16 @@ def test_the_compiled_path_needs_no_help_and_agrees_with_single_solves(monkeypat
     search = SVCCV(Cs=[0.1, 0.3, 1], gammas=[0.2], tol=1e-6)
     search.set_params(scoring=lambda model, X, y: abs(model.decision_function(X)).mean())
     folds = []
-    solve = solver.Batch.solve
+    solve = batch.Batch.solve
 
     def noted(self, *arguments, is_fold=False):
         folds.append(is_fold)
         return solve(self, *arguments, is_fold=is_fold)
 
-    monkeypatch.setattr(solver.Batch, "solve", noted)
+    monkeypatch.setattr(batch.Batch, "solve", noted)
     walked = clone(search).fit(X, y).cv_results_["mean_test_score"]
     assert not any(folds)
-    monkeypatch.setattr(solver.Batch, "allows_compiled_loop", lambda *_: False)
+    monkeypatch.setattr(batch.Batch, "allows_compiled_loop", lambda *_: False)
     single = clone(search).fit(X, y).cv_results_["mean_test_score"]
     assert any(folds)
     assert_allclose(walked, single, atol=1e-4)

@@ -118,13 +118,13 @@ def judge_expansion(
 
 
 def judge_features(
-    primal: float, ridge: Certificate, doubt: float, targets: Regression, tol: float
+    primal: float, ridge: Certificate, rounding_gain: float, targets: Regression, tol: float
 ) -> Verdict:
     """Judge a model on explicit features, for all targets together, by the lower bound of `ridge`.
 
-    That bound is for the features as they were rounded. The exact ones may gain the `doubt`.
+    That bound is for the features as they were rounded. The exact ones may add `rounding_gain`.
     """
-    gap = min(ridge.gap + abs(primal - ridge.primal) + doubt, primal)
+    gap = min(ridge.gap + abs(primal - ridge.primal) + rounding_gain, primal)
     mean_squares = (targets.origin + targets.drift) ** 2 * targets.design.total_weight
     return _verdict(
         np.array([primal]),

@@ -112,7 +112,9 @@ class FeatureFit:
         is_cut_short = fit.status is Status.STEP_LIMIT and limits.max_iter is not None
         #: The user's own limit, if that ended the fit.
         self.stop = fit.status if is_late or is_cut_short else None
-        self._doubt = math.inf if is_late and features.terms else self._rounding_doubt(model)
+        self._rounding_gain = (
+            math.inf if is_late and features.terms else self._rounding_rounding_gain(model)
+        )
 
     def measured(self, w: Array, intercept: Array) -> _Model:
         """Take the objective from the very function that will predict."""
@@ -132,7 +134,7 @@ class FeatureFit:
             function=self._features.function(model.w, data.rows),
             dual_coef=self._dual_coef(model) if model.dual_coef is None else model.dual_coef,
             intercept=model.intercept,
-            verdict=judge_features(model.objective, self._proof, self._doubt, targets, tol),
+            verdict=judge_features(model.objective, self._proof, self._rounding_gain, targets, tol),
             steps=self._proof.iterations,
             method=method,
             on_features=self,
@@ -140,14 +142,14 @@ class FeatureFit:
 
     @cached_property
     def stacked_qr(self) -> StackedQR | None:
-        """The features' QR factor, if memory and time allow it."""
+        """Return the features' QR factor, if memory and time allow it."""
         data = self._data
         F = self._features.for_qr()
         if F is None or not self._limits.budget.affords(qr_work(*F.shape)):
             return None
         return StackedQR(F, data.Y, data.weights, self._features.penalty, data.centred)
 
-    def _rounding_doubt(self, model: _Model) -> float:
+    def _rounding_rounding_gain(self, model: _Model) -> float:
         """Estimate how far the optimum on the exact monomials may lie below that on the rounded.
 
         To first order, their errors move the predictions; this takes three standard deviations of
@@ -160,14 +162,16 @@ class FeatureFit:
         variances *= (terms.factors.shape[1] - 1) * (EPS / 2) ** 2
         moves = variances @ (model.w**2).T
         weighted_residual = weights[:, None] * model.residual
-        doubt = float(np.sqrt((weighted_residual**2 * moves).sum()) + (weights @ moves).sum() / 2)
+        rounding_gain = float(
+            np.sqrt((weighted_residual**2 * moves).sum()) + (weights @ moves).sum() / 2
+        )
         least_penalties = self._lam.min() * self._features.penalty
         if (weights @ variances <= NEGLIGIBLE * least_penalties).all() or self.stacked_qr is None:
-            return doubt
+            return rounding_gain
         gradient = rounding_times(self._data.rows, terms.factors, weighted_residual)
         gain = self.stacked_qr.decrease(gradient, self._lam.min())
         is_hidden = gain > HIDDEN_GAIN * model.objective / np.count_nonzero(weights)
-        return math.inf if is_hidden else doubt + 2 * gain
+        return math.inf if is_hidden else rounding_gain + 2 * gain
 
     def _dual_coef(self, model: _Model) -> Array | None:
         """Return the weighted residual over alpha, or else the least a that gives the same w."""

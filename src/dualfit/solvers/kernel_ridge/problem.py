@@ -43,12 +43,12 @@ class KernelData:
 
     @cached_property
     def rows(self) -> Matrix:
-        """X, in this process."""
+        """Return X, in this process."""
         return gathered(self.X)
 
     @cached_property
     def polynomial(self) -> Polynomial | None:
-        """The kernel, if it is a polynomial whose monomials are affordable."""
+        """Return the kernel, if it is a polynomial whose monomials are affordable."""
         if self.choice.kernel != "poly":
             return None
         kept = self.weights.nonzero()[0]
@@ -62,7 +62,7 @@ class KernelData:
 
     @property
     def has_features(self) -> bool:
-        """Whether the kernel is the product of features that can be written out."""
+        """Tell whether the kernel is the product of features that can be written out."""
         return self.choice.kernel == "linear" or self.polynomial is not None
 
     def features(self) -> Features:

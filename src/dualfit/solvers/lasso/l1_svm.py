@@ -77,9 +77,9 @@ def fit(design: LocalMatrix, y: Array, C: Array, limits: Limits) -> SparseMachin
     _, primal, gap, violation = _measure(problem, w, slack)
     # The multipliers are 2C times the slack, and so is their rounding.
     rounding = EPS * (1 + abs(bias) + float(np.sqrt(design.squared_norms / len(y)) @ abs(w)))
-    doubt = 2 * rounding * float(C[slack > -rounding].sum())
+    gap_error = 2 * rounding * float(C[slack > -rounding].sum())
     state = Optimality(primal, primal - gap, gap, violation, np.array([bias]))
-    state = state._replace(doubt=doubt, zero_loss=float(C.sum()))
+    state = state._replace(gap_error=gap_error, zero_loss=float(C.sum()))
     verdict = certificate.judge(state, Settings(limits.tol))
     proof = certificate.certify(state, verdict, status, steps, method)
     beta = 2 * C * y * np.maximum(slack, 0)

@@ -51,7 +51,7 @@ class StackedQR:
 
     @cached_property
     def _R(self) -> Array:
-        """The factor of [A B]. Equal rows are merged, since its rounding would tell them apart."""
+        """Factor [A B]. Equal rows are merged, since rounding would tell them apart."""
         F = self._F[self._order]
         distinct = distinct_rows(F, np.zeros(len(F), np.intp), np.arange(len(F)))
         totals = distinct.total(self._root[:, 0] ** 2)

@@ -143,8 +143,8 @@ def _fit_sigmoid(f: Array, drift: float, y: Array, weights: Array) -> tuple[floa
     """
     positive = negative = 0.0
     for i in range(len(f)):
-        positive = positive + weights[i] * (y[i] > 0)
-        negative = negative + weights[i] * (y[i] < 0)
+        positive += weights[i] if y[i] > 0 else 0.0
+        negative += weights[i] if y[i] < 0 else 0.0
     unit = min((positive + negative) / len(f), 1.0)  # a row counts at least once, on average
     targets = ((positive + unit) / (positive + 2 * unit), unit / (negative + 2 * unit))
     slope = LEAST_SLOPE

@@ -25,7 +25,7 @@ def held_out_weights(X: Matrix | None, distinct: Distinct, weights: Array) -> Ar
     totals = distinct.total(weights)
     every_fold = np.arange(FOLDS)[:, None]
     if X is None or not _are_observations(X, distinct, totals):
-        return (np.arange(len(totals)) % FOLDS == every_fold) * totals
+        return np.where(np.arange(len(totals)) % FOLDS == every_fold, totals, 0.0)
     folds = np.zeros(len(weights), np.intp)
     folds[distinct.members] = np.arange(len(distinct.members)) % FOLDS
     shares = np.where(weights >= FOLDS, 1 / FOLDS, folds == every_fold)  # a count is many rows

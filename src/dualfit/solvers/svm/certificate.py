@@ -21,12 +21,12 @@ from dualfit.solvers.svm.gap import Optimality
 from dualfit.solvers.svm.problem import Settings
 
 LEAST_MARGIN = 1e-9  # of the terms of Kβ. A smaller margin is not pursued.
-PERFECT_DOUBTS = 8  # the gap that a perfect fit may have, in units of its rounding
+PERFECT_ERRORS = 8  # the gap that a perfect fit may have, in units of its rounding
 TINY = 1e-300
 # An aim adds twice itself to the violation, and needs the solver's own to be below twice itself.
 AIM_SHARE = 0.22  # of tol
 AIMED_VIOLATION = 1.6  # times the aim
-AIM_BLURS = 16  # the least aim that rounding cannot undo
+AIM_ERRORS = 16  # the least aim that rounding cannot undo
 AIM_GROWTH = 4  # of an aim that proved too short
 # The gap is only roughly in step with the violation, so each new goal is within these factors.
 LEAST_TIGHTENING = 0.8
@@ -83,7 +83,7 @@ def judge_each(states: Optimality, settings: Settings) -> Verdict:
 
 def _numbers(state: Optimality, settings: Settings) -> tuple[float | Array, ...]:
     scale = settings.scale(state.bias) if callable(settings.scale) else settings.scale
-    gap = state.gap, state.doubt, state.zero_loss
+    gap = state.gap, state.gap_error, state.zero_loss
     return state.primal, state.dual, *gap, state.violation, state.rounding, scale
 
 
@@ -92,11 +92,11 @@ def _verdict(
     numbers: Array, tol: float, needs_gap: bool, finds_margin: bool
 ) -> tuple[float, float, float, float, bool, bool]:
     """Return the fields of `Verdict`. A ν machine `finds_margin`, which is then its scale."""
-    primal, dual, gap, doubt, zero_loss, violation, rounding, scale = numbers
+    primal, dual, gap, gap_error, zero_loss, violation, rounding, scale = numbers
     size = max(abs(primal), abs(dual))
-    floor = min(PERFECT_DOUBTS * doubt / tol, PERFECT_SHARE * zero_loss)
+    floor = min(PERFECT_ERRORS * gap_error / tol, PERFECT_SHARE * zero_loss)
     floor = floor if floor > size else 0.0
-    gap = (gap + doubt) / (max(size, floor) + TINY) if size < math.inf else math.inf
+    gap = (gap + gap_error) / (max(size, floor) + TINY) if size < math.inf else math.inf
     gap = gap if needs_gap else 0.0
     least = LEAST_MARGIN * rounding / EPS + TINY
     is_within = violation <= tol * scale and rounding <= tol * scale and gap <= tol
@@ -168,7 +168,7 @@ def idle_certificate(objective: float, settings: Settings) -> Certificate:
 
 def is_reproducible(state: Optimality, settings: Settings) -> bool:
     """Tell whether rounding hardly changes the objective, or else no aim would help."""
-    is_sharp = state.doubt <= min(REPRODUCIBLE, settings.tol / 2) * state.primal
+    is_sharp = state.gap_error <= min(REPRODUCIBLE, settings.tol / 2) * state.primal
     return is_sharp | (not (settings.most_aim and settings.needs_gap))
 
 
@@ -180,9 +180,9 @@ def next_aim(aim: float, state: Optimality, settings: Settings, is_stuck: bool =
     worth_aiming = 1 if is_stuck else WORTH_AIMING
     wanted = 0.0
     if state.gap > worth_aiming * tol * state.primal:
-        wanted = max(AIM_GROWTH * aim, state.violation, AIM_BLURS * state.blur)
+        wanted = max(AIM_GROWTH * aim, state.violation, AIM_ERRORS * state.value_error)
     elif not is_reproducible(state, settings):
-        wanted = max(state.violation - 2 * aim, AIM_BLURS * state.blur)
+        wanted = max(state.violation - 2 * aim, AIM_ERRORS * state.value_error)
     # The aim itself opens a gap of aim · Σ|β| over the free variables.
     most = tol * min(AIM_SHARE * settings.first_scale, state.dual / state.free_size / 2)
     wanted = min(wanted, most, settings.most_aim)

@@ -31,7 +31,7 @@ class Terms(NamedTuple):
     quadratic: float  # βᵀf
     loss: float  # the primal objective without its ½q
     slack: float  # the variables' part of the gap
-    doubt: float  # what rounding in the errors could add to that
+    gap_error: float  # what rounding in the errors could add to that
     zero_loss: float  # the loss of the model that is zero everywhere
     free_size: float  # Σ|β| over the free variables
     rise: float  # the largest error, less Dβ, whose β may rise; at least zero
@@ -48,8 +48,8 @@ class Optimality(NamedTuple):
     violation: float
     bias: Array
     rounding: float = 0.0  # of a residual, as the solver computes it
-    blur: float = 0.0  # the rounding of a decision value, as the user computes it
-    doubt: float = 0.0
+    value_error: float = 0.0  # the rounding of a decision value, as the user computes it
+    gap_error: float = 0.0  # what that could add to the gap
     zero_loss: float = 0.0
     free_size: float = 0.0
     largest_sum: float = 0.0  # the largest of `Plane.sizes`
@@ -66,12 +66,12 @@ def measure(
     beta: Array,
     residual: Array,
     bias: Array,
-    blur: float,
+    value_error: float,
     softness: Array | None = None,
 ) -> Terms:
-    """Add up the variables' terms, for errors that are uncertain by `blur`."""
+    """Add up the variables' terms, for errors that are uncertain by `value_error`."""
     D = NO_SOFTNESS if softness is None else softness
-    return Terms(*add_terms(problem, beta, residual, bias, blur, D))
+    return Terms(*add_terms(problem, beta, residual, bias, value_error, D))
 
 
 def together(parts: list[Terms]) -> Terms:
@@ -95,7 +95,9 @@ def chosen_bias(
     return bias
 
 
-def kernel_blur(rounding: Array | float, squared_norm: Array | float, settings: Settings) -> Array:
+def kernel_value_error(
+    rounding: Array | float, squared_norm: Array | float, settings: Settings
+) -> Array:
     """Return the rounding of a decision value, once the intercept has taken in the offsets."""
     offset: Array | float = settings.offset
     if settings.origin is not None:
@@ -103,7 +105,7 @@ def kernel_blur(rounding: Array | float, squared_norm: Array | float, settings: 
     return np.asarray(rounding + EPS * offset)
 
 
-def kernel_optimality(terms: Terms, bias: Array, rounding: float, blur: float) -> Optimality:
+def kernel_optimality(terms: Terms, bias: Array, rounding: float, value_error: float) -> Optimality:
     """Describe the model f = Kβ."""
     half = terms.quadratic / 2
     return Optimality(
@@ -113,8 +115,8 @@ def kernel_optimality(terms: Terms, bias: Array, rounding: float, blur: float) -
         terms.violation,
         bias,
         rounding,
-        blur,
-        terms.doubt,
+        value_error,
+        terms.gap_error,
         terms.zero_loss,
         terms.free_size,
     )
@@ -129,7 +131,7 @@ class Plane(NamedTuple):
 
 
 def plane_optimality(
-    terms: Terms, plane: Plane, bias: Array, rounding: float, blur: float
+    terms: Terms, plane: Plane, bias: Array, rounding: float, value_error: float
 ) -> Optimality:
     """Describe the model f = Aw.
 
@@ -151,8 +153,8 @@ def plane_optimality(
         terms.rise - terms.fall,
         bias,
         rounding,
-        blur,
-        terms.doubt,
+        value_error,
+        terms.gap_error,
         terms.zero_loss,
         terms.free_size,
         float(plane.sizes.max(initial=0)),
@@ -162,9 +164,11 @@ def plane_optimality(
 @leaf
 def _best_multiplier(error: float, low: float, high: float, softness: float) -> float:
     if softness == 0:
-        return high if error > 0 else low if error < 0 else 0.0
+        bound = high if error > 0 else low
+        return bound if abs(error) > 0 else 0.0
     best = error / softness
-    return low if best < low else high if best > high else best
+    best = high if best > high else best
+    return low if best < low else best
 
 
 @leaf
@@ -181,10 +185,10 @@ def _loss(error: float, low: float, high: float, softness: float) -> float:
 
 @jit
 def add_terms(
-    problem: Problem, beta: Array, residual: Array, bias: Array, blur: float, D: Array
+    problem: Problem, beta: Array, residual: Array, bias: Array, value_error: float, D: Array
 ) -> tuple[float, ...]:
     """Return the fields of `Terms`. An empty `bias` or `D` stands for zeros."""
-    linear = quadratic = loss = slack = doubt = zero_loss = free_size = 0.0
+    linear = quadratic = loss = slack = gap_error = zero_loss = free_size = 0.0
     rise = fall = violation = 0.0
     for group in range(max(len(bias), 1)):
         first = problem.groups[group] if len(bias) else 0
@@ -204,10 +208,10 @@ def add_terms(
             loss += _loss(error, low, high, softness)
             zero_loss += _loss(problem.target[i], low, high, softness)
             short = _shortfall(beta[i], error, low, high, softness)
-            above = _shortfall(beta[i], error + blur, low, high, softness)
-            below = _shortfall(beta[i], error - blur, low, high, softness)
+            above = _shortfall(beta[i], error + value_error, low, high, softness)
+            below = _shortfall(beta[i], error - value_error, low, high, softness)
             slack += short
-            doubt += (above if above > below else below) - short
+            gap_error += (above if above > below else below) - short
             free_size += abs(beta[i]) if low < beta[i] < high else 0.0
             gradient = error - softness * beta[i]
             top = gradient if gradient > top and beta[i] < high else top
@@ -217,7 +221,7 @@ def add_terms(
         fall = bottom if bottom < fall else fall
         violation = top - bottom if top - bottom > violation else violation
     slack = slack if not slack < 0 else 0.0
-    return linear, quadratic, loss, slack, doubt, zero_loss, free_size, rise, fall, violation
+    return linear, quadratic, loss, slack, gap_error, zero_loss, free_size, rise, fall, violation
 
 
 @leaf
@@ -267,7 +271,8 @@ def best_bias(problem: Problem, beta: Array, residual: Array, bias: Array, work:
         bottom, top = _interval(problem, beta, residual, group)
         if not top > bottom:  # any bias between them is as good
             middle = (top + bottom) / 2
-            middle = top if bottom == math.inf else bottom if top == -math.inf else middle
+            middle = bottom if top == -math.inf else middle
+            middle = top if bottom == math.inf else middle
             bias[group] = middle if abs(middle) < math.inf else 0.0
             continue
         violation = top - bottom if top - bottom > violation else violation

@@ -16,12 +16,12 @@ from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
 from dualfit.runtime.threads import checkpoint
+from dualfit.solvers.svm.batch import Batch
 from dualfit.solvers.svm.problem import Problem
 from dualfit.solvers.svm.reductions import warm_started
 from dualfit.solvers.svm.smo import path
 from dualfit.solvers.svm.smo.block import LARGEST_BLOCK
 from dualfit.solvers.svm.smo.path import Path
-from dualfit.solvers.svm.solver import Batch
 
 TABLE_BYTES = 40  # for each entry of the tables, with the paths that fill them
 WAKE_SECONDS = 0.05  # a waiting solve looks so often for an interrupt

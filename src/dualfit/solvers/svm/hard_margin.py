@@ -15,7 +15,7 @@ from dualfit.kernels.matrix import KernelMatrix
 from dualfit.runtime.arrays import EPS, Array, inner
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm import gap
-from dualfit.solvers.svm.certificate import AIM_BLURS, certify, judge
+from dualfit.solvers.svm.certificate import AIM_ERRORS, certify, judge
 from dualfit.solvers.svm.gap import Optimality
 from dualfit.solvers.svm.linear.plane import plane_rounding, term_sizes
 from dualfit.solvers.svm.problem import Problem, Settings, Solutions
@@ -91,7 +91,7 @@ class KernelGeometry:
         squared_norm = max((found.beta * (problem.target - found.residual)).sum(), 0)
         return float(2 * math.sqrt(squared_norm) / abs(found.beta).sum() / self.spread)
 
-    def blur(self, problem: Problem, found: Solutions, settings: Settings) -> float:
+    def value_error(self, problem: Problem, found: Solutions, settings: Settings) -> float:
         return rounding_floor(self._kernel.magnitudes, problem.rows, found.beta)
 
     def optimality(self, problem: Problem, found: Solutions, terms: gap.Terms) -> Optimality:
@@ -110,13 +110,13 @@ class LinearGeometry:
         between = self._samples.rmatmul(found.beta * 2 / abs(found.beta).sum(), problem.rows)
         return float(abs(between / self._spreads).max())
 
-    def blur(self, problem: Problem, found: Solutions, settings: Settings) -> float:
+    def value_error(self, problem: Problem, found: Solutions, settings: Settings) -> float:
         samples = self._samples
         if found.w is not None:
             return plane_rounding(samples.spreads, found.w[0], found.bias[0], settings)[1]
         rounding = rounding_floor(np.sqrt(samples.row_squares), problem.rows, found.beta)
         squared_norm = float(found.beta @ (problem.target - found.residual))
-        return float(gap.kernel_blur(rounding, squared_norm, settings))
+        return float(gap.kernel_value_error(rounding, squared_norm, settings))
 
     def optimality(self, problem: Problem, found: Solutions, terms: gap.Terms) -> Optimality:
         if found.w is None:
@@ -128,14 +128,14 @@ class LinearGeometry:
         return gap.plane_optimality(terms, plane, found.bias[0], 0.0, 0.0)
 
 
-def _on_the_margin(problem: Problem, found: Solutions, blur: float) -> Solutions:
+def _on_the_margin(problem: Problem, found: Solutions, value_error: float) -> Solutions:
     """Scale a model that separates the classes, so that no row is within its margin."""
     f = problem.target - found.residual
     low = f[problem.upper > 0].min(initial=np.inf)
     high = f[problem.lower < 0].max(initial=-np.inf)
     if not 0 < low - high < np.inf:
         return found
-    factor = 2 * (1 + AIM_BLURS * (blur + EPS)) / (low - high)
+    factor = 2 * (1 + AIM_ERRORS * (value_error + EPS)) / (low - high)
     return found._replace(
         beta=factor * found.beta,
         residual=problem.target - factor * f,
@@ -211,11 +211,11 @@ def solve_hard_margin(
     found = found._replace(steps=np.array([steps]))
     if math.isnan(found.certificate.primal):  # there was no time to measure it
         return found
-    blur = geometry.blur(problem, found, settings)
-    found = _on_the_margin(problem, found, blur)
+    value_error = geometry.value_error(problem, found, settings)
+    found = _on_the_margin(problem, found, value_error)
     terms = gap.measure(problem, found.beta, found.residual, found.bias[0], 0.0)
     state = geometry.optimality(problem, found, terms)._replace(
-        rounding=blur, doubt=0.0, is_convex=not math.isnan(found.certificate.gap)
+        rounding=value_error, gap_error=0.0, is_convex=not math.isnan(found.certificate.gap)
     )
     return found._replace(
         certificate=certify(state, judge(state, settings), stop, steps, found.certificate.method)

@@ -10,8 +10,8 @@ from dualfit.runtime.arrays import Array, inner
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import Certificate
 from dualfit.solvers.svm import reductions
+from dualfit.solvers.svm.batch import Batch
 from dualfit.solvers.svm.problem import Problem, Scale, Settings, Solutions
-from dualfit.solvers.svm.solver import Batch
 
 NORMAL_DEVIATIONS = 1.4826  # median absolute deviations in a standard one
 RESOLVED_WEIGHT = 10  # a one-class margin is resolved to the effect of so many rows, times tol

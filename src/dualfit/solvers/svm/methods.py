@@ -6,7 +6,7 @@ from dualfit.data.state import BlockState
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
 from dualfit.solvers.loop import Iterate, Method
-from dualfit.solvers.svm.converge import Candidate, certified_iterates
+from dualfit.solvers.svm.iterates import Candidate, certified_iterates
 from dualfit.solvers.svm.linear.fit import LinearProblems
 from dualfit.solvers.svm.linear.variables import Variables
 from dualfit.solvers.svm.products import product

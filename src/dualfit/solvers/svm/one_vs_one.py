@@ -19,12 +19,12 @@ from dualfit.runtime.certificate import Certificate, combine
 from dualfit.runtime.jit import jit
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm import reductions
+from dualfit.solvers.svm.batch import Batch
 from dualfit.solvers.svm.calibration import CERTAIN_SLOPE, LEAST_SLOPE, calibrate
 from dualfit.solvers.svm.certificate import NOTES, idle_certificate
 from dualfit.solvers.svm.machines import Machine
 from dualfit.solvers.svm.problem import Problem, Settings, Solutions
 from dualfit.solvers.svm.reductions import warm_started
-from dualfit.solvers.svm.solver import Batch
 
 MOST_CLASSES = 1000  # on the command line, where more are a sign of a mistake
 
@@ -69,7 +69,7 @@ class PairLayout:
         edges = np.concatenate([[0], sizes.cumsum()])
         rows = np.arange(edges[-1]) + (self._starts[own] - edges[:-1]).repeat(sizes)
         y = np.where(own < other, 1.0, -1.0).repeat(sizes)
-        return rows, (other - (other > own)).repeat(sizes), y, edges
+        return rows, np.where(other > own, other - 1, other).repeat(sizes), y, edges
 
 
 def largest_nu(data: TrainingSet) -> float:
@@ -192,7 +192,7 @@ def by_pair(coefficients: Array, labels: Array) -> Matrix:
         return coefficients
     row, column = coefficients.nonzero()
     own = labels[row]
-    other = column + (column >= labels[row])
+    other = np.where(column >= own, column + 1, column)
     pair = pair_number(own, other, n_classes)
     starts = np.searchsorted(row, np.arange(len(labels) + 1))
     shape = (len(labels), pair_count(n_classes))

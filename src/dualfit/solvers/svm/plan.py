@@ -7,7 +7,7 @@ from dualfit.kernels.stored import COSTLY_ENTRY
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS
 from dualfit.solvers.loop import Method
-from dualfit.solvers.svm.converge import Candidate
+from dualfit.solvers.svm.iterates import Candidate
 from dualfit.solvers.svm.methods import SMO, Decomposition, Primal
 from dualfit.solvers.svm.smo.block import LARGEST_BLOCK, POLISHED_SIZE
 from dualfit.solvers.svm.task import Task

@@ -19,9 +19,9 @@ from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import joined_names
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm.calibration_folds import held_out_weights
-from dualfit.solvers.svm.fallback import Fallback
 from dualfit.solvers.svm.hard_margin import NotSeparableError
 from dualfit.solvers.svm.machines import Machine, centre_and_spread, fit_one_class, fit_regression
+from dualfit.solvers.svm.monomials import Fallback
 from dualfit.solvers.svm.one_vs_one import by_pair, fit_pairs, largest_nu
 from dualfit.solvers.svm.problem import Settings
 from dualfit.solvers.svm.products import has_time

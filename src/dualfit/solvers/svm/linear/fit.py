@@ -10,7 +10,7 @@ from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
 from dualfit.solvers import loop
 from dualfit.solvers.loop import Outcome
-from dualfit.solvers.svm.converge import Candidate
+from dualfit.solvers.svm.iterates import Candidate
 from dualfit.solvers.svm.linear.plan import plan, wants_row_products
 from dualfit.solvers.svm.linear.task import LinearTask, Loss
 from dualfit.solvers.svm.linear.variables import Variables

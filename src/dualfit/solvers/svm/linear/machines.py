@@ -21,8 +21,8 @@ from dualfit.solvers.lasso import l1_svm
 from dualfit.solvers.least_squares import Limits
 from dualfit.solvers.svm import reductions
 from dualfit.solvers.svm.certificate import idle_certificate
-from dualfit.solvers.svm.converge import solutions_of
 from dualfit.solvers.svm.hard_margin import LinearGeometry, solve_hard_margin
+from dualfit.solvers.svm.iterates import solutions_of
 from dualfit.solvers.svm.linear.fit import LinearProblems
 from dualfit.solvers.svm.linear.task import Loss
 from dualfit.solvers.svm.linear.variables import Variables

@@ -11,7 +11,7 @@ from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
 from dualfit.solvers.loop import Iterate, Method
-from dualfit.solvers.svm.converge import Candidate, certified_iterates
+from dualfit.solvers.svm.iterates import Candidate, certified_iterates
 from dualfit.solvers.svm.linear.augmented_lagrangian import AugmentedLagrangian, Minimiser
 from dualfit.solvers.svm.linear.coordinate_descent import CoordinateSteps
 from dualfit.solvers.svm.linear.distributed_newton import OnePassNewton

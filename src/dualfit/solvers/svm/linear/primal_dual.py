@@ -17,8 +17,8 @@ from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm import gap
 from dualfit.solvers.svm.certificate import judge
-from dualfit.solvers.svm.converge import Point, Solver
 from dualfit.solvers.svm.gap import Optimality
+from dualfit.solvers.svm.iterates import Point, Solver
 from dualfit.solvers.svm.linear.newton_system import NewtonSystem, free_gram, solve_in_features
 from dualfit.solvers.svm.linear.plane import plane_rounding, term_sizes
 from dualfit.solvers.svm.linear.task import LinearTask
@@ -117,11 +117,11 @@ class PrimalDual(Solver):
 
     def _best_bias(self, settings: Settings) -> Array:
         """Return the biases of least loss. Of several blocks, few variables have a say in that."""
-        blur = plane_rounding(self._spreads, self.w, self.bias, settings)[1]
+        value_error = plane_rounding(self._spreads, self.w, self.bias, settings)[1]
         if (whole := self._variables.whole) is not None:
             assert whole.residual is not None
             return gap.chosen_bias(
-                whole.posed, whole.beta, whole.residual, blur, self.aim, settings
+                whole.posed, whole.beta, whole.residual, value_error, self.aim, settings
             )
         tops, bottoms = self._variables.total(Variables.bias_interval)
         interval = sorted((max(tops), min(bottoms)))
@@ -131,7 +131,7 @@ class PrimalDual(Solver):
         lower, upper, beta, residual = np.hstack(tables)
         count = len(beta)
         part = Problem(np.arange(count), residual, lower, upper, beta, np.array([0, count]))
-        return gap.chosen_bias(part, beta, residual, blur, self.aim, settings)
+        return gap.chosen_bias(part, beta, residual, value_error, self.aim, settings)
 
     def _on_blocks(self, method: Callable[..., Sums], *arguments: object) -> Sums:
         """Add up a `method` of `Variables` whose first argument is its block."""
@@ -165,13 +165,13 @@ class PrimalDual(Solver):
         (self._implied,) = self._on_blocks(Variables.conclude, shares, w)
 
     def _measure(self, bias: Array) -> tuple[Optimality, gap.Terms]:
-        rounding, blur = plane_rounding(self._spreads, self.w, bias, self._settings)
-        parts, beta_squares = self._variables.total(methodcaller("terms", bias.copy(), blur))
+        rounding, value_error = plane_rounding(self._spreads, self.w, bias, self._settings)
+        parts, beta_squares = self._variables.total(methodcaller("terms", bias.copy(), value_error))
         terms = parts[0] if len(parts) == 1 else gap.together(parts)
         sizes = term_sizes(self.task.matrix, beta_squares)
         plane = gap.Plane(self.w, self._implied[: len(self.w)], sizes)
         rounding = max(rounding, self._least_rounding)
-        return gap.plane_optimality(terms, plane, bias.copy(), rounding, blur), terms
+        return gap.plane_optimality(terms, plane, bias.copy(), rounding, value_error), terms
 
     def _optimality(self, tol: float, budget: Budget) -> tuple[Optimality, float]:
         """Measure the concluded point, and return by what factor it misses its goals.

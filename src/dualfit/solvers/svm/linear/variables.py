@@ -164,10 +164,10 @@ class Variables:
 
     # The certificate.
 
-    def terms(self, bias: Array, blur: float) -> Sums:
+    def terms(self, bias: Array, value_error: float) -> Sums:
         """Return the block's `gap.Terms` in a list, and ‖β‖²."""
         assert self.residual is not None
-        terms = gap.measure(self.posed, self.beta, self.residual, bias, blur, self.softness)
+        terms = gap.measure(self.posed, self.beta, self.residual, bias, value_error, self.softness)
         return [terms], inner(self.beta, self.beta)
 
     def _aimed_residual(self) -> Array:

@@ -12,8 +12,8 @@ from dualfit.runtime.jit import jit
 from dualfit.runtime.lanes import aligned, padded
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm import gap
-from dualfit.solvers.svm.converge import Point, Solver
 from dualfit.solvers.svm.gap import Optimality
+from dualfit.solvers.svm.iterates import Point, Solver
 from dualfit.solvers.svm.problem import Problem, Settings
 from dualfit.solvers.svm.smo.newton import Room, newton_step
 from dualfit.solvers.svm.smo.steps import MAY_RISE, Block, synchronise, take_steps
@@ -52,9 +52,9 @@ def assess(
     rounding = rounding_floor(kernel.magnitudes, problem.rows, beta)
     bias = gap.chosen_bias(problem, beta, residual, rounding, aim, settings)
     squared_norm = 0.0 if settings.origin is None else inner(beta, problem.target - residual)
-    blur = float(gap.kernel_blur(rounding, squared_norm, settings))
-    terms = gap.measure(problem, beta, residual, bias, blur)
-    return gap.kernel_optimality(terms, bias, rounding, blur)
+    value_error = float(gap.kernel_value_error(rounding, squared_norm, settings))
+    terms = gap.measure(problem, beta, residual, bias, value_error)
+    return gap.kernel_optimality(terms, bias, rounding, value_error)
 
 
 def polish(block: Block, source: Source, room: Room, most_steps: int) -> int:

@@ -174,7 +174,8 @@ def newton_step(block: Block, room: Room, turn: int) -> int:
             low = problem.lower[free[k]]
             high = problem.upper[free[k]]
             near = SNAP * abs(block.beta[free[k]])
-            moved[k] = low if value < low + near else high if value > high - near else value
+            snapped = high if value > high - near else value
+            moved[k] = low if value < low + near else snapped
             z[k] *= 1 - length
             normals[used, k] = k == blocking
         if blocking < 0:

@@ -17,8 +17,8 @@ from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
 from dualfit.runtime.threads import thread_share
 from dualfit.solvers.svm.certificate import AIMED_VIOLATION, judge, next_aim, unmeasured
-from dualfit.solvers.svm.converge import Point, Solver
 from dualfit.solvers.svm.gap import Optimality, chosen_bias, sides
+from dualfit.solvers.svm.iterates import Point, Solver
 from dualfit.solvers.svm.problem import Problem, Settings
 from dualfit.solvers.svm.products import SLOW_WORK_RATE, product, sampled_residual
 from dualfit.solvers.svm.smo.active import ActiveSet

@@ -1,6 +1,6 @@
 """Solve many tiny problems in one compiled call, since Python's share of each would dominate.
 
-This is the short way through `converge.py`: step, polish, measure. A problem that the judge is
+This is the short way through `iterates.py`: step, polish, measure. A problem that the judge is
 not content with is handed back.
 """
 
@@ -13,7 +13,13 @@ from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.jit import jit, leaf
 from dualfit.runtime.lanes import width
 from dualfit.solvers.svm.certificate import certify_together, is_reproducible, judge_each
-from dualfit.solvers.svm.gap import Terms, add_terms, best_bias, kernel_blur, kernel_optimality
+from dualfit.solvers.svm.gap import (
+    Terms,
+    add_terms,
+    best_bias,
+    kernel_optimality,
+    kernel_value_error,
+)
 from dualfit.solvers.svm.problem import Problem, Settings
 from dualfit.solvers.svm.smo.block import (
     POLISHED_SIZE,
@@ -66,11 +72,13 @@ def solve(
         block.room,
         (block.memory, block.batch, np.empty((4, size)), np.empty((2, size + 1), np.int64)),
     )
-    blurs = kernel_blur(roundings, norms, settings)
+    value_errors = kernel_value_error(roundings, norms, settings)
     table = np.empty((len(Terms._fields), len(bias)))
-    _measure_each(problems, beta, residual, bias, blurs, table, np.empty(bias.shape[1] + 1, int))
+    _measure_each(
+        problems, beta, residual, bias, value_errors, table, np.empty(bias.shape[1] + 1, int)
+    )
     # Each number of these records is an array, with an entry for each problem.
-    states = kernel_optimality(Terms(*table), bias, roundings, blurs)  # type: ignore[arg-type]
+    states = kernel_optimality(Terms(*table), bias, roundings, value_errors)  # type: ignore[arg-type]
     verdicts = judge_each(states, settings)
     solved = np.asarray(verdicts.is_within & verdicts.has_margin)
     solved &= is_reproducible(states, settings)
@@ -95,13 +103,13 @@ def _measure_each(
     beta: Array,
     residual: Array,
     bias: Array,
-    blurs: Array,
+    value_errors: Array,
     table: Array,
     groups: Array,
 ) -> None:
     for k in range(len(bias)):
         problem, span = _part(problems, k, groups)
-        terms = add_terms(problem, beta[span], residual[span], bias[k], blurs[k], beta[:0])
+        terms = add_terms(problem, beta[span], residual[span], bias[k], value_errors[k], beta[:0])
         for field in range(len(terms)):
             table[field, k] = terms[field]
 

@@ -14,8 +14,8 @@ from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import combine
 from dualfit.runtime.threads import parallel_map
-from dualfit.solvers.svm.converge import run_plan
 from dualfit.solvers.svm.hard_margin import KernelGeometry, LinearGeometry, solve_hard_margin
+from dualfit.solvers.svm.iterates import run_plan
 from dualfit.solvers.svm.linear.fit import LinearProblems
 from dualfit.solvers.svm.methods import SMO, Primal
 from dualfit.solvers.svm.plan import Workload, plan
