@@ -41,11 +41,24 @@ def generated(n, d):
     return X, y
 
 
+def covtype(is_continuous):
+    """Its usual 54 features within [0, 1], or else the ten continuous ones, standardised."""
+    table = pd.read_csv(path("large/covtype.csv.xz"))
+    y = table.pop("label").to_numpy(copy=True)
+    X = table.select_dtypes("number").to_numpy(float)
+    if is_continuous:
+        return np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0)), y
+    indicators = pd.get_dummies(table[["wilderness", "soil"]]).to_numpy(float)
+    return np.ascontiguousarray(np.hstack([(X - X.min(axis=0)) / np.ptp(X, axis=0), indicators])), y
+
+
 @lru_cache(maxsize=2)
 def load(name, as_sparse=False):
     """Tables are standardised. Text is always sparse."""
     if name == "500 features":
         return generated(10_000, 500)
+    if name.startswith("covtype"):
+        return covtype(is_continuous=name != "covtype")
     if name == "SMS":
         with lzma.open(path("text/sms_spam.tsv.xz"), "rt", encoding="utf-8") as lines:
             labels, texts = zip(*(line.split("\t", 1) for line in lines), strict=True)

@@ -63,6 +63,23 @@ def linear_scaling():
     )
 
 
+def covtype():
+    """The field's standard large test, with the rest of the rows held out."""
+    X, y = data.sample("covtype", None)
+    model, lines = dualfit.SVC(C=32, gamma=32), []
+    model.fit(X[:12_000], y[:12_000]).predict(X[:20_000])
+    for n in (120_000, 464_810):
+
+        def accuracy(model):
+            assert model.certificate_.converged
+            return model.score(X[464_810:], y[464_810:])
+
+        run = measure(partial(model.fit, X[:n], y[:n]), accuracy, 900, fewest=1)
+        memory = f"{run.megabytes:.0f} MB beyond the data's {X[:n].nbytes / 2**20:.0f}"
+        lines.append(f"\n  {n:,} rows: {run.seconds:.1f} s, accuracy {run.error:.4f}, {memory}")
+    return "".join(lines)
+
+
 def large_kernel_ridge():
     X = np.random.default_rng(0).standard_normal((100_000, 10))
     y, model = np.sin(X[:, 0]) + X[:, 1] * X[:, 2], dualfit.KernelRidge(0.1, kernel="rbf")
@@ -106,6 +123,7 @@ def interrupted(model, X, y, delay):
 
 
 MEASURES = {
+    "SVC on all of covtype": covtype,
     "Import and first fit": start_up,
     "Memory of SVC on 500,000 × 20": lambda: large_fit(dualfit.SVC(cache_size=200), 500_000, 20),
     "LinearSVC at scale": linear_scaling,

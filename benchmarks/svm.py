@@ -138,12 +138,22 @@ SVC_CASES = {  # γ, a small C and a large C
     "Reuters": ("scale", 1, 100),
     "500 features": (1 / 500, 1, 100),
 }
+MANY_FREE_CASES = [  # rows, C and γ. Each has over 10,000 free variables.
+    ("covtype", 40_000, 32, 32),
+    ("covtype", 60_000, 32, 32),
+    ("covtype's continuous features", 40_000, 10, 1),
+    ("covtype's continuous features", 30_000, 32, 2),
+]
 
 GROUPS = {
     "SVC.fit": {
         f"{name}, C = {C}": partial(svc_contest, name, C=C, gamma=gamma)
         for name, (gamma, *Cs) in SVC_CASES.items()
         for C in Cs
+    }
+    | {
+        f"{rows:,} rows of {name}, C = {C}": partial(svc_contest, name, rows=rows, C=C, gamma=gamma)
+        for name, rows, C, gamma in MANY_FREE_CASES
     },
     "SVR, ν and one-class": {
         f"{estimator}, {name}": partial(

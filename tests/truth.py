@@ -130,3 +130,10 @@ def quadratic_programme(K, target, lower, upper, sums):
 def blobs(n=60, features=2, gap=1.0, classes=2, seed=0):
     rng, y = np.random.default_rng(seed), np.arange(n) % classes
     return np.round((rng.standard_normal((n, features)) + gap * y[:, None]) * 64) / 64, y
+
+
+def islands(n, seed=0):
+    """Rows of three continuous columns, among the indicators of eight uneven categories."""
+    rng = np.random.default_rng(seed)
+    indicators = np.eye(8)[rng.choice(8, n, p=np.arange(1, 9) / 36)]
+    return np.column_stack([indicators[:, :5], rng.random((n, 3)), indicators[:, 5:]])

@@ -10,8 +10,8 @@ import dualfit
 from dualfit.data.duplicates import distinct_rows
 from dualfit.kernels.cache import RowCache
 from dualfit.kernels.expansion import Expansion
+from dualfit.kernels.features import FeatureKernel
 from dualfit.kernels.functions import KERNEL_NAMES, Kernel
-from dualfit.kernels.matrix import FeatureKernel
 from dualfit.runtime import memory
 
 layouts = pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])

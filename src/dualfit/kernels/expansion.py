@@ -1,7 +1,7 @@
 """A fitted kernel model's function, f(x) = Σⱼ coefficients[j] K(vectors[j], x), at new rows."""
 
 import threading
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from dualfit.data.rows import Rows
 from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.device import DeviceExpansion
 from dualfit.kernels.functions import Form, Kernel
+from dualfit.kernels.locality import Layout, local_layout, sweep_near
 from dualfit.kernels.model import Finish, Function, in_chunks
 from dualfit.kernels.tiles import (
     Points,
@@ -26,8 +27,12 @@ from dualfit.kernels.tiles import (
 from dualfit.runtime.arrays import EPS_SINGLE, Array, Matrix
 from dualfit.runtime.device import cuda_if_present
 from dualfit.runtime.lanes import padded
+from dualfit.runtime.threads import parallel_map
 
 FEW_ROWS = 8  # so few would leave most lanes idle
+FEWEST_LOCAL_ROWS = 1024  # fewer make cells too wide to be far from anything
+WORTH_CELLS = 5e7  # kernel values: fewer are computed sooner than the vectors are laid out
+LOCAL_CHUNKS = 8  # usual chunks in one that is cut into cells
 WORTH_SCREENING = 1e8  # multiply-adds in all, and below in each value
 SCREENED_ENTRY_WORK = 100
 _FLOAT64 = np.dtype(np.float64)
@@ -71,7 +76,67 @@ class Expansion(Function):
     ) -> Array:
         if not self.vectors.shape[0]:
             return finish(np.zeros((self.coefficients.shape[1], X.shape[0])))
-        return self._prepared(self.narrowed(X), finish, threads, threshold)
+        X = self.narrowed(X)
+        is_large = (
+            X.shape[0] >= FEWEST_LOCAL_ROWS and X.shape[0] * self.vectors.shape[0] >= WORTH_CELLS
+        )
+        if is_large and self._local is not None:
+            return self._local(X, finish, threads)
+        return self._prepared(X, finish, threads, threshold)
+
+    @cached_property
+    def _local(self) -> "_Local | None":
+        layout = local_layout(self.kernel, self.narrowed(self.vectors), np.float64)
+        return None if layout is None else _Local(self.kernel, layout, self.coefficients)
+
+
+class _Local:
+    """An expansion whose vectors lie in cells, so that new rows meet only those near them."""
+
+    def __init__(self, kernel: Kernel, layout: Layout, coefficients: Matrix) -> None:
+        self._form = kernel.difference_form()
+        self._layout = layout
+        self._vectors = Points(Rows.of(layout.X), np.zeros(len(layout.X)))
+        self._runs = layout.runs()
+        self._weights = Weights.of_matrix(coefficients[self._runs.members])
+        self._outputs = coefficients.shape[1]
+
+    def __call__(self, X: Matrix, finish: Finish, threads: int) -> Array:
+        # Larger chunks have tighter cells, so the threads share each chunk.
+        values = partial(self._values, X, threads)
+        width = (X.shape[1] + self._outputs) // LOCAL_CHUNKS + 1
+        return in_chunks(values, [slice(0, X.shape[0])], width, finish, 1)
+
+    def _values(self, X: Matrix, threads: int, chunk: slice) -> Array:
+        dense = np.ascontiguousarray(with_layout(X[chunk], False), np.float64)
+        layout = Layout.of(dense, like=self._layout)
+        relations = layout.relations(self._layout, self._form, np.float64)
+        points = Points(Rows.of(layout.X), np.zeros(len(dense)))
+        runs = layout.runs()
+        sums = np.zeros((self._outputs, len(dense)))
+        sink = Sink.nothing(_FLOAT64)._replace(weights=self._weights, sums=sums)
+
+        def sweep_part(part: slice) -> None:
+            scratch = Scratch.fitting(points.rows, self._outputs)
+            sweep_near(
+                self._form,
+                self._vectors,
+                self._runs,
+                points,
+                runs,
+                part.start,
+                part.stop,
+                sink,
+                scratch,
+                relations,
+                layout.n_varying,
+            )
+
+        work = len(dense) * len(self._layout.X) * layout.entry_work
+        parallel_map(sweep_part, row_tasks(len(dense), work, threads), threads)
+        values = np.empty_like(sums)
+        values[:, runs.members] = sums
+        return values
 
 
 def _sums(
@@ -133,15 +198,11 @@ class _Prepared:
         self.points = Points(rows, self.form.offsets(norms))
         self.index = np.arange(len(norms))
         self.outputs = coefficients.shape[1]
-        if self.outputs == 1:
-            vector = with_layout(coefficients, False)[:, 0]
-            self.weights = Weights.of(vector, _FLOAT64)
-            self.by_output = vector[None]
-        else:
-            table = sparse.csr_array(coefficients)
-            indices = (table.indices.astype(np.int64), table.indptr.astype(np.int64))
-            self.weights = Weights(table.data.copy(), *indices)
-            self.by_output = table.T.tocsr()
+        self.weights = Weights.of_matrix(coefficients)
+        is_single = self.outputs == 1
+        self.by_output = (
+            self.weights.values[None] if is_single else sparse.csr_array(coefficients.T)
+        )
         self.work = len(norms) * entry_work(self.form, rows) + len(self.weights.values)
         self._packed: Scratch | None = None
         self._lock = threading.Lock()

@@ -69,11 +69,24 @@ class Kernel:
                 return Form(PRODUCT, POWER, gamma, int(self.degree), self.coef0 / 2)
             case "sigmoid":
                 return Form(PRODUCT, TANH, gamma, constant=self.coef0 / 2)
-            case "laplacian":
-                return Form(ABSOLUTE_DIFFERENCE, EXP2, -rate)
             case "rbf" if gamma * largest_squared_norm <= LARGEST_EXPANDED_NORM:
                 return Form(PRODUCT, EXP2, 2 * rate, norm_factor=-rate)
-        return Form(SQUARED_DIFFERENCE, EXP2, -rate)
+        return self.difference_form()
+
+    @property
+    def falls_with_distance(self) -> bool:
+        return self.name in ("rbf", "laplacian") and self.gamma > 0
+
+    def difference_form(self) -> Form:
+        """Return the form of an RBF or Laplacian kernel that loses no digits."""
+        pairing = ABSOLUTE_DIFFERENCE if self.name == "laplacian" else SQUARED_DIFFERENCE
+        return Form(pairing, EXP2, -float(self.gamma) * LOG2_E)
+
+    def sensitivity(self, largest_squared_norm: float, n_features: int) -> float:
+        """Bound how much the difference form magnifies a relative rounding of the rows."""
+        if self.name == "laplacian":
+            return 1 + self.gamma * math.sqrt(n_features * largest_squared_norm)
+        return 1 + math.sqrt(self.gamma * largest_squared_norm)
 
     def centre(self, X: Matrix) -> tuple[Array | None, Matrix]:
         """Move X to where products lose the fewest digits, if the RBF kernel will take them."""

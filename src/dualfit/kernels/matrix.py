@@ -7,22 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.forms import matrix_about
 from dualfit.data.local import LocalMatrix
-from dualfit.data.rows import Rows
 from dualfit.kernels import definiteness
 from dualfit.kernels.functions import EXP2, PRODUCT, Form, Kernel
+from dualfit.kernels.neighbours import Neighbours
 from dualfit.kernels.tiles import (
-    MOST_TASK_WORK,
     Points,
     Scratch,
     Sink,
-    Weights,
-    entry_work,
-    row_tasks,
-    sweep,
 )
-from dualfit.runtime.arrays import EPS, EPS_SINGLE, Array, Matrix
+from dualfit.runtime.arrays import EPS, EPS_SINGLE, Array
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.lanes import padded
 from dualfit.runtime.threads import parallel_map, split
@@ -64,6 +58,8 @@ class KernelMatrix(ABC):
     is_linear = is_remote = False
     samples: LocalMatrix  # the rows themselves, if K is their products
     rounding: float = EPS  # the relative error of one value
+    skipped: float = 0.0  # a bound on any value that a product leaves out
+    has_neighbours = False  # whether rows that are near each other are coupled most
     is_symmetric = True  # to the last digits; the user's may be so only to those of float32
     is_trusted = False  # known to be positive semi-definite, with no test
 
@@ -126,6 +122,23 @@ class KernelMatrix(ABC):
         """Return K[rows, rows] @ v."""
         return self.matvec(rows, rows, v, threads)
 
+    def order(self, rows: Array) -> Array:
+        """Return the order of these rows in which blocks of K are quickest."""
+        return np.arange(len(rows))
+
+    def neighbours(self, rows: Array) -> Neighbours:
+        """Prepare to find neighbours among rows in that order, if this matrix `has_neighbours`."""
+        raise NotImplementedError
+
+    def couplings(self, sets: list[Array]) -> Array:
+        """Tell, for each two sets of rows, whether any value between them is not skipped."""
+        return np.ones((len(sets), len(sets)), bool)
+
+    @property
+    def localised(self) -> "KernelMatrix":
+        """Return K in a form whose products skip negligible values, if that pays, or else K."""
+        return self
+
     def source(self, n_rows: int) -> Source | None:
         """Return what compiled code needs to evaluate K on `n_rows` rows, if it can do so."""
         return None
@@ -144,7 +157,7 @@ class FormulaKernel(KernelMatrix):
     ROUGH_ROUNDING = 1e-4
     TESTED_ROUNDINGS = 16  # those of a value's sum and profile, and of the test itself
 
-    def __init__(self, kernel: Kernel, norms: Array, dtype: type) -> None:
+    def __init__(self, kernel: Kernel, norms: Array, dtype: type, form: Form | None = None) -> None:
         super().__init__()
         self.kernel = kernel
         self.dtype = np.dtype(dtype)
@@ -156,7 +169,7 @@ class FormulaKernel(KernelMatrix):
                 f"X holds values too large for the {kernel.name} kernel, which would overflow. "
                 "Scale the features."
             )
-        self.form = kernel.form(self._largest_norm)
+        self.form = form or kernel.form(self._largest_norm)
         self.diagonal = kernel.diagonal(norms)
         self.magnitudes = np.sqrt(bounds)
         self.rounding = float(np.finfo(dtype).eps) * self._amplification
@@ -178,15 +191,15 @@ class FormulaKernel(KernelMatrix):
         """Tell whether the values are within float32's range."""
         return bool(1 / self.ROUGH_RANGE < self.magnitudes.max() ** 2 < self.ROUGH_RANGE)
 
+    def _suits_single(self, largest_norm: float, amplification: float) -> bool:
+        sizes = (largest_norm, abs(self.form.scale))
+        is_in_range = all(1 / self.ROUGH_RANGE < size < self.ROUGH_RANGE for size in sizes)
+        return is_in_range and self.fits_single and EPS_SINGLE * amplification < self.ROUGH_ROUNDING
+
     @cached_property
     def rough(self) -> KernelMatrix:
-        sizes = (self._largest_norm, abs(self.form.scale))
-        if (
-            self.form.pairing == PRODUCT
-            and self.fits_single
-            and EPS_SINGLE * self._amplification < self.ROUGH_ROUNDING
-            and all(1 / self.ROUGH_RANGE < size < self.ROUGH_RANGE for size in sizes)
-        ):
+        is_product = self.form.pairing == PRODUCT
+        if is_product and self._suits_single(self._largest_norm, self._amplification):
             return self._in_single()
         return self
 
@@ -200,73 +213,3 @@ class FormulaKernel(KernelMatrix):
     def is_convex_with_bias(self) -> bool:
         is_affine = self.kernel.name == "poly" and self.kernel.degree <= 1
         return is_affine or self.is_semidefinite
-
-
-class FeatureKernel(FormulaKernel):
-    """K[i, j] = kernel(X[i], X[j]), computed as it is needed."""
-
-    SYMMETRIC_BLOCK = 960
-
-    def __init__(self, kernel: Kernel, X: Matrix, dtype: type = np.float64) -> None:
-        rows = Rows.of(X)
-        super().__init__(kernel, norms := rows.squared_norms(), dtype)
-        self.points = Points(rows.astype(dtype), self.form.offsets(norms).astype(dtype))
-        self._X = X
-        self.entry_work = entry_work(self.form, rows)
-        self._local = threading.local()
-        self.is_linear = kernel.name == "linear"
-
-    @cached_property
-    def samples(self) -> LocalMatrix:  # type: ignore[override]
-        return matrix_about(self._X, np.zeros(self._X.shape[1]))
-
-    def _in_single(self) -> KernelMatrix:
-        return FeatureKernel(self.kernel, self._X, np.float32)
-
-    def source(self, n_rows: int) -> Source:
-        scratch = Scratch.fitting(self.points.rows, keep=n_rows)
-        return Source(self.form, self.points, scratch, Sink.nothing(self.dtype))
-
-    def _sweep(self, rows: Array, part: slice, columns: Array, sink: Sink) -> None:
-        if not hasattr(self._local, "scratch"):
-            self._local.scratch = Scratch.fitting(self.points.rows)
-        points = self.points
-        scratch = self._local.scratch
-        sweep(self.form, points, columns, points, rows, part.start, part.stop, sink, scratch)
-
-    def matvec(
-        self, rows: Array, columns: Array, v: Array, threads: int = 1, store: Store | None = None
-    ) -> Array:
-        nothing = Sink.nothing(self.dtype)
-        sums = np.zeros((1, len(rows)))
-        sink = Sink(Weights.of(v, self.dtype), sums, *(store or nothing[2:4]), *nothing[4:])
-        tasks = row_tasks(len(rows), len(rows) * len(columns) * self.entry_work, threads)
-        parallel_map(lambda part: self._sweep(rows, part, columns, sink), tasks, threads)
-        return sums[0]
-
-    def symmetric_matvec(self, rows: Array, v: Array, threads: int = 1) -> Array:
-        """Let each block below the diagonal serve its mirror image too."""
-        n = len(rows)
-        size = self.SYMMETRIC_BLOCK
-        row_weights = np.zeros((1, padded(n, self.dtype)), self.dtype)
-        row_weights[0, :n] = v
-        sums = np.zeros((1, n))
-        mirrored = np.zeros(n)
-        # Tasks do not depend on the threads, so that neither does the order of the sums.
-        height = padded(int(MOST_TASK_WORK / (16 * size * self.entry_work)) + 1, self.dtype)
-        for start in range(0, n, size):
-            stop = min(start + size, n)
-            columns = rows[start:stop]
-            weights = v[start:stop]
-            sink = Sink.nothing(self.dtype)._replace(
-                weights=Weights.of(weights, self.dtype), sums=sums, row_weights=row_weights
-            )
-
-            def below(top: int, columns: Array = columns, sink: Sink = sink) -> Array:
-                sink = sink._replace(column_sums=np.zeros(len(columns)))
-                self._sweep(rows, slice(top, min(top + height, n)), columns, sink)
-                return sink.column_sums
-
-            mirrored[start:stop] = self.matvec(columns, columns, weights, threads)
-            mirrored[start:stop] += sum(parallel_map(below, range(stop, n, height), threads))
-        return sums[0] + mirrored

@@ -15,8 +15,9 @@ from dualfit.data.duplicates import row_keys
 from dualfit.data.layout import is_mostly_zero, typical_row, with_layout
 from dualfit.data.rows import Rows
 from dualfit.data.shards import Chunk, Shards, stacked
+from dualfit.kernels.features import FeatureKernel
 from dualfit.kernels.functions import PRODUCT, Form, Kernel
-from dualfit.kernels.matrix import FeatureKernel, FormulaKernel, KernelMatrix, Store
+from dualfit.kernels.matrix import FormulaKernel, KernelMatrix, Store
 from dualfit.kernels.tiles import Points, Sink, Weights, entry_work, sweep_all
 from dualfit.runtime import cluster
 from dualfit.runtime.arrays import Array, Matrix

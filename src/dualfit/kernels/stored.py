@@ -5,8 +5,9 @@ import copy
 import numpy as np
 
 from dualfit.kernels.cache import PARALLEL_VALUES, add_rows, fill_symmetric, gather
+from dualfit.kernels.features import FeatureKernel
 from dualfit.kernels.functions import EXP2, POWER
-from dualfit.kernels.matrix import FeatureKernel, KernelMatrix, Store
+from dualfit.kernels.matrix import KernelMatrix, Store
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS_SINGLE, Array, read_only
 from dualfit.runtime.jit import jit

@@ -9,7 +9,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
+from dualfit.data.layout import with_layout
 from dualfit.data.rows import Rows, span
 from dualfit.kernels.functions import (
     EXP2,
@@ -19,7 +21,7 @@ from dualfit.kernels.functions import (
     TANH,
     Form,
 )
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.jit import jit, leaf
 from dualfit.runtime.lanes import (
     aligned,
@@ -82,7 +84,7 @@ class Scratch(NamedTuple):
 
 
 @leaf
-def _pack(points: Points, index: Array, panel: Array, line_of: Array) -> int:
+def pack(points: Points, index: Array, panel: Array, line_of: Array) -> int:
     """Transpose the rows `index` into the panel, and return how many sparse lines it has."""
     rows = points.rows
     lines = 1
@@ -91,8 +93,8 @@ def _pack(points: Points, index: Array, panel: Array, line_of: Array) -> int:
         start, stop = span(rows, i)
         panel[-1, lane] = points.offsets[i]
         if not rows.is_sparse:
-            for p in range(start, stop):
-                panel[p - start, lane] = rows.values[p]
+            for k in range(np.uint64(rows.n_features)):
+                panel[k, lane] = rows.values[start + k]
         elif lane < len(index):
             for p in range(start, stop):
                 if line_of[rows.features[p]] == 0:
@@ -174,7 +176,7 @@ def _sparse_sums(
 
 
 @leaf
-def _fill_tile(
+def fill_tile(
     form: Form, points: Points, columns: Array, panel: Array, lines: int, scratch: Scratch
 ) -> None:
     """Set tile[j] to K(points[columns[j]], the rows in the panel)."""
@@ -216,6 +218,14 @@ class Weights(NamedTuple):
         return cls(vector.astype(dtype), unused, unused)
 
     @classmethod
+    def of_matrix(cls, matrix: Matrix) -> "Weights":
+        """Take the non-zeros of a table like that of `of_table`, which may be sparse."""
+        if matrix.shape[1] == 1:
+            return cls.of(with_layout(matrix, False)[:, 0], np.dtype(np.float64))
+        table = sparse.csr_array(matrix)
+        return cls(table.data.copy(), table.indices.astype(np.int64), table.indptr.astype(np.int64))
+
+    @classmethod
     def of_table(cls, table: Array, dtype: np.dtype) -> "Weights":
         """Take a table with a row for each column of K, and a column for each output."""
         every = np.arange(table.size + 1)
@@ -242,7 +252,7 @@ class Sink(NamedTuple):
 
 
 @leaf
-def _drain_tile(sink: Sink, first: int, count: int, row: int, scratch: Scratch) -> None:
+def drain_tile(sink: Sink, first: int, count: int, row: int, scratch: Scratch) -> None:
     tile = scratch.tile
     weights = sink.weights
     sums = scratch.sums
@@ -267,6 +277,20 @@ def _drain_tile(sink: Sink, first: int, count: int, row: int, scratch: Scratch) 
             sink.column_sums[first + j] += total(row_weights * load(tile, j, 0))
 
 
+@leaf
+def clear_sums(sink: Sink, scratch: Scratch) -> None:
+    for output in range(len(sink.sums)):
+        store(scratch.sums, output, 0, 0.0)
+
+
+@leaf
+def add_sums(sink: Sink, row: int, count: int, scratch: Scratch) -> None:
+    """Add a panel's sums to those of the sink, from this `row` on."""
+    for output in range(len(sink.sums)):
+        for lane in range(count):
+            sink.sums[output, row + lane] += scratch.sums[output, lane]
+
+
 @jit
 def sweep(
     form: Form,
@@ -289,18 +313,15 @@ def sweep(
             lines = 0
             panel = scratch.panels[row // lanes if kept else 0]
             if not (kept and scratch.packed[row // lanes]):
-                lines = _pack(row_points, index, panel, scratch.line_of)
+                lines = pack(row_points, index, panel, scratch.line_of)
             if kept:
                 scratch.packed[row // lanes] = True
-            for output in range(len(sink.sums)):
-                store(scratch.sums, output, 0, 0.0)
+            clear_sums(sink, scratch)
             for first in range(chunk, chunk_stop, TILE_COLUMNS):
                 tiled = columns[first : first + TILE_COLUMNS]
-                _fill_tile(form, column_points, tiled, panel, lines, scratch)
-                _drain_tile(sink, first, len(tiled), row, scratch)
-            for output in range(len(sink.sums)):
-                for lane in range(len(index)):
-                    sink.sums[output, row + lane] += scratch.sums[output, lane]
+                fill_tile(form, column_points, tiled, panel, lines, scratch)
+                drain_tile(sink, first, len(tiled), row, scratch)
+            add_sums(sink, row, len(index), scratch)
             if row_points.rows.is_sparse:
                 _forget_lines(row_points.rows, index, scratch.line_of)
 

@@ -14,10 +14,11 @@ from dualfit.data.rows import Rows, take_rows
 from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.device import DeviceKernel
 from dualfit.kernels.expansion import Expansion
+from dualfit.kernels.features import FeatureKernel
 from dualfit.kernels.functions import Kernel, resolve_gamma
 from dualfit.kernels.given import GivenExpansion, GivenKernel
 from dualfit.kernels.linear import LinearExpansion
-from dualfit.kernels.matrix import FeatureKernel, KernelMatrix
+from dualfit.kernels.matrix import KernelMatrix
 from dualfit.kernels.model import Function
 from dualfit.kernels.polynomial import Polynomial, PolynomialExpansion, Terms
 from dualfit.kernels.sharded import ShardedKernel, ShardedRows

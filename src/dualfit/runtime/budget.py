@@ -52,6 +52,8 @@ class Budget:
                 progress.BarColumn(),
                 progress.TaskProgressColumn(),
                 progress.TimeElapsedColumn(),
+                progress.TextColumn("left"),
+                progress.TimeRemainingColumn(),
                 progress.TextColumn("{task.description}"),
                 console=console.Console(stderr=True),
             )

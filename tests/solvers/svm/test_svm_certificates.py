@@ -15,7 +15,7 @@ from truth import blobs
 
 from dualfit import SVC, SVCCV, SVR, LinearSVC, LinearSVR, NuSVC, OneClassSVM
 from dualfit.estimators import lazy
-from dualfit.kernels.matrix import FeatureKernel
+from dualfit.kernels.features import FeatureKernel
 from dualfit.runtime.budget import Budget
 from dualfit.solvers.svm import products
 from dualfit.solvers.svm.linear import newton_system

@@ -22,7 +22,8 @@ from dualfit.solvers.svm.plan import Workload, plan
 from dualfit.solvers.svm.problem import Problem, Scale, Settings, Solutions
 from dualfit.solvers.svm.smo import tiny
 from dualfit.solvers.svm.smo.block import LARGEST_BLOCK
-from dualfit.solvers.svm.task import Task, Workspace
+from dualfit.solvers.svm.smo.workspace import Workspace
+from dualfit.solvers.svm.task import Task
 
 Result = TypeVar("Result")
 

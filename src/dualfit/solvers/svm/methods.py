@@ -10,7 +10,7 @@ from dualfit.solvers.svm.iterates import Candidate, certified_iterates
 from dualfit.solvers.svm.linear.fit import LinearProblems
 from dualfit.solvers.svm.linear.variables import Variables
 from dualfit.solvers.svm.products import product
-from dualfit.solvers.svm.smo.rounds import RoundSolver
+from dualfit.solvers.svm.smo.decomposition import DecompositionSolver
 from dualfit.solvers.svm.task import Task
 
 Iterates = Iterator[Iterate[Candidate]]
@@ -48,7 +48,9 @@ class Decomposition(Method[Task, Candidate]):
     name = "decomposition"
 
     def iterates(self, task: Task, budget: Budget, guess: Candidate | None) -> Iterates:
-        solver = RoundSolver(task.kernel, task.problem, task.settings, task.part, task.residual)
+        solver = DecompositionSolver(
+            task.kernel, task.problem, task.settings, task.part, task.residual
+        )
         return certified_iterates(solver, task.settings, budget, task.part)
 
 

@@ -34,6 +34,11 @@ class Problem(NamedTuple):
     def n_groups(self) -> int:
         return len(self.groups) - 1
 
+    @property
+    def is_free(self) -> Array:
+        """Tell which variables start strictly within their bounds."""
+        return (self.lower < self.start) & (self.start < self.upper)
+
     def part(self, first: int, count: int) -> "Problem":
         """Return the problem made of `count` groups from the `first` on."""
         groups = self.groups[first : first + count + 1]

@@ -16,7 +16,8 @@ from dualfit.runtime.status import Status
 from dualfit.solvers.svm.gap import best_bias
 from dualfit.solvers.svm.linear import costs
 from dualfit.solvers.svm.linear.task import LinearTask
-from dualfit.solvers.svm.smo.rounds import BLOCK, RoundSolver
+from dualfit.solvers.svm.smo.decomposition import DecompositionSolver
+from dualfit.solvers.svm.smo.rounds import BLOCK
 
 # A turn ends with a product by all of AAᵀ, so it takes so many steps for each variable, and this
 # share of all the steps before it.
@@ -42,7 +43,7 @@ class PairSteps:
             residual = (
                 residual - (K @ np.bincount(problem.rows, problem.start, len(K)))[problem.rows]
             )
-        self._solver = RoundSolver(kernel, problem, settings, 0, residual)
+        self._solver = DecompositionSolver(kernel, problem, settings, 0, residual)
         self._problem = problem
         self._bias = bias
         self._budget = budget.silent()

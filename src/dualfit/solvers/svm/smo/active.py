@@ -73,7 +73,12 @@ class ActiveSet:
             chosen[group][candidates] = True
         return np.flatnonzero(chosen)
 
+    def place(self, chosen: Array, beta: Array) -> None:
+        """Set some of the active variables. The caller updates the residual."""
+        self.problem.start[chosen] = beta
+        self.beta[self.variables[chosen]] = beta
+
     def move(self, chosen: Array, beta: Array, free: Array) -> None:
         self._yield = float(np.mean(beta != self.problem.start[chosen]))
-        self.beta[self.variables[chosen]] = self.problem.start[chosen] = beta
+        self.place(chosen, beta)
         self._kept = self._random.permutation(chosen[free])

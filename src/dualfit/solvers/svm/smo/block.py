@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dualfit.kernels.features import FeatureKernel
 from dualfit.kernels.functions import Kernel
-from dualfit.kernels.matrix import FeatureKernel, KernelMatrix, Source, Store
+from dualfit.kernels.matrix import KernelMatrix, Source, Store
 from dualfit.runtime.arrays import EPS, Array, inner
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.jit import jit
@@ -50,6 +51,7 @@ def assess(
 ) -> Optimality:
     """Measure the model Kβ, whose `residual` is that of the problem as it was posed."""
     rounding = rounding_floor(kernel.magnitudes, problem.rows, beta)
+    rounding *= 1 + kernel.skipped / EPS  # no skipped value errs by more than that
     bias = gap.chosen_bias(problem, beta, residual, rounding, aim, settings)
     squared_norm = 0.0 if settings.origin is None else inner(beta, problem.target - residual)
     value_error = float(gap.kernel_value_error(rounding, squared_norm, settings))
@@ -117,6 +119,11 @@ class BlockSolver(Solver):
         self.block = Block(
             problem, residual, diagonal, self.beta, self.residual, gram, slots, work, self.batch
         )
+
+    def start_from(self, residual: Array) -> None:
+        """Give the problem that has just been loaded another residual."""
+        self.block.start_residual[:] = residual
+        self.residual[:] = residual
 
     def reload(self, problem: Problem, residual: Array | None) -> bool:
         """Start on the last problem with other bounds, keeping its kernel rows, if they suffice."""

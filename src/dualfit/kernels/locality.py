@@ -1,0 +1,246 @@
+"""Skip the tiles of a kernel that falls with distance, wherever a bound allows it.
+
+The distance between the boxes of two cells bounds every value between them from above. Cells are
+*far* if that bound is below the rounding of a value of 1. Features that are constant within most
+cells are put last. Two near cells that agree in all of those are *alike*, and need only the others.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualfit.data.layout import with_layout
+from dualfit.data.rows import Rows
+from dualfit.kernels.cells import Cells
+from dualfit.kernels.functions import SQUARED_DIFFERENCE, Form, Kernel
+from dualfit.kernels.tiles import (
+    COLUMN_CHUNK,
+    PROFILE_WORK,
+    TILE_COLUMNS,
+    Points,
+    Scratch,
+    Sink,
+    add_sums,
+    clear_sums,
+    drain_tile,
+    fill_tile,
+    pack,
+)
+from dualfit.runtime import memory
+from dualfit.runtime.arrays import Array, Matrix, read_only
+from dualfit.runtime.jit import integer, jit, leaf
+from dualfit.runtime.lanes import store, width
+
+FAR, NEAR, ALIKE = range(3)
+
+FEWEST_ROWS = 4096  # fewer take too little time to be worth a tree
+MOST_FEATURES = 256  # boxes of more are rarely far apart, and sparse rows are made dense here
+SAMPLED_ROWS = 64
+LEAST_NEGLIGIBLE = 0.5  # of a sample's values. Boxes can only skip fewer.
+MOST_NEAR = 0.6  # of the values: differences cost more than products, so skipping must make up
+MOSTLY_CONSTANT = 0.9  # of the cells
+COPY_BYTES = 20  # for each value: dense, in order, and in float32
+
+
+def negligible(dtype: np.dtype | type) -> float:
+    """Return the largest kernel value that may be skipped, at this precision."""
+    return float(np.finfo(dtype).eps) / 4
+
+
+class Layout(NamedTuple):
+    """Rows in cells. The first `n_varying` of the `features` vary within cells."""
+
+    X: Array  # with the features in that order
+    features: Array
+    n_varying: int
+    cells: Cells
+
+    @classmethod
+    def of(cls, X: Array, like: "Layout | None" = None) -> "Layout":
+        """Lay out X, with its features ordered `like` those of another layout, if one is given."""
+        cells = Cells.of(Rows.of(X))
+        if like is None:
+            is_constant = (cells.low == cells.high).mean(axis=0) >= MOSTLY_CONSTANT
+            features = np.argsort(is_constant, kind="stable")
+            n_varying = int(np.count_nonzero(~is_constant))
+        else:
+            features = like.features
+            n_varying = like.n_varying
+        if (np.diff(features) < 0).any():
+            X = X.take(features, 1)
+        return cls(X, features, n_varying, cells.on(features))
+
+    @property
+    def entry_work(self) -> float:
+        """Return the work of a value between cells that are alike."""
+        return PROFILE_WORK + 2 * self.n_varying
+
+    def relations(self, other: "Layout", form: Form, dtype: np.dtype | type) -> Array:
+        """Return FAR, NEAR or ALIKE for each of these cells, with each of the `other`'s."""
+        table = np.empty((len(self.cells.low), len(other.cells.low)), np.uint8)
+        reach = np.log2(negligible(dtype)) / form.scale
+        corners = np.ascontiguousarray([other.cells.low.T, other.cells.high.T])
+        is_squared = form.pairing == SQUARED_DIFFERENCE
+        work = np.empty((2, table.shape[1]))
+        _relate(self.cells, corners, self.n_varying, is_squared, reach, work, table)
+        return table
+
+    def runs(self) -> "Runs":
+        """Return all the rows, cell by cell."""
+        return Runs.of(np.argsort(self.cells.of_row, kind="stable"), self.cells)
+
+    def near_share(self, relations: Array) -> float:
+        """Return the share of the values among these rows that is not skipped."""
+        shares = np.bincount(self.cells.of_row) / len(self.X)
+        return float(np.einsum("i,ij,j", shares, relations != FAR, shares))
+
+
+def local_layout(kernel: Kernel, X: Matrix, dtype: type) -> Layout | None:
+    """Lay out X, if enough of its kernel matrix can then be skipped at this precision."""
+    n, d = X.shape
+    if not kernel.falls_with_distance or n < FEWEST_ROWS or d > MOST_FEATURES:
+        return None
+    form = kernel.difference_form()
+    sample = with_layout(X[:: n // SAMPLED_ROWS], False)
+    differences = abs(sample[:, None] - sample)
+    distances = (differences**2 if form.pairing == SQUARED_DIFFERENCE else differences).sum(axis=2)
+    if np.mean(form.scale * distances < np.log2(negligible(dtype))) < LEAST_NEGLIGIBLE:
+        return None
+    if not memory.fits(COPY_BYTES * n * d):
+        return None
+    layout = Layout.of(with_layout(X, False))
+    return layout if layout.near_share(layout.relations(layout, form, dtype)) <= MOST_NEAR else None
+
+
+@jit
+def _relate(
+    cells: Cells,
+    corners: Array,
+    n_varying: int,
+    is_squared: bool,
+    reach: float,
+    work: Array,
+    table: Array,
+) -> None:
+    """`corners` holds the other cells' low and high corners, with a line for each feature."""
+    distances = work[0]
+    widths = work[1]  # of the box around both cells, summed over the mostly constant features
+    for a in range(len(table)):
+        for b in range(len(distances)):
+            distances[b] = widths[b] = 0.0
+        for k in range(corners.shape[1]):
+            low, high = cells.low[a, k], cells.high[a, k]
+            other_low, other_high = corners[0, k], corners[1, k]
+            for b in range(len(distances)):
+                above = other_low[b] - high
+                below = low - other_high[b]
+                gap = above if above > below else below
+                gap = gap if gap > 0 else 0.0
+                distances[b] += gap * gap if is_squared else gap
+                widths[b] += abs(above) + abs(below) if k >= n_varying else 0.0
+        for b in range(len(distances)):
+            closeness = ALIKE if widths[b] == 0 else NEAR
+            table[a, b] = FAR if distances[b] > reach else closeness
+
+
+class Runs(NamedTuple):
+    """Some rows, of which `members[starts[r]:starts[r + 1]]` lie in the cell `cells[r]`."""
+
+    members: Array
+    starts: Array
+    cells: Array
+
+    @classmethod
+    def of(cls, index: Array, cells: Cells) -> "Runs":
+        own = cells.of_row[index]
+        is_first = np.ones(len(own) + 1, bool)
+        np.not_equal(own[1:], own[:-1], out=is_first[1:-1])
+        starts = is_first.nonzero()[0]
+        return cls(read_only(index), starts, own[starts[:-1]])
+
+
+@leaf
+def _run_at(runs: Runs, position: int, run: int) -> int:
+    """Return the run that holds this position, searching from an earlier `run`."""
+    while runs.starts[run + 1] <= position:
+        run += 1
+    return run
+
+
+@leaf
+def _narrowed(points: Points, n_features: int) -> Points:
+    rows = points.rows
+    return Points(Rows(rows.values, rows.features, rows.starts, n_features, False), points.offsets)
+
+
+@leaf
+def _relation(relations: Array, row_cells: Array, column_cell: int) -> int:
+    """Relate a panel to a cell. They are alike only if all of the panel is, even what is far."""
+    is_far = is_alike = True
+    for cell in row_cells:
+        is_far = is_far and relations[cell, column_cell] == FAR
+        is_alike = is_alike and relations[cell, column_cell] == ALIKE
+    if is_far:
+        return FAR
+    return ALIKE if is_alike else NEAR
+
+
+@jit
+def sweep_near(
+    form: Form,
+    column_points: Points,
+    columns: Runs,
+    row_points: Points,
+    rows: Runs,
+    start: int,
+    stop: int,
+    sink: Sink,
+    scratch: Scratch,
+    relations: Array,
+    n_varying: int,
+) -> None:
+    """Do as `sweep` does for dense rows, but pass over the tiles of cells that are far apart."""
+    lanes = width(scratch.tile)
+    panel = scratch.panels[0]
+    n_columns = len(columns.members)
+    first_row_run = _run_at(rows, start, integer(0))
+    first_run = integer(0)
+    for chunk in range(0, n_columns, COLUMN_CHUNK):
+        chunk_stop = min(chunk + COLUMN_CHUNK, n_columns)
+        first_run = _run_at(columns, chunk, first_run)
+        last_run = _run_at(columns, chunk_stop - 1, first_run)
+        row_run = first_row_run
+        for row in range(start, stop, lanes):
+            index = rows.members[row : min(row + lanes, stop)]
+            row_run = _run_at(rows, row, row_run)
+            row_cells = rows.cells[row_run : _run_at(rows, row + len(index) - 1, row_run) + 1]
+            packed = -1  # features
+            run = first_run
+            while run <= last_run:
+                relation = _relation(relations, row_cells, columns.cells[run])
+                left = max(columns.starts[run], chunk)
+                run += 1
+                while (
+                    run <= last_run
+                    and _relation(relations, row_cells, columns.cells[run]) == relation
+                ):
+                    run += 1
+                right = min(columns.starts[run], chunk_stop)
+                if relation == FAR:
+                    for slot in sink.slots[left:right]:
+                        if slot >= 0:
+                            store(sink.matrix, slot, row, 0.0)
+                    continue
+                n_features = n_varying if relation == ALIKE else row_points.rows.n_features
+                if packed < 0:
+                    clear_sums(sink, scratch)
+                if packed < n_features:
+                    pack(_narrowed(row_points, n_features), index, panel, scratch.line_of)
+                    packed = n_features
+                points = _narrowed(column_points, n_features)
+                for first in range(left, right, TILE_COLUMNS):
+                    tiled = columns.members[first : min(first + TILE_COLUMNS, right)]
+                    fill_tile(form, points, tiled, panel, integer(0), scratch)
+                    drain_tile(sink, first, len(tiled), row, scratch)
+            if packed >= 0:
+                add_sums(sink, row, len(index), scratch)
