@@ -28,7 +28,7 @@ from dualfit.kernels.tiles import (
 )
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix, read_only
-from dualfit.runtime.jit import integer, jit, leaf
+from dualfit.runtime.jit import inlined, integer, jit
 from dualfit.runtime.lanes import store, width
 
 FAR, NEAR, ALIKE = range(3)
@@ -159,7 +159,7 @@ class Runs(NamedTuple):
         return cls(read_only(index), starts, own[starts[:-1]])
 
 
-@leaf
+@inlined
 def _run_at(runs: Runs, position: int, run: int) -> int:
     """Return the run that holds this position, searching from an earlier `run`."""
     while runs.starts[run + 1] <= position:
@@ -167,13 +167,13 @@ def _run_at(runs: Runs, position: int, run: int) -> int:
     return run
 
 
-@leaf
+@inlined
 def _narrowed(points: Points, n_features: int) -> Points:
     rows = points.rows
     return Points(Rows(rows.values, rows.features, rows.starts, n_features, False), points.offsets)
 
 
-@leaf
+@inlined
 def _relation(relations: Array, row_cells: Array, column_cell: int) -> int:
     """Relate a panel to a cell. They are alike only if all of the panel is, even what is far."""
     is_far = is_alike = True

@@ -22,13 +22,14 @@ from dualfit.kernels.functions import (
     Form,
 )
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.jit import inlined, jit
 from dualfit.runtime.lanes import (
     aligned,
     exp2,
     full,
     lane_count,
     load,
+    load_two,
     maximum,
     store,
     total,
@@ -38,6 +39,8 @@ from dualfit.runtime.threads import split
 
 TILE_COLUMNS = 48  # a tile and a narrow panel share the first-level cache
 COLUMN_CHUNK = 960  # these columns stay in the second-level cache while the panels go by
+SATURATED = 40.0  # its tanh is 1 to the last bit
+_ONE: int = np.uint64(1)  # type: ignore[assignment]  # as `span` gives
 
 
 class Points(NamedTuple):
@@ -83,7 +86,7 @@ class Scratch(NamedTuple):
         )
 
 
-@leaf
+@inlined
 def pack(points: Points, index: Array, panel: Array, line_of: Array) -> int:
     """Transpose the rows `index` into the panel, and return how many sparse lines it has."""
     rows = points.rows
@@ -105,7 +108,7 @@ def pack(points: Points, index: Array, panel: Array, line_of: Array) -> int:
     return lines
 
 
-@leaf
+@inlined
 def _forget_lines(rows: Rows, index: Array, line_of: Array) -> None:
     for i in index:
         start, stop = span(rows, i)
@@ -113,7 +116,7 @@ def _forget_lines(rows: Rows, index: Array, line_of: Array) -> None:
             line_of[rows.features[p]] = 0
 
 
-@leaf
+@inlined
 def _pair(pairing: int, x: Any, z: Any) -> Any:
     if pairing == PRODUCT:
         return x * z
@@ -121,16 +124,32 @@ def _pair(pairing: int, x: Any, z: Any) -> Any:
     return difference * difference if pairing == SQUARED_DIFFERENCE else abs(difference)
 
 
-@leaf
-def _dense_sums(pairing: int, rows: Rows, columns: Array, panel: Array, tile: Array) -> None:
-    """Sum over the features for four columns at a time, so that each load serves all four."""
-    x = rows.values
+@inlined
+def _column(columns: Array, j: int) -> int:
+    """Return column j, or the last one beyond the end. Being unsigned spares tests of its sign."""
     last = len(columns) - 1
+    return np.uint64(columns[np.uint64(j if j < last else last)])  # type: ignore[return-value]
+
+
+@inlined
+def _dense_arguments(form: Form, points: Points, columns: Array, panel: Array, tile: Array) -> None:
+    """Sum over the features for four columns at a time, so that each load serves all four."""
+    rows = points.rows
+    x = rows.values
+    pairing = form.pairing
+    scale = full(tile, form.scale)
+    offsets = load(panel, len(panel) - 1, 0)
     for j in range(0, len(columns), 4):
-        a = np.uint64(rows.starts[columns[j]])
-        b = np.uint64(rows.starts[columns[j + 1 if j < last else j]])
-        c = np.uint64(rows.starts[columns[j + 2 if j + 1 < last else j]])
-        d = np.uint64(rows.starts[columns[j + 3 if j + 2 < last else j]])
+        four = (
+            _column(columns, j),
+            _column(columns, j + 1),
+            _column(columns, j + 2),
+            _column(columns, j + 3),
+        )
+        a = np.uint64(rows.starts[four[0]])
+        b = np.uint64(rows.starts[four[1]])
+        c = np.uint64(rows.starts[four[2]])
+        d = np.uint64(rows.starts[four[3]])
         sum_a = sum_b = sum_c = sum_d = full(tile, 0.0)
         if pairing == PRODUCT:
             for k in range(np.uint64(rows.n_features)):
@@ -146,62 +165,86 @@ def _dense_sums(pairing: int, rows: Rows, columns: Array, panel: Array, tile: Ar
                 sum_b = sum_b + _pair(pairing, x[b + k], z)
                 sum_c = sum_c + _pair(pairing, x[c + k], z)
                 sum_d = sum_d + _pair(pairing, x[d + k], z)
-        store(tile, j, 0, sum_a)
-        store(tile, j + 1, 0, sum_b)
-        store(tile, j + 2, 0, sum_c)
-        store(tile, j + 3, 0, sum_d)
+        store(tile, j, 0, scale * sum_a + (offsets + points.offsets[four[0]]))
+        store(tile, j + 1, 0, scale * sum_b + (offsets + points.offsets[four[1]]))
+        store(tile, j + 2, 0, scale * sum_c + (offsets + points.offsets[four[2]]))
+        store(tile, j + 3, 0, scale * sum_d + (offsets + points.offsets[four[3]]))
 
 
-@leaf
-def _sparse_sums(
-    pairing: int, rows: Rows, columns: Array, panel: Array, lines: int, scratch: Scratch
+@inlined
+def _sparse_product(rows: Rows, column: int, panel: Array, line_of: Array) -> Any:
+    """Keep two sums, so that neither waits for its last addition."""
+    p, stop = span(rows, column)
+    even = odd = full(panel, 0.0)
+    while p + _ONE < stop:
+        even = even + rows.values[p] * load(panel, line_of[rows.features[p]], 0)
+        odd = odd + rows.values[p + _ONE] * load(panel, line_of[rows.features[p + _ONE]], 0)
+        p += _ONE + _ONE
+    if p < stop:
+        even = even + rows.values[p] * load(panel, line_of[rows.features[p]], 0)
+    return even + odd
+
+
+@inlined
+def _sparse_arguments(
+    form: Form, points: Points, columns: Array, panel: Array, lines: int, scratch: Scratch
 ) -> None:
+    rows = points.rows
     line_of = scratch.line_of
     spread = scratch.spread
+    scale = full(panel, form.scale)
+    offsets = load(panel, len(panel) - 1, 0)
     for j in range(len(columns)):
-        start, stop = span(rows, columns[j])
+        column = _column(columns, j)
         sums = zero = full(panel, 0.0)
-        if pairing == PRODUCT:
-            for p in range(start, stop):
-                sums = sums + rows.values[p] * load(panel, line_of[rows.features[p]], 0)
+        if form.pairing == PRODUCT:
+            sums = _sparse_product(rows, column, panel, line_of)
         else:  # a difference is not zero where just one side is, so every line counts
+            start, stop = span(rows, column)
             for p in range(start, stop):
                 spread[line_of[rows.features[p]]] = rows.values[p]
                 if line_of[rows.features[p]] == 0:
-                    sums = sums + _pair(pairing, rows.values[p], zero)
+                    sums = sums + _pair(form.pairing, rows.values[p], zero)
             for line in range(1, lines):
-                sums = sums + _pair(pairing, spread[line], load(panel, line, 0))
+                sums = sums + _pair(form.pairing, spread[line], load(panel, line, 0))
                 spread[line] = 0
-        store(scratch.tile, j, 0, sums)
+        store(scratch.tile, j, 0, scale * sums + (offsets + points.offsets[column]))
+    if len(columns) % 2:
+        store(scratch.tile, len(columns), 0, 0.0)
 
 
-@leaf
+@inlined
+def _apply_profile(form: Form, tile: Array, count: int) -> None:
+    """Turn the first `count` lines of arguments into kernel values."""
+    if form.profile == EXP2:
+        for j in range(0, count, 2):  # one line's chain of multiply-adds would leave units idle
+            store(tile, j, 0, exp2(load_two(tile, j, 0)))
+    elif form.profile == TANH:
+        for j in range(count):
+            decay = exp2(maximum(load(tile, j, 0), -SATURATED) * (-2 * LOG2_E))
+            store(tile, j, 0, (1.0 - decay) / (1.0 + decay))
+    elif form.degree != 1:
+        for j in range(count):
+            power = load(tile, j, 0)
+            value = full(tile, 1.0)
+            degree = form.degree
+            while degree:
+                value = value * power if degree & 1 else value
+                power = power * power
+                degree >>= 1
+            store(tile, j, 0, value)
+
+
+@inlined
 def fill_tile(
     form: Form, points: Points, columns: Array, panel: Array, lines: int, scratch: Scratch
 ) -> None:
     """Set tile[j] to K(points[columns[j]], the rows in the panel)."""
-    tile = scratch.tile
     if points.rows.is_sparse:
-        _sparse_sums(form.pairing, points.rows, columns, panel, lines, scratch)
+        _sparse_arguments(form, points, columns, panel, lines, scratch)
     else:
-        _dense_sums(form.pairing, points.rows, columns, panel, tile)
-    scale = full(tile, form.scale)
-    offsets = load(panel, len(panel) - 1, 0)
-    for j in range(len(columns)):
-        u = scale * load(tile, j, 0) + (offsets + points.offsets[columns[j]])
-        if form.profile == EXP2:
-            value = exp2(u)
-        elif form.profile == TANH:  # tanh(40) is 1 to the last bit
-            decay = exp2(maximum(u, -40.0) * (-2 * LOG2_E))
-            value = (1.0 - decay) / (1.0 + decay)
-        else:
-            value = full(tile, 1.0)
-            degree = form.degree
-            while degree:
-                value = value * u if degree & 1 else value
-                u = u * u
-                degree = degree >> 1
-        store(tile, j, 0, value)
+        _dense_arguments(form, points, columns, panel, scratch.tile)
+    _apply_profile(form, scratch.tile, len(columns))
 
 
 class Weights(NamedTuple):
@@ -251,16 +294,20 @@ class Sink(NamedTuple):
         return Sink(Weights.of(index, dtype), np.empty((0, 0)), matrix, index, matrix, np.empty(0))
 
 
-@leaf
+@inlined
 def drain_tile(sink: Sink, first: int, count: int, row: int, scratch: Scratch) -> None:
     tile = scratch.tile
     weights = sink.weights
     sums = scratch.sums
     if len(sink.sums) == 1:
-        partial = full(tile, 0.0)  # short sums round less
-        for j in range(count):
-            partial = partial + weights.values[first + j] * load(tile, j, 0)
-        store(sums, 0, 0, load(sums, 0, 0) + partial)
+        own = weights.values[first : first + count]
+        even = odd = full(tile, 0.0)  # short sums round less, and two need not wait for each other
+        for j in range(count // 2):
+            even = even + own[2 * j] * load(tile, 2 * j, 0)
+            odd = odd + own[2 * j + 1] * load(tile, 2 * j + 1, 0)
+        if count % 2:
+            even = even + own[count - 1] * load(tile, count - 1, 0)
+        store(sums, 0, 0, load(sums, 0, 0) + (even + odd))
     elif len(sink.sums):
         for j in range(count):
             value = load(tile, j, 0)
@@ -277,13 +324,13 @@ def drain_tile(sink: Sink, first: int, count: int, row: int, scratch: Scratch) -
             sink.column_sums[first + j] += total(row_weights * load(tile, j, 0))
 
 
-@leaf
+@inlined
 def clear_sums(sink: Sink, scratch: Scratch) -> None:
     for output in range(len(sink.sums)):
         store(scratch.sums, output, 0, 0.0)
 
 
-@leaf
+@inlined
 def add_sums(sink: Sink, row: int, count: int, scratch: Scratch) -> None:
     """Add a panel's sums to those of the sink, from this `row` on."""
     for output in range(len(sink.sums)):

@@ -107,3 +107,5 @@ jit = _compiler(entry=True, fastmath=_REORDER, _nrt=False)
 strict_jit, strict_leaf = (_compiler(entry=entry, _nrt=False) for entry in (True, False))
 #: A loop that only other compiled code calls.
 leaf = _compiler(entry=False, fastmath=_REORDER, _nrt=False)
+#: A leaf that must be inlined, since a call would pass its records' many fields on the stack.
+inlined = _compiler(entry=False, fastmath=_REORDER, _nrt=False, forceinline=True)

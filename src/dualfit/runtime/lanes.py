@@ -189,8 +189,10 @@ def _loader(size: int) -> Any:
     return load
 
 
-#: The vector that starts at `matrix[row, column]`: a whole one, or one cache line.
-load, load_line = _loader(LANE_BYTES), _loader(CACHE_LINE)
+#: The vector that starts at `matrix[row, column]`: a whole one, two in a row, or one cache line.
+load = _loader(LANE_BYTES)
+load_two = _loader(2 * LANE_BYTES)
+load_line = _loader(CACHE_LINE)
 
 
 @intrinsic

@@ -51,7 +51,7 @@ def assess(
 ) -> Optimality:
     """Measure the model Kβ, whose `residual` is that of the problem as it was posed."""
     rounding = rounding_floor(kernel.magnitudes, problem.rows, beta)
-    rounding *= 1 + kernel.skipped / EPS  # no skipped value errs by more than that
+    rounding *= 1 + kernel.skipped / float(np.finfo(kernel.dtype).eps)  # skipped values count too
     bias = gap.chosen_bias(problem, beta, residual, rounding, aim, settings)
     squared_norm = 0.0 if settings.origin is None else inner(beta, problem.target - residual)
     value_error = float(gap.kernel_value_error(rounding, squared_norm, settings))

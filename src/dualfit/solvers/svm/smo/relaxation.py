@@ -16,10 +16,11 @@ from dualfit.solvers.svm.smo.active import ActiveSet
 from dualfit.solvers.svm.smo.wave import NEIGHBOURS, Lagrangian, Wave, violations
 from dualfit.solvers.svm.smo.workspace import Workspace
 
-WAVES = 8  # between two updates of the variables that are well settled
+WAVES = 4  # between two updates of the variables that are well settled
 SETTLED_ERRORS = 1.0  # such a one is beyond the bias by this, times a free variable's usual error
 SAMPLED_ROWS = 256  # from which the mean of K is estimated
 STIFFNESS = 1.0
+MULTIPLIER_STEP = 0.3
 GENTLE_CHANGE = 0.1  # of the goal: the most that restoring the sum should move one variable
 
 
@@ -66,7 +67,7 @@ class Relaxation:
             change = wave.beta - problem.start
             problem = problem._replace(start=wave.beta)
             self._excess = self._excess + [change[own].sum() for own in _groups(problem)]
-            self._bias = self._bias + stiffness * self._excess
+            self._bias = self._bias + MULTIPLIER_STEP * stiffness * self._excess
             self._clock.note_moved(active.variables[inner[change != 0]])
             started = time.perf_counter()
             values = product(self._kernel, problem.rows, change, self._threads, budget)
