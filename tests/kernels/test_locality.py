@@ -41,7 +41,8 @@ def test_only_negligible_values_lie_between_far_cells(seed, kernel, dtype):
     relations = relations[np.ix_(other.cells.of_row, own.cells.of_row)]
     assert (true_values(kernel, Z, X)[relations == FAR] <= negligible(dtype)).all()
     rows, columns = np.nonzero(relations == ALIKE)
-    assert_array_equal(other.X[rows, own.n_varying :], own.X[columns, own.n_varying :])
+    constant = own.features[own.n_varying :]
+    assert_array_equal(Z[rows][:, constant], X[columns][:, constant])
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)

@@ -12,6 +12,7 @@ from dualfit.runtime.threads import checkpoint
 
 CELL_ROWS = 128  # smaller cells have tighter boxes, but leave lanes idle
 MOST_CELLS = 4096  # each is compared with each
+SAMPLED_ROWS = 2048  # choose a large node's cut. A rarer cluster is then parted further down.
 LOW, HIGH, MEAN, VARIANCE = range(4)
 
 
@@ -32,9 +33,13 @@ class Cells(NamedTuple):
         boxes = np.array([_described(rows, leaf) for leaf in leaves])
         return cls(of_row, boxes[:, LOW], boxes[:, HIGH])
 
-    def on(self, features: Array) -> "Cells":
-        """Return the same cells, with the features in this order."""
-        return Cells(self.of_row, self.low.take(features, 1), self.high.take(features, 1))
+    def arranged(self, features: Array, n_varying: int) -> "Cells":
+        """Put the features in this order, and cells side by side that agree in the later ones."""
+        low = self.low.take(features, 1)
+        high = self.high.take(features, 1)
+        order = np.lexsort([np.arange(len(low)), *low.T[n_varying:]])
+        numbers = np.argsort(order).astype(np.int16)
+        return Cells(numbers[self.of_row], low[order], high[order])
 
 
 def _leaves(rows: Rows, size: int) -> list[Array]:
@@ -52,12 +57,12 @@ def _leaves(rows: Rows, size: int) -> list[Array]:
             continue
         checkpoint()
         index = order[start:stop]
-        low, high, mean, variance = _described(rows, index)
+        low, high, mean, variance = _described(rows, index[:: len(index) // SAMPLED_ROWS + 1])
         feature = int(((high - low) ** 2 + variance).argmax())
         is_lower = rows.values[rows.starts[index] + feature] < mean[feature]
         lower = index[is_lower]
         middle = start + len(lower)
-        if start < middle < stop:  # otherwise the rows are all alike
+        if start < middle < stop:  # otherwise the rows are all alike, or nearly all
             order[start:stop] = np.concatenate([lower, index[~is_lower]])
             edges.append(middle)
             nodes += [(start, middle), (middle, stop)]

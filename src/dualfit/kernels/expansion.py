@@ -96,7 +96,7 @@ class _Local:
     def __init__(self, kernel: Kernel, layout: Layout, coefficients: Matrix) -> None:
         self._form = kernel.difference_form()
         self._layout = layout
-        self._vectors = Points(Rows.of(layout.X), np.zeros(len(layout.X)))
+        self._vectors = layout.points()
         self._runs = layout.runs()
         self._weights = Weights.of_matrix(coefficients[self._runs.members])
         self._outputs = coefficients.shape[1]
@@ -111,7 +111,7 @@ class _Local:
         dense = np.ascontiguousarray(with_layout(X[chunk], False), np.float64)
         layout = Layout.of(dense, like=self._layout)
         relations = layout.relations(self._layout, self._form, np.float64)
-        points = Points(Rows.of(layout.X), np.zeros(len(dense)))
+        points = layout.points()
         runs = layout.runs()
         sums = np.zeros((self._outputs, len(dense)))
         sink = Sink.nothing(_FLOAT64)._replace(weights=self._weights, sums=sums)

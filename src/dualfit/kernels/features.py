@@ -166,6 +166,7 @@ class LocalKernel(FeatureKernel):
 
     def __init__(self, kernel: Kernel, layout: Layout, dtype: type) -> None:
         super().__init__(kernel, layout.X, dtype, kernel.difference_form())
+        self.points = layout.points()
         self.skipped = negligible(dtype)
         self.entry_work = layout.entry_work
         self._layout = layout

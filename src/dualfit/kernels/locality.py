@@ -28,8 +28,9 @@ from dualfit.kernels.tiles import (
 )
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix, read_only
-from dualfit.runtime.jit import inlined, integer, jit
+from dualfit.runtime.jit import inlined, integer, jit, leaf
 from dualfit.runtime.lanes import store, width
+from dualfit.runtime.threads import split
 
 FAR, NEAR, ALIKE = range(3)
 
@@ -40,6 +41,7 @@ LEAST_NEGLIGIBLE = 0.5  # of a sample's values. Boxes can only skip fewer.
 MOST_NEAR = 0.6  # of the values: differences cost more than products, so skipping must make up
 MOSTLY_CONSTANT = 0.9  # of the cells
 COPY_BYTES = 20  # for each value: dense, in order, and in float32
+COPIED_VALUES = 2**16  # at a time, so that they stay in the cache
 
 
 def negligible(dtype: np.dtype | type) -> float:
@@ -50,7 +52,8 @@ def negligible(dtype: np.dtype | type) -> float:
 class Layout(NamedTuple):
     """Rows in cells. The first `n_varying` of the `features` vary within cells."""
 
-    X: Array  # with the features in that order
+    X: Array  # cell by cell, so that neighbours share pages, and with the features in that order
+    places: Array  # of each row in X
     features: Array
     n_varying: int
     cells: Cells
@@ -66,9 +69,20 @@ class Layout(NamedTuple):
         else:
             features = like.features
             n_varying = like.n_varying
-        if (np.diff(features) < 0).any():
-            X = X.take(features, 1)
-        return cls(X, features, n_varying, cells.on(features))
+        cells = cells.arranged(features, n_varying)
+        order = np.argsort(cells.of_row, kind="stable")
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        arranged = np.empty(X.shape)
+        for part in split(len(X), X.size // COPIED_VALUES):
+            arranged[part] = X.take(order[part], 0).take(features, 1)
+        return cls(arranged, places, features, n_varying, cells)
+
+    def points(self) -> Points:
+        """Return the rows under their own numbers. Only their starts say where each one is."""
+        rows = Rows.of(self.X)
+        starts = np.append(self.places * rows.n_features, self.X.size)
+        return Points(rows._replace(starts=read_only(starts)), np.zeros(len(self.X), self.X.dtype))
 
     @property
     def entry_work(self) -> float:
@@ -81,7 +95,7 @@ class Layout(NamedTuple):
         reach = np.log2(negligible(dtype)) / form.scale
         corners = np.ascontiguousarray([other.cells.low.T, other.cells.high.T])
         is_squared = form.pairing == SQUARED_DIFFERENCE
-        work = np.empty((2, table.shape[1]))
+        work = np.empty((4, table.shape[1]))
         _relate(self.cells, corners, self.n_varying, is_squared, reach, work, table)
         return table
 
@@ -112,6 +126,29 @@ def local_layout(kernel: Kernel, X: Matrix, dtype: type) -> Layout | None:
     return layout if layout.near_share(layout.relations(layout, form, dtype)) <= MOST_NEAR else None
 
 
+@leaf
+def _compare(
+    cells: Cells, a: int, corners: Array, features: tuple[int, int], is_squared: bool, out: Array
+) -> None:
+    """Find the distances from cell a to the other cells, and whether their boxes are one point."""
+    distances = out[0]
+    differences = out[1]  # zero only if both boxes are the same point
+    for b in range(len(distances)):
+        distances[b] = differences[b] = 0.0
+    for k in range(*features):
+        other_low = corners[0, k]
+        other_high = corners[1, k]
+        low = cells.low[a, k]
+        high = cells.high[a, k]
+        for b in range(len(distances)):
+            above = other_low[b] - high
+            below = low - other_high[b]
+            gap = above if above > below else below
+            gap = gap if gap > 0 else 0.0
+            distances[b] += gap * gap if is_squared else gap
+            differences[b] += abs(above) + abs(below)
+
+
 @jit
 def _relate(
     cells: Cells,
@@ -122,25 +159,21 @@ def _relate(
     work: Array,
     table: Array,
 ) -> None:
-    """`corners` holds the other cells' low and high corners, with a line for each feature."""
-    distances = work[0]
-    widths = work[1]  # of the box around both cells, summed over the mostly constant features
+    """Fill the table. `corners` holds the other cells' boxes, with a line for each feature."""
+    varying = work[:2]
+    constant = work[2:]
+    n_features = corners.shape[1]
     for a in range(len(table)):
-        for b in range(len(distances)):
-            distances[b] = widths[b] = 0.0
-        for k in range(corners.shape[1]):
-            low, high = cells.low[a, k], cells.high[a, k]
-            other_low, other_high = corners[0, k], corners[1, k]
-            for b in range(len(distances)):
-                above = other_low[b] - high
-                below = low - other_high[b]
-                gap = above if above > below else below
-                gap = gap if gap > 0 else 0.0
-                distances[b] += gap * gap if is_squared else gap
-                widths[b] += abs(above) + abs(below) if k >= n_varying else 0.0
-        for b in range(len(distances)):
-            closeness = ALIKE if widths[b] == 0 else NEAR
-            table[a, b] = FAR if distances[b] > reach else closeness
+        is_like_the_last = a > 0
+        for k in range(n_varying, n_features):
+            is_like_the_last &= cells.low[a, k] == cells.low[a - 1, k]
+            is_like_the_last &= cells.high[a, k] == cells.high[a - 1, k]
+        if not is_like_the_last:
+            _compare(cells, a, corners, (n_varying, n_features), is_squared, constant)
+        _compare(cells, a, corners, (integer(0), n_varying), is_squared, varying)
+        for b in range(table.shape[1]):
+            closeness = ALIKE if constant[1, b] == 0 else NEAR
+            table[a, b] = FAR if varying[0, b] + constant[0, b] > reach else closeness
 
 
 class Runs(NamedTuple):

@@ -49,9 +49,13 @@ class Neighbours:
 
     def _dense_row(self, i: int) -> Array:
         rows = self._rows
-        stored = slice(rows.starts[i], rows.starts[i + 1])
+        start = rows.starts[i]
         row = np.zeros(rows.n_features, rows.values.dtype)
-        row[rows.features[stored] if rows.is_sparse else ...] = rows.values[stored]
+        if rows.is_sparse:
+            stored = slice(start, rows.starts[i + 1])
+            row[rows.features[stored]] = rows.values[stored]
+        else:
+            row[:] = rows.values[start : start + rows.n_features]
         return row
 
 

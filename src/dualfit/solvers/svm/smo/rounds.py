@@ -78,7 +78,7 @@ class Pass:
     def run(self, tol: float, most_steps: float, part: int) -> Status:
         """Bring the estimated violation within `tol`, and the estimated gap within its own."""
         active = self.active
-        goal = HEADROOM * tol
+        goal = tol if active.measure() <= tol else HEADROOM * tol  # a good start needs no step
         monitor = Monitor(self._budget, PATIENCE, most_steps=most_steps)
         rounds = 0
         stalls = 0
@@ -144,7 +144,8 @@ class Pass:
             self._dual = dual + aim * size
             self.aim = aim
             return AIMED_VIOLATION * aim
-        return violation * judge(state, settings).tightening(HEADROOM * settings.tol)
+        headroom = HEADROOM if self.steps else 1.0
+        return violation * judge(state, settings).tightening(headroom * settings.tol)
 
     def _shrink(self) -> None:
         if self._settings.shrinking and not self._cache.is_complete:
