@@ -5,6 +5,7 @@ The distance between the boxes of two cells bounds every value between them from
 cells are put last. Two near cells that agree in all of those are *alike*, and need only the others.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ from dualfit.runtime.lanes import store, width
 from dualfit.runtime.threads import split
 
 FAR, NEAR, ALIKE = range(3)
+ALL_FEATURES = -1  # the pattern with every bit set
 
 FEWEST_ROWS = 4096  # fewer take too little time to be worth a tree
 MOST_FEATURES = 256  # boxes of more are rarely far apart, and sparse rows are made dense here
@@ -207,15 +209,23 @@ def _narrowed(points: Points, n_features: int) -> Points:
 
 
 @inlined
-def _relation(relations: Array, row_cells: Array, column_cell: int) -> int:
-    """Relate a panel to a cell. They are alike only if all of the panel is, even what is far."""
-    is_far = is_alike = True
-    for cell in row_cells:
-        is_far = is_far and relations[cell, column_cell] == FAR
-        is_alike = is_alike and relations[cell, column_cell] == ALIKE
-    if is_far:
-        return FAR
-    return ALIKE if is_alike else NEAR
+def _pattern(relations: Array, row_cells: Array, column_cell: int, may_narrow: bool) -> int:
+    """Return a bit for each of a panel's cells that is near this cell, or else ALL_FEATURES."""
+    bits = 0
+    for place in range(len(row_cells)):
+        relation = relations[row_cells[place], column_cell]
+        if relation != FAR:
+            bits |= 1 << place if relation == ALIKE and may_narrow else ALL_FEATURES
+    return bits
+
+
+@inlined
+def _mask_far_lanes(panel: Array, pattern: int, starts: Array, row: int) -> None:
+    """Give far rows an offset of −∞, since the features that show their distance are left out."""
+    for place in range(len(starts) - 1):
+        offset = 0.0 if pattern >> place & 1 else -math.inf
+        for lane in range(max(starts[place] - row, 0), min(starts[place + 1] - row, width(panel))):
+            panel[-1, lane] = offset
 
 
 @jit
@@ -236,40 +246,41 @@ def sweep_near(
     lanes = width(scratch.tile)
     panel = scratch.panels[0]
     n_columns = len(columns.members)
+    may_narrow = n_varying < row_points.rows.n_features
     first_row_run = _run_at(rows, start, integer(0))
     first_run = integer(0)
     for chunk in range(0, n_columns, COLUMN_CHUNK):
         chunk_stop = min(chunk + COLUMN_CHUNK, n_columns)
         first_run = _run_at(columns, chunk, first_run)
-        last_run = _run_at(columns, chunk_stop - 1, first_run)
+        column_cells = columns.cells[: _run_at(columns, chunk_stop - 1, first_run) + 1]
         row_run = first_row_run
         for row in range(start, stop, lanes):
             index = rows.members[row : min(row + lanes, stop)]
             row_run = _run_at(rows, row, row_run)
-            row_cells = rows.cells[row_run : _run_at(rows, row + len(index) - 1, row_run) + 1]
+            row_stop = _run_at(rows, row + len(index) - 1, row_run) + 1
+            row_cells = rows.cells[row_run:row_stop]
             packed = -1  # features
             run = first_run
-            while run <= last_run:
-                relation = _relation(relations, row_cells, columns.cells[run])
+            following = _pattern(relations, row_cells, column_cells[run], may_narrow)
+            while run < len(column_cells):
+                # The columns from left to right meet the panel in the same way.
                 left = max(columns.starts[run], chunk)
-                run += 1
-                while (
-                    run <= last_run
-                    and _relation(relations, row_cells, columns.cells[run]) == relation
-                ):
-                    run += 1
+                pattern = following
+                while following == pattern and (run := run + 1) < len(column_cells):
+                    following = _pattern(relations, row_cells, column_cells[run], may_narrow)
                 right = min(columns.starts[run], chunk_stop)
-                if relation == FAR:
+                if not pattern:
                     for slot in sink.slots[left:right]:
                         if slot >= 0:
                             store(sink.matrix, slot, row, 0.0)
                     continue
-                n_features = n_varying if relation == ALIKE else row_points.rows.n_features
+                n_features = row_points.rows.n_features if pattern == ALL_FEATURES else n_varying
                 if packed < 0:
                     clear_sums(sink, scratch)
                 if packed < n_features:
                     pack(_narrowed(row_points, n_features), index, panel, scratch.line_of)
                     packed = n_features
+                _mask_far_lanes(panel, pattern, rows.starts[row_run : row_stop + 1], row)
                 points = _narrowed(column_points, n_features)
                 for first in range(left, right, TILE_COLUMNS):
                     tiled = columns.members[first : min(first + TILE_COLUMNS, right)]
