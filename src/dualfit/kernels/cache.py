@@ -45,7 +45,7 @@ class RowCache:
         rows = self.rows
         item = kernel.dtype.itemsize
         size = 0
-        if kernel.entry_work >= WORTH_CACHING and not kernel.is_remote:
+        if kernel.entry_work >= WORTH_CACHING and not (kernel.is_remote or kernel.is_cached):
             wanted = min(most_bytes, len(rows) * padded(len(rows), kernel.dtype) * item)
             size = int(affordable(wanted, share / 2) / item)
         self._memory = aligned(1, size, kernel.dtype)[0]
@@ -111,18 +111,20 @@ class RowCache:
 
         The store's slots are set: consecutive for those, negative for the rest.
         """
+        positions = self._place[positions]
+        if not len(self._matrix):
+            self.kernel.recall(self.rows[positions], store, threads)
+            return
+        slots = self._slot_of[self.rows[positions]]
+        hit = np.flatnonzero(slots >= 0)
         store.slots[:] = -1
-        if len(self._matrix):
-            positions = self._place[positions]
-            slots = self._slot_of[self.rows[positions]]
-            hit = np.flatnonzero(slots >= 0)
-            store.slots[hit] = np.arange(len(hit))
-            slots = slots[hit]
-            parallel_map(
-                lambda part: gather(self._matrix, slots[part], positions, store.matrix[part]),
-                split(len(hit), min(threads, len(hit) * len(self.rows) // PARALLEL_VALUES)),
-                threads,
-            )
+        store.slots[hit] = np.arange(len(hit))
+        slots = slots[hit]
+        parallel_map(
+            lambda part: gather(self._matrix, slots[part], positions, store.matrix[part]),
+            split(len(hit), min(threads, len(hit) * len(self.rows) // PARALLEL_VALUES)),
+            threads,
+        )
 
     def restrict(self, stay: Array) -> None:
         """Keep only `rows[stay]`, which makes room for more columns."""

@@ -59,6 +59,7 @@ class KernelMatrix(ABC):
     samples: LocalMatrix  # the rows themselves, if K is their products
     rounding: float = EPS  # the relative error of one value
     skipped: float = 0.0  # a bound on any value that a product leaves out
+    is_cached = False  # whether it keeps its own columns, so that a solver need not
     has_neighbours = False  # whether rows that are near each other are coupled most
     is_symmetric = True  # to the last digits; the user's may be so only to those of float32
     is_trusted = False  # known to be positive semi-definite, with no test
@@ -121,6 +122,10 @@ class KernelMatrix(ABC):
     def symmetric_matvec(self, rows: Array, v: Array, threads: int = 1) -> Array:
         """Return K[rows, rows] @ v."""
         return self.matvec(rows, rows, v, threads)
+
+    def recall(self, rows: Array, store: Store, threads: int) -> None:
+        """Copy the rows of K[rows, rows] that it has kept, as `RowCache.read` does."""
+        store.slots[:] = -1
 
     def order(self, rows: Array) -> Array:
         """Return the order of these rows in which blocks of K are quickest."""

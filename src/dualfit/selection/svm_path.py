@@ -191,7 +191,9 @@ class SvmPath(PathModel[SvmFolds]):
         kernel = training.matrix
         least = WORTH_STORING if sizes.max() > LARGEST_BLOCK else WORTH_STORING_FOR_BLOCKS
         work = len(training.labels) ** 2 / 2 * kernel.entry_work
-        if kernel.entry_work >= least and not kernel.is_linear and has_time(work, budget):
+        is_costly = kernel.entry_work >= least and not kernel.is_linear
+        skips_values = sizes.max() > LARGEST_BLOCK and kernel.localised is not kernel
+        if is_costly and not skips_values and has_time(work, budget):
             kernel = self._store.hold(kernel)
         return Batch(kernel, sizes, Cs[-1] * np.max(bounds), settings, budget, len(bounds))
 

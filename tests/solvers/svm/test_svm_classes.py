@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from differential_svm import verify
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier
@@ -10,8 +11,10 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold
 from truth import blobs
 
+import dualfit
 from dualfit import SVC, SVCCV, SVR, SVRCV, LinearSVC, NuSVC, RidgeClassifier, RidgeClassifierCV
 from dualfit.estimators import lazy
+from dualfit.kernels.shared import SharedKernel
 
 CLASSIFIERS = [
     SVC(probability=True),
@@ -149,3 +152,17 @@ def test_a_fold_without_weight_is_left_out(search):
     weighted = search([1], [0.5], KFold(3), tol=1e-8).fit(X, y, np.arange(60) >= 20)
     without = search([1], [0.5], KFold(2), tol=1e-8).fit(X[20:], y[20:])
     assert weighted.best_score_ == pytest.approx(without.best_score_, abs=1e-6)
+
+
+def test_folds_that_share_a_costly_kernels_columns_give_the_same_probabilities(monkeypatch):
+    X, y = blobs(2300, 120, gap=0.3)
+    asked = []
+    recall = SharedKernel.recall
+    monkeypatch.setattr(SharedKernel, "recall", lambda *given: asked.append(recall(*given)))
+    shared = dualfit.SVC(probability=True, tol=1e-6).fit(X, y)
+    assert asked
+    verify(shared, X, y)
+    asked.clear()
+    alone = dualfit.SVC(probability=True, tol=1e-6, cache_size=30).fit(X, y)
+    assert not asked
+    assert_allclose(shared.predict_proba(X), alone.predict_proba(X), atol=1e-5)

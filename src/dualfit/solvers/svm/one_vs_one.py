@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from dualfit.kernels.shared import shared_if_costly
 from dualfit.kernels.training import TrainingSet
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.budget import Budget
@@ -25,6 +26,7 @@ from dualfit.solvers.svm.certificate import NOTES, idle_certificate
 from dualfit.solvers.svm.machines import Machine
 from dualfit.solvers.svm.problem import Problem, Settings, Solutions
 from dualfit.solvers.svm.reductions import warm_started
+from dualfit.solvers.svm.smo.block import LARGEST_BLOCK
 
 MOST_CLASSES = 1000  # on the command line, where more are a sign of a mistake
 
@@ -137,7 +139,10 @@ def fit_pairs(
 
     proofs = []
     if len(layout.numbers):
-        batch = Batch(data.matrix, layout.sizes, bounds.max(), settings, budget)
+        kernel = data.matrix
+        if held is not None and count == 1 and layout.sizes[0] > LARGEST_BLOCK:
+            kernel = shared_if_costly(kernel, settings.cache_bytes)
+        batch = Batch(kernel, layout.sizes, bounds.max(), settings, budget)
         proofs = [proof for proof in batch.map(fit) if proof is not None]
     if is_idle.any():
         totals = np.bincount(data.labels, bounds, n_classes)

@@ -19,8 +19,7 @@ from dualfit.solvers.svm.smo.workspace import Workspace
 WAVES = 4  # between two updates of the variables that are well settled
 SETTLED_ERRORS = 1.0  # such a one is beyond the bias by this, times a free variable's usual error
 SAMPLED_ROWS = 256  # from which the mean of K is estimated
-STIFFNESS = 1.0
-MULTIPLIER_STEP = 0.3
+MULTIPLIER_STEP = 0.3  # of the usual one, which overshoots, since a wave moves only some variables
 GENTLE_CHANGE = 0.1  # of the goal: the most that restoring the sum should move one variable
 
 
@@ -55,7 +54,7 @@ class Relaxation:
         inner = np.flatnonzero(is_inner)
         problem = active.problem.take(inner, before)
         residual = active.residual[inner]
-        stiffness = STIFFNESS * self._mean_value(active.problem.rows[is_free])
+        stiffness = self._mean_value(active.problem.rows[is_free])
         budget = self._budget
         steps = 0
         for _ in range(WAVES):
