@@ -159,10 +159,10 @@ def test_folds_that_share_a_costly_kernels_columns_give_the_same_probabilities(m
     asked = []
     recall = SharedKernel.recall
     monkeypatch.setattr(SharedKernel, "recall", lambda *given: asked.append(recall(*given)))
-    shared = dualfit.SVC(probability=True, tol=1e-6).fit(X, y)
+    shared = dualfit.SVC(gamma=0.01, probability=True, tol=1e-6).fit(X, y)
     assert asked
     verify(shared, X, y)
     asked.clear()
-    alone = dualfit.SVC(probability=True, tol=1e-6, cache_size=30).fit(X, y)
+    alone = dualfit.SVC(gamma=0.01, probability=True, tol=1e-6, cache_size=30).fit(X, y)
     assert not asked
     assert_allclose(shared.predict_proba(X), alone.predict_proba(X), atol=1e-5)
