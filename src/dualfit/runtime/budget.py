@@ -38,7 +38,7 @@ class Budget:
         self.parts = parts
         self._bar: Any = None
         self._done: dict[int, float] = {}
-        self._first: dict[int, float] = {}
+        self._largest: dict[int, float] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Send the deadline by the wall clock, which is all that machines share."""
@@ -52,8 +52,9 @@ class Budget:
                 progress.BarColumn(),
                 progress.TaskProgressColumn(),
                 progress.TimeElapsedColumn(),
-                progress.TextColumn("left"),
+                progress.TextColumn("elapsed,"),
                 progress.TimeRemainingColumn(),
+                progress.TextColumn("left,"),
                 progress.TextColumn("{task.description}"),
                 console=console.Console(stderr=True),
             )
@@ -92,14 +93,16 @@ class Budget:
             self._bar.update(self._task, completed=share, description=text)
 
     def report(self, parts: Sequence[int], measure: str, value: float, goal: float) -> None:
-        """Show progress, as the share of the digits between the first value and the goal."""
+        """Show progress, as the share of the digits between the largest value and the goal."""
         if self._bar is None:
             return
-        first = self._first.setdefault(parts[0], value)
+        largest = self._largest[parts[0]] = max(value, self._largest.get(parts[0], value))
         goal = max(goal, 1e-100)
         done = 1.0
         if value > goal:
-            done = math.log(first / value) / math.log(first / goal) if first > value else 0.0
+            done = (
+                math.log(largest / value) / math.log(largest / goal) if largest < math.inf else 0.0
+            )
         for part in parts:
             self._done[part] = max(done, self._done.get(part, 0.0))
         self.show(sum(self._done.copy().values()) / self.parts, f"{measure} {value:.1e}")
