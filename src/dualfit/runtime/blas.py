@@ -22,14 +22,16 @@ def _libraries() -> list["LibController"]:
 def _set_threads(counts: list[int]) -> None:
     """Set each library's number of threads.
 
-    threadpoolctl obeys only the first thread that asked. So this asks afresh, and then lets go.
+    A recent threadpoolctl obeys only the first thread that asked. So this asks afresh, and then
+    lets go. An older one obeys every thread, and has nothing to clear.
     """
     from threadpoolctl import OpenBLASController
 
-    OpenBLASController.clear_controlling_thread(force=True)
+    clear = getattr(OpenBLASController, "clear_controlling_thread", lambda force: None)
+    clear(force=True)
     for library, count in zip(_libraries(), counts, strict=True):
         library.set_num_threads(count)
-    OpenBLASController.clear_controlling_thread()
+    clear(force=False)
 
 
 class _Holders:
