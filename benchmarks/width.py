@@ -56,7 +56,7 @@ def problem(n, layout, labels):
             (n, 10 * FEATURES),
             density=0.03,
             format="csr",
-            rng=rng,
+            random_state=rng,
             data_sampler=rng.standard_normal,
         )
     else:

@@ -18,11 +18,19 @@ import dualfit
 
 SUITES = ["sklearn.svm.tests.test_svm", "sklearn.linear_model.tests.test_ridge"]
 PAGE = Path(__file__).parents[1] / "docs" / "differences.md"
+TEST = re.compile(r"`(test_\w+)`")
+
+
+def _applies(line):
+    """Tell whether a line of the page holds for the installed scikit-learn."""
+    newest = re.search(r"Up to scikit-learn 1\.(\d+)", line)
+    return newest is None or int(sklearn.__version__.split(".")[1]) <= int(newest[1])
 
 
 class Swap:
     def __init__(self):
-        self.excused = set(re.findall(r"`(test_\w+)`", PAGE.read_text(encoding="utf-8")))
+        lines = PAGE.read_text(encoding="utf-8").splitlines()
+        self.excused = {name for line in lines if _applies(line) for name in TEST.findall(line)}
         self.marked, self.failed = set(), set()
 
     def pytest_configure(self):

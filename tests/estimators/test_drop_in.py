@@ -77,7 +77,7 @@ def test_weights_and_groups_are_routed(kind):
         )
         metadata = {"sample_weight": weights, "groups": groups}
         found = cross_validate(
-            make_pipeline(model),
+            make_pipeline(model).set_score_request(sample_weight=True),  # scikit-learn 1.6 asks
             X,
             y,
             cv=every,

@@ -87,7 +87,7 @@ def test_large_supports(rng, shape, alpha, ratio, correlation):
     "options", [{}, {"positive": True}, {"penalty_factor": np.sign(np.arange(3000))}]
 )
 def test_large_and_sparse(rng, options):
-    X = sparse.random_array((1200, 3000), density=0.01, rng=rng, format="csc")
+    X = sparse.random_array((1200, 3000), density=0.01, random_state=rng, format="csc")
     y, weights = rng.standard_normal(1200), rng.uniform(0.5, 2, 1200)
     model = Lasso(5e-4, **options).fit(X, y, weights)
     l1 = 5e-4 * weights.sum() * options.get("penalty_factor", 1)
@@ -159,7 +159,7 @@ def test_several_targets(rng):
 
 @pytest.mark.parametrize("estimator", [Lasso(1e-3), Ridge(), LassoCV(alphas=5)])
 def test_columns_or_rows_give_the_same_model(rng, estimator):
-    X = sparse.random_array((300, 400), density=0.05, rng=rng, format="csc")
+    X = sparse.random_array((300, 400), density=0.05, random_state=rng, format="csc")
     y = X @ rng.standard_normal(400)
     by_column = estimator.fit(X, y).predict(X)
     assert_allclose(by_column, estimator.fit(X.tocsr(), y).predict(X.tocsr()), atol=1e-7)

@@ -143,7 +143,7 @@ def test_the_plan_follows_the_shape(rng, shape, targets, expected):
 
 
 def test_a_large_support_of_sparse_columns_gets_descent(rng):
-    X = sparse.random_array((1200, 3000), density=0.01, rng=rng, format="csc")
+    X = sparse.random_array((1200, 3000), density=0.01, random_state=rng, format="csc")
     model = Lasso(5e-4).fit(X, rng.standard_normal(1200))
     assert model.certificate_.method == "working_set_coordinate_descent"
 

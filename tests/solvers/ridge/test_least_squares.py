@@ -209,7 +209,7 @@ def test_wide_with_mixed_units(rng, stored, alpha):
 @pytest.mark.parametrize("layout", [sparse.csr_array, dense])
 def test_conjugate_gradients_take_over_when_memory_is_short(rng, monkeypatch, shape, alpha, layout):
     monkeypatch.setattr(memory, "fits", lambda _: False)
-    X = sparse.random_array(shape, density=0.05, rng=rng).toarray()
+    X = sparse.random_array(shape, density=0.05, random_state=rng).toarray()
     X[:, 0], X[:, 1] = 1e6 + rng.random(shape[0]), 0.3
     Y, weights = rng.standard_normal((shape[0], 2)), rng.uniform(0.5, 2, shape[0])
     model = Ridge(alpha).fit(layout(X), Y, weights)
@@ -323,14 +323,17 @@ def test_large_predictions_are_float64_and_notice_nan_at_a_zero_coefficient(rng,
 
 def test_wide_sparse_rows_with_a_raw_column_are_not_filled_in(rng, monkeypatch):
     monkeypatch.delattr("dualfit.data.local.LocalMatrix.dense")
-    X = sparse.random_array((500, 9000), density=0.004, rng=rng)
+    X = sparse.random_array((500, 9000), density=0.004, random_state=rng)
     X, Y = sparse.hstack([X, rng.lognormal(11, 1, (500, 1))], "csr"), rng.standard_normal((500, 12))
     model = Ridge().fit(X, Y)
     assert_allclose((X.T @ (Y - model.predict(X)))[:-1], model.coef_.T[:-1], atol=1e-6)
 
 
 def test_conjugate_gradients_are_certified_beside_a_raw_column(rng):
-    words, raw = sparse.random_array((3000, 9000), density=0.004, rng=rng), rng.random((3000, 1))
+    words, raw = (
+        sparse.random_array((3000, 9000), density=0.004, random_state=rng),
+        rng.random((3000, 1)),
+    )
     X, y = sparse.hstack([words, 1e8 * raw], "csr"), rng.standard_normal(3000) + raw[:, 0]
     model = Ridge(0.1, max_iter=600).fit(X, y)
     assert (model.solver_, model.certificate_.converged) == ("sparse_cg", True)

@@ -96,7 +96,7 @@ def test_these_take_a_penalty_for_each_target(rng, monkeypatch, name):
 def test_the_plan(rng, shape, density, lam, has_gram, expected):
     X = np.broadcast_to(0.0, shape)
     if density < 1:
-        X = sparse.random_array(shape, density=density, rng=rng, format="csr")
+        X = sparse.random_array(shape, density=density, random_state=rng, format="csr")
     data = Regression(design_of(X, None, False, 1), np.ones((shape[0], len(lam))))
     data.comes_with_gram = has_gram
     problem = Problem(data, np.array(lam, float), Limits(), False)

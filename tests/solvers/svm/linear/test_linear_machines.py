@@ -55,7 +55,7 @@ def linear_objectives(model, X, y, weights):
 )
 def test_linear_machines_close_their_gap(rng, model, n, d, density, C, fit_intercept):
     C = min(C, 10) if d > n and getattr(model, "penalty", "") == "l1" else C  # for time
-    X = sparse.random_array((n, d), density=density, rng=rng, format="csr")
+    X = sparse.random_array((n, d), density=density, random_state=rng, format="csr")
     X, weights = dense(X) if density == 1 else X, rng.uniform(0.5, 2, n)
     y = X @ rng.standard_normal(d)
     y = y + y.std() / 2 * rng.standard_normal(n)
