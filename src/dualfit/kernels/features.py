@@ -58,6 +58,11 @@ class FeatureKernel(FormulaKernel):
         self._task_work = self.entry_work  # what a task may expect a value to cost
         self._local = threading.local()
 
+    @property
+    def X(self) -> Matrix:
+        """Return the rows in the order of their numbers. Their features may be in another."""
+        return self._X
+
     @cached_property
     def samples(self) -> LocalMatrix:  # type: ignore[override]
         return matrix_about(self._X, np.zeros(self._X.shape[1]))
@@ -174,6 +179,10 @@ class LocalKernel(FeatureKernel):
         self._relations = layout.relations(layout, self.form, dtype)
         near_share = layout.near_share(self._relations)
         self._task_work = self.entry_work * min(DENSE_SPOTS * near_share, 1)
+
+    @property
+    def X(self) -> Matrix:
+        return self._X[self._layout.places]
 
     @property
     def localised(self) -> KernelMatrix:
