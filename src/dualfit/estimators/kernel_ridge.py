@@ -142,7 +142,8 @@ class KernelRidge(KernelRidgeBase):
     tol : float, default=1e-09
         Bounds the error of the linear system, relative to y.
     cache_size : float, default=1400
-        The most megabytes for the preconditioner of a large problem.
+        The most megabytes for the preconditioner of a large problem. A kernel of many features may
+        be held beside it.
     max_iter : int, default=None
         The most steps of conjugate gradients.
     time_limit : float, default=None

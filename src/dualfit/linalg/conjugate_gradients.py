@@ -58,6 +58,19 @@ class System:
         self._rho = _weighted_squares(self.r, self._inverse)  # rᵀz
         self._previous_rho = math.inf  # so the first beta is zero
 
+    def replace_residual(self, r: Array) -> None:
+        """Go on from a more exact residual than that of the recurrence."""
+        self.r[:] = r
+        self.error = _weighted_squares(self.r, self._weights)
+        self._rho = _weighted_squares(self.r, self._inverse)
+
+    def restart(self, r: Array) -> None:
+        """Forget the search direction, and why it stopped. r is the residual at x."""
+        self.replace_residual(r)
+        self.status = None
+        self._least_error = self.error
+        self._previous_rho = math.inf
+
     def _own_stop(self) -> Status | None:
         if self.error <= self.goal:
             return Status.CONVERGED
@@ -104,16 +117,20 @@ def conjugate_gradients(
     *,
     precondition: Callable[[list[System]], Iterable[Array]] | None = None,
     watch: Callable[[System], Status | None] | None = None,
+    revise: Callable[[list[System]], None] | None = None,
 ) -> Status:
     """Advance the `systems` until each has stopped, and return the worst of their reasons.
 
     `times` returns the product of A with each of some vectors. `precondition` returns z = M⁻¹r for
     each of some systems, in place of their diagonals. `watch` sees a system before each step. It
-    may move that system's goal, or give a reason to stop short of it.
+    may move that system's goal, or give a reason to stop short of it. Before that, `revise` may
+    replace the residuals of the systems that are still active.
     """
     monitor = Monitor(budget, most_steps=most_steps)
     active = list(systems)
     for steps in itertools.count():
+        if revise is not None:
+            revise(active)
         limit = monitor.check(steps=steps)
         for system in active:
             watched = None if watch is None else watch(system)

@@ -53,6 +53,15 @@ def cholesky(M: Array) -> tuple[Array, int]:
     return factor, _call(name, b"L", len(M), factor, max(len(M), 1))
 
 
+def cholesky_solve(factor: Array, B: Array) -> Array:
+    """Return (LLᵀ)⁻¹B, in the precision of the `factor` that `cholesky` gave."""
+    n, count = B.shape
+    solution = np.array(B, factor.dtype, order="F")
+    name = "spotrs" if factor.dtype == np.float32 else "dpotrs"
+    _call(name, b"L", n, count, factor, n, solution, n)
+    return solution
+
+
 def pivoted_cholesky(S: Array, threshold: float) -> tuple[Array, Array]:
     """Return an order and L with S[order][:, order] ≈ LLᵀ, up to the last pivot above `threshold`.
 
@@ -68,11 +77,12 @@ def pivoted_cholesky(S: Array, threshold: float) -> tuple[Array, Array]:
     return order - 1, np.tril(factor[:, : rank[0]])
 
 
-def solve_lower(L: Array, B: Array) -> Array:
-    """Return L⁻¹B, for a lower triangle L."""
+def solve_lower(L: Array, B: Array, *, transposed: bool = False) -> Array:
+    """Return L⁻¹B, or L⁻ᵀB if it is `transposed`, for a lower triangle L."""
+    options = b"L", b"T" if transposed else b"N", b"N"
     n, count = B.shape
     solution = np.array(B, np.float64, order="F")
-    if n and _call("dtrtrs", b"L", b"N", b"N", n, count, np.asfortranarray(L), n, solution, n):
+    if n and _call("dtrtrs", *options, n, count, np.asfortranarray(L), n, solution, n):
         raise np.linalg.LinAlgError("A triangular factor is singular.")
     return solution
 

@@ -177,8 +177,9 @@ class KernelRidgePath(PathModel[RowFolds | None]):
             yield FoldErrors(*leave_one_out(posed.operator(training, weights), alphas, budget))
             return
         limits = Limits(model.tol, model.max_iter, None, budget)
+        kernel = posed.operator(training, weights).held(posed.cache_bytes, budget).kernel
         for train, test in folds.splits:
-            A = posed.operator(training, np.bincount(train, minlength=len(Y)) * weights)
+            A = posed.operator(training, np.bincount(train, minlength=len(Y)) * weights).on(kernel)
             fit = kernel_ridge.solve(A, alphas.repeat(Y.shape[1]), limits, posed.cache_bytes)
             values = A.kernel_times(np.searchsorted(self._kept, test), fit.coef)
             predicted = (values + fit.intercept).reshape(len(test), len(alphas), -1)

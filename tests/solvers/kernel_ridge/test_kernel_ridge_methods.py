@@ -14,6 +14,7 @@ from dualfit.solvers.kernel_ridge import plan
 
 ON_KERNEL = {
     "cholesky": plan.KernelCholesky,
+    "cholesky_float32": plan.KernelCholeskySingle,
     "eigenvectors": plan.KernelEigenvectors,
     "conjugate_gradients": plan.KernelConjugateGradients,
 }
@@ -42,7 +43,8 @@ def test_every_method_gives_the_same_model(rng, monkeypatch, name, kernel, inter
     X[-20:] = X[:20]
     Y = np.sin(X[:, :2]) + 5 + rng.standard_normal((150, 2)) / 10
     weights = rng.uniform(0.2, 3, 150)
-    model = KernelRidge([0.05, 2], kernel=kernel, fit_intercept=intercept).fit(X, Y, weights)
+    alphas = [0.05, 0.05 if name == "cholesky_float32" else 2]  # it has one factor
+    model = KernelRidge(alphas, kernel=kernel, fit_intercept=intercept).fit(X, Y, weights)
     proof = model.certificate_
     assert (proof.method, proof.converged) == (name, True)
 
@@ -67,6 +69,8 @@ def test_every_method_gives_the_same_model(rng, monkeypatch, name, kernel, inter
         (50, {"kernel": "rbf"}, "cholesky"),
         (50, {"kernel": "rbf", "alpha": np.arange(1.0, 10)}, "eigenvectors"),
         (50, {"kernel": "sigmoid", "alpha": 1e-3}, "eigenvectors"),
+        (1050, {"kernel": "rbf"}, "cholesky_float32"),
+        (1050, {"kernel": "rbf", "alpha": 1e-4}, "cholesky"),
         (5000, {"kernel": "rbf"}, "conjugate_gradients"),
     ],
 )

@@ -2,7 +2,8 @@
 
 The primal objective is the model's own, from its predictions at the training rows. For dual
 coefficients a, the error of the optimality conditions is eᵢ = √wᵢ (yᵢ − f(xᵢ) − b) − λaᵢ / √wᵢ,
-and the duality gap is ½‖e‖², in which nothing cancels. What rounding could hide is added to it.
+and the duality gap is ½‖e‖², in which nothing cancels. What rounding could hide is added to it,
+and so is a bound on the values that the product skipped.
 """
 
 from typing import NamedTuple
@@ -101,12 +102,14 @@ def judge_expansion(
     size = np.sqrt(total_squares)
     is_stationary = error_norm <= tol * size + product_error + intercept_error
 
-    gap = error_norm**2 / 2
+    skipped = A.kernel.skipped * abs(a).sum(axis=0)  # from each of the values
+    gap = (error_norm + skipped * np.linalg.norm(A.root)) ** 2 / 2
     if is_convex:
         # Each value of K is rounded, which moves aᵀKa. And the bound needs Σa = 0 for an intercept.
         offset = (intercept - A.targets.origin[which]) - A.targets.drift[which]
         rounding = EPS + min(A.kernel.rounding, SATURATED_ROUNDING) / ROUNDING_OVERESTIMATE
         hidden = rounding * column_dots(terms, terms) + abs(offset * a.sum(axis=0))
+        hidden += skipped * abs(a).sum(axis=0)
         gap = np.minimum(gap + lam * hidden, abs(primal))  # no objective is negative
     violation = error_norm / (size + intercept_error + TINY)
     mean_squares = (A.targets.origin + A.targets.drift)[which] ** 2 * A.targets.design.total_weight

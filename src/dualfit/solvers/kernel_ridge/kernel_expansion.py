@@ -67,6 +67,7 @@ class KernelExpansion(Method[Problem, Fitted]):
                 data.threads,
                 scatter=data.weights @ deviations**2,
             )
+            A = A.held(data.cache_bytes, budget)
             found = solve_system(A, lam, limits, data.cache_bytes, self._system_plan)
         dual_coef = _shared_by_copies(training, found.coef, data.weights[:, None] * deviations, lam)
         vectors = None if training.is_given else data.rows[support].astype(np.float64, copy=False)

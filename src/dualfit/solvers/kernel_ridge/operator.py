@@ -4,6 +4,7 @@ Kernel ridge minimises ½ Σ wᵢ (yᵢ − f(xᵢ) − b)² + ½ λ ‖f‖², 
 A = √W K √W, centred as the design of ridge is, u = a / √w solves (A + λI) u = B.
 """
 
+import copy
 import time
 from functools import cached_property
 
@@ -12,6 +13,7 @@ import numpy as np
 from dualfit.data.dense import DenseMatrix
 from dualfit.data.regression import Regression
 from dualfit.kernels.matrix import KernelMatrix
+from dualfit.kernels.triangle import READ_WORK, HeldKernel, is_worth_holding, symmetric_matmul
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, column_dots, project_off
 from dualfit.runtime.budget import Budget
@@ -22,6 +24,11 @@ COPY_WORK = 400  # the same for each value of a matrix that is allocated, scaled
 FEWEST_TIMED_ROWS = 32  # even a function of the user's multiplies so few at once
 TIMED_SECONDS = 0.005  # a product that takes so long is no longer mostly overhead
 FOR_EVER = 1e9  # seconds
+SQUARE_WORK = 20  # for each value that is stored, so that BLAS can multiply it
+VECTOR_WORK = 3  # and for each vector that it then meets, twice
+TWICE_COMPUTED_WORK = 32  # so cheap a value is computed again for a second vector, and not stored
+HOLDING_PASSES = 2  # one to compute K, and as long again to fill its memory and to use it
+BANDS_SAMPLED = 256  # in which the share of values that are not skipped is estimated
 
 
 def has_limit(budget: Budget) -> bool:
@@ -59,20 +66,54 @@ class Operator:
         #: The unit vector that centring removes, or zero.
         self.mean_direction = self.root / weights.sum() ** 0.5 if centred else 0 * self.root
 
+    def on(self, kernel: KernelMatrix) -> "Operator":
+        """Return the same operator, on another form of its kernel."""
+        if kernel is self.kernel:
+            return self
+        other = copy.copy(self)
+        other.kernel = kernel
+        for measured in ("_pass_seconds", "near_share"):
+            vars(other).pop(measured, None)
+        return other
+
+    def held(self, cache_bytes: float, budget: Budget) -> "Operator":
+        """Return the same operator, with its kernel in memory if that pays, and there is time."""
+        kernel = self.kernel
+        if is_worth_holding(kernel, cache_bytes) and self.has_time(budget, HOLDING_PASSES):
+            return self.on(HeldKernel.of(kernel, self.threads))
+        return self
+
     def centred(self, V: Array) -> Array:
         """Return V without its part along the mean direction."""
         along = column_dots(np.broadcast_to(self.mean_direction, V.shape), V)
         return np.asarray(V - self.mean_direction * along)
 
     def kernel_times(self, rows: Array, V: Array) -> Array:
-        """Return K[rows, self.rows] @ V. For few vectors, symmetry halves the work."""
-        kernel = self.kernel
-        threads = self.threads
+        """Return K[rows, self.rows] @ V. On all of its own rows, symmetry halves the work."""
         if not V.any():
             return np.zeros((len(rows), V.shape[1]))
-        if V.shape[1] <= 2 and rows is self.rows and kernel.is_symmetric:
+        if self.kernel.dtype == V.dtype:
+            return self._multiply(rows, V)
+        sizes = abs(V).max(axis=0)  # these keep float32 in range
+        sizes[sizes == 0] = 1
+        return np.asarray(self._multiply(rows, V / sizes) * sizes)
+
+    def _multiply(self, rows: Array, V: Array) -> Array:
+        kernel = self.kernel
+        threads = self.threads
+        count = V.shape[1]
+        if rows is not self.rows or not kernel.is_symmetric:
+            if count == 1 and kernel.is_symmetric:
+                return kernel.matvec(rows, self.rows, V[:, 0].copy(), threads)[:, None]
+            return kernel.matmul(rows, self.rows, V, threads)
+        if count == 1 or (count == 2 and READ_WORK < kernel.entry_work <= TWICE_COMPUTED_WORK):
             return np.column_stack([kernel.symmetric_matvec(rows, v.copy(), threads) for v in V.T])
-        return kernel.matmul(rows, self.rows, V, threads)
+        return symmetric_matmul(kernel, rows, V, threads)
+
+    @property
+    def diagonal(self) -> Array:
+        """Return the diagonal of A, as it is before centring."""
+        return np.asarray(self.kernel.diagonal[self.rows] * self.root[:, 0] ** 2)
 
     @property
     def factor_bytes(self) -> float:
@@ -95,20 +136,40 @@ class Operator:
             project_off(A, self.mean_direction[:, 0])
         return np.asarray(A)
 
-    @property
-    def product_work(self) -> float:
-        """The multiply-adds of one product with K."""
-        return self.n**2 * self.kernel.entry_work / 2
+    @cached_property
+    def near_share(self) -> float:
+        """Estimate the share of K's values that a product does not skip."""
+        return self._share_among(self._ordered_rows()) if self.kernel.skipped else 1.0
+
+    def _ordered_rows(self) -> Array:
+        return np.asarray(self.rows[self.kernel.order(self.rows)])
+
+    def _share_among(self, ordered: Array) -> float:
+        bands = np.array_split(ordered, BANDS_SAMPLED * len(ordered) // self.n + 1)
+        return float(self.kernel.couplings([band for band in bands if len(band)]).mean())
+
+    def step_work(self, count: int) -> float:
+        """Count the multiply-adds of one product with so many vectors."""
+        kernel = self.kernel
+        entry_work = max(kernel.entry_work, READ_WORK)
+        shared_work = entry_work + VECTOR_WORK * count
+        if entry_work > READ_WORK:
+            shared_work += SQUARE_WORK
+        values = self.near_share * self.n**2 / 2
+        return values * min(count * entry_work, shared_work) * kernel.dtype.itemsize / 8
 
     @cached_property
     def _pass_seconds(self) -> float:
         """The time of a product with K. It is measured, since the user's function may take any."""
         count = FEWEST_TIMED_ROWS
+        ordered = self._ordered_rows()
         while True:
-            some = self.rows[:count]
+            some = ordered[:count]
             seconds = min(self._product_seconds(some) for _ in range(2))  # the first may compile
             if seconds > TIMED_SECONDS or len(some) == self.n:
-                return seconds * (self.n / len(some)) ** 2
+                return (
+                    seconds * (self.n / len(some)) ** 2 * self.near_share / self._share_among(some)
+                )
             count *= 2
 
     def _product_seconds(self, rows: Array) -> float:

@@ -3,10 +3,14 @@
 import numpy as np
 
 from dualfit.kernels.polynomial import Polynomial
-from dualfit.runtime.arrays import EPS
+from dualfit.runtime.arrays import EPS, EPS_SINGLE
 from dualfit.solvers.kernel_ridge.certificate import NEAR
 from dualfit.solvers.kernel_ridge.conjugate_gradients import KernelConjugateGradients
-from dualfit.solvers.kernel_ridge.direct import KernelCholesky, KernelEigenvectors
+from dualfit.solvers.kernel_ridge.direct import (
+    KernelCholesky,
+    KernelCholeskySingle,
+    KernelEigenvectors,
+)
 from dualfit.solvers.kernel_ridge.feature_ridge import ExplicitFeatures, FeaturesByQR
 from dualfit.solvers.kernel_ridge.kernel_expansion import KernelExpansion
 from dualfit.solvers.kernel_ridge.problem import Fitted, KernelData, Problem
@@ -14,8 +18,11 @@ from dualfit.solvers.kernel_ridge.system import Constant, KernelSystem, Solution
 from dualfit.solvers.loop import Method
 
 FACTORED_PENALTIES = 8  # an eigendecomposition costs about this many Cholesky factors
-FEWEST_STEPS = 40  # conjugate gradients rarely need fewer, so they get no shorter trial
+FEWEST_STEPS = 30  # conjugate gradients rarely need fewer, so they get no shorter trial
 ENTRY_WORK = 100  # for each value of K: what forming it costs beyond the trial's own products
+FEWEST_SINGLE_ROWS = 1024  # on fewer, the steps of refinement cost what a float32 factor saves
+SINGLE_ROWS_PER_WORK = 15  # the same, for each multiply-add that those steps spend on a value
+SINGLE_ROUNDING = 0.003  # of λ: about what a step of refinement then leaves of the error
 HARMLESS_ROUNDING = 1e-7  # eps times the condition number
 QUICK_ROWS_PER_TERM = 4  # with so many, ridge on the monomials is the quicker
 FEWEST_QUICK_ROWS = 200  # on fewer, the kernel too takes about a millisecond
@@ -40,18 +47,27 @@ def system_plan(system: KernelSystem) -> list[Method[KernelSystem, Solution]]:
         factors.insert(0, KernelCholesky())
     if not system.is_definite:
         return [*factors, Constant()]
+    if _suits_single(system):
+        factors.insert(0, KernelCholeskySingle())
     steps = _steps_worth_a_factor(system)
     trial = [KernelConjugateGradients(steps, rival=factors[0])] if steps >= FEWEST_STEPS else []
     return [*trial, *factors, KernelConjugateGradients()]
+
+
+def _suits_single(system: KernelSystem) -> bool:
+    A = system.A
+    if system.n_penalties > 1 or A.kernel.is_remote:
+        return False
+    if A.n < max(FEWEST_SINGLE_ROWS, SINGLE_ROWS_PER_WORK * A.step_work(len(system.lam)) / A.n**2):
+        return False
+    return bool(EPS_SINGLE * np.linalg.norm(A.diagonal) <= SINGLE_ROUNDING * system.lam[0])
 
 
 def _steps_worth_a_factor(system: KernelSystem) -> float:
     A = system.A
     solutions = len(system.lam)
     factor_work = min(system.n_penalties, FACTORED_PENALTIES) * A.n**3 / 6 + ENTRY_WORK * A.n**2
-    # Only one solution has the symmetric product. With more, each adds a multiply-add for a value.
-    step_work = min(solutions, 2) * A.product_work + (solutions - 1) * A.n**2
-    return float(factor_work / step_work)
+    return float(factor_work / A.step_work(solutions))
 
 
 def prefers_features(data: KernelData, least_alpha: float) -> bool:

@@ -27,6 +27,7 @@ class Solution(NamedTuple):
     steps: int
     status: Status  # why the solver stopped
     method: str = ""
+    is_iterated: bool = False  # whether conjugate gradients found it
 
     @property
     def converged(self) -> bool:
