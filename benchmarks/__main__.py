@@ -16,6 +16,7 @@ from benchmarks import (  # noqa: E402
     cluster,
     commands,
     harness,
+    large_kernel_ridge,
     least_squares,
     linear_svm,
     resources,
@@ -72,7 +73,12 @@ def main(words, saves):
         if chosen := {name: case for name, case in cases.items() if wanted(f"{group}: {name}")}:
             run_group(group, chosen, saves)
     for name, measure in (
-        resources.MEASURES | commands.MEASURES | cluster.MEASURES | width.MEASURES | shapes.MEASURES
+        resources.MEASURES
+        | commands.MEASURES
+        | cluster.MEASURES
+        | width.MEASURES
+        | shapes.MEASURES
+        | large_kernel_ridge.MEASURES
     ).items():
         if wanted(f"resources: {name}"):
             print(f"\n{name}: {measure()}", flush=True)
