@@ -54,7 +54,7 @@ def test_products_skip_most_values_and_lose_nothing(rng, kernel, layout):
     assert isinstance(matrix, LocalKernel)
     assert matrix.rough.dtype == np.float32
     assert matrix._layout.n_varying == 3
-    assert matrix._layout.near_share(matrix._relations) < 0.3
+    assert matrix._layout.mean_work(matrix._relations) < 0.3 * matrix.entry_work
     rows, columns = rng.integers(1500, size=700), rng.permutation(1500)[:1100]
     v = rng.standard_normal(1100)
     for form, atol in (matrix, 1e-13), (matrix.rough, 1e-4):
@@ -70,6 +70,15 @@ def test_a_wide_kernel_is_left_as_it_is(rng):
     for gamma, d in (0.1, 3), (2.0, 12):  # in the second, values are small but boxes overlap
         matrix = FeatureKernel(Kernel("rbf", gamma), rng.standard_normal((1000, d)))
         assert matrix.localised is matrix
+
+
+def test_sparse_rows_are_not_made_dense_to_skip_cheap_values(rng):
+    X = np.zeros((1500, 250))
+    X[np.arange(1500), rng.integers(6, size=1500)] = 10
+    X[np.arange(1500), rng.integers(6, 250, size=1500)] = 0.1
+    assert np.mean(true_values(KERNELS[0], X, X) == 0) > 0.8
+    matrix = FeatureKernel(KERNELS[0], sparse.csr_array(X), np.float64)
+    assert matrix.localised is matrix
 
 
 def test_equal_rows_and_outliers_make_no_more_than_the_most_cells(rng, monkeypatch):

@@ -14,7 +14,7 @@ from dualfit.data.rows import Rows
 from dualfit.kernels.functions import PRODUCT, Form, Kernel
 from dualfit.kernels.locality import FAR, Layout, Runs, local_layout, negligible, sweep_near
 from dualfit.kernels.matrix import FormulaKernel, KernelMatrix, Source, Store
-from dualfit.kernels.neighbours import Neighbours
+from dualfit.kernels.neighbours import Neighbours, has_neighbourhoods
 from dualfit.kernels.tiles import (
     MOST_TASK_WORK,
     Points,
@@ -53,7 +53,6 @@ class FeatureKernel(FormulaKernel):
         self.points = Points(rows.astype(dtype), self.form.offsets(norms).astype(dtype))
         self.entry_work = entry_work(self.form, rows)
         self.is_linear = kernel.name == "linear"
-        self.has_neighbours = kernel.falls_with_distance
         self._X = X
         self._task_work = self.entry_work  # what a task may expect a value to cost
         self._local = threading.local()
@@ -98,6 +97,10 @@ class FeatureKernel(FormulaKernel):
     def localised(self) -> KernelMatrix:
         layout = local_layout(self.kernel, self._X, np.float32)
         return self if layout is None else LocalKernel(self.kernel, layout, np.float64)
+
+    @cached_property
+    def has_neighbours(self) -> bool:  # type: ignore[override]
+        return self.kernel.falls_with_distance and has_neighbourhoods(self._X)
 
     def neighbours(self, rows: Array) -> Neighbours:
         return Neighbours.without_cells(self.points.rows, rows)
@@ -177,8 +180,7 @@ class LocalKernel(FeatureKernel):
         self._layout = layout
         self._cells = layout.cells.of_row
         self._relations = layout.relations(layout, self.form, dtype)
-        near_share = layout.near_share(self._relations)
-        self._task_work = self.entry_work * min(DENSE_SPOTS * near_share, 1)
+        self._task_work = min(DENSE_SPOTS * layout.mean_work(self._relations), self.entry_work)
 
     @property
     def X(self) -> Matrix:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualfit.data.layout import with_layout
+from dualfit.data.layout import fastest_layout, with_layout
 from dualfit.data.rows import Rows
 from dualfit.kernels.cells import Cells
 from dualfit.kernels.functions import SQUARED_DIFFERENCE, Form, Kernel
@@ -24,6 +24,7 @@ from dualfit.kernels.tiles import (
     add_sums,
     clear_sums,
     drain_tile,
+    entry_work,
     fill_tile,
     pack,
 )
@@ -39,8 +40,8 @@ ALL_FEATURES = -1  # the pattern with every bit set
 FEWEST_ROWS = 4096  # fewer take too little time to be worth a tree
 MOST_FEATURES = 256  # boxes of more are rarely far apart, and sparse rows are made dense here
 SAMPLED_ROWS = 64
-LEAST_NEGLIGIBLE = 0.5  # of a sample's values. Boxes can only skip fewer.
-MOST_NEAR = 0.6  # of the values: differences cost more than products, so skipping must make up
+MOST_NEAR = 0.5  # of a sample's values, for a tree to be worth a try
+MOST_WORK = 0.7  # of the usual. Tiles that are cut short, and the tree itself, cost the rest.
 MOSTLY_CONSTANT = 0.9  # of the cells
 COPY_BYTES = 20  # for each value: dense, in order, and in float32
 COPIED_VALUES = 2**16  # at a time, so that they stay in the cache
@@ -89,7 +90,7 @@ class Layout(NamedTuple):
     @property
     def entry_work(self) -> float:
         """Return the work of a value between cells that are alike."""
-        return PROFILE_WORK + 2 * self.n_varying
+        return _difference_work(self.n_varying)
 
     def relations(self, other: "Layout", form: Form, dtype: np.dtype | type) -> Array:
         """Return FAR, NEAR or ALIKE for each of these cells, with each of the `other`'s."""
@@ -105,27 +106,37 @@ class Layout(NamedTuple):
         """Return all the rows, cell by cell."""
         return Runs.of(np.argsort(self.cells.of_row, kind="stable"), self.cells)
 
-    def near_share(self, relations: Array) -> float:
-        """Return the share of the values among these rows that is not skipped."""
+    def mean_work(self, relations: Array) -> float:
+        """Return the mean work of a value among these rows, the skipped ones included."""
         shares = np.bincount(self.cells.of_row) / len(self.X)
-        return float(np.einsum("i,ij,j", shares, relations != FAR, shares))
+        near, alike = (
+            np.einsum("i,ij,j", shares, relations == kind, shares) for kind in (NEAR, ALIKE)
+        )
+        return float(near * _difference_work(self.X.shape[1]) + alike * self.entry_work)
+
+
+def _difference_work(n_features: int) -> float:
+    return PROFILE_WORK + 2 * n_features
 
 
 def local_layout(kernel: Kernel, X: Matrix, dtype: type) -> Layout | None:
-    """Lay out X, if enough of its kernel matrix can then be skipped at this precision."""
+    """Lay out X, if that saves enough of the work of its kernel matrix at this precision."""
     n, d = X.shape
     if not kernel.falls_with_distance or n < FEWEST_ROWS or d > MOST_FEATURES:
         return None
     form = kernel.difference_form()
     sample = with_layout(X[:: n // SAMPLED_ROWS], False)
+    usual_work = entry_work(kernel.form(0.0), Rows.of(fastest_layout(sample)))
     differences = abs(sample[:, None] - sample)
     distances = (differences**2 if form.pairing == SQUARED_DIFFERENCE else differences).sum(axis=2)
-    if np.mean(form.scale * distances < np.log2(negligible(dtype))) < LEAST_NEGLIGIBLE:
-        return None
+    near_share = np.mean(form.scale * distances >= np.log2(negligible(dtype)))
+    if near_share > MOST_NEAR or near_share * _difference_work(d) > usual_work:
+        return None  # boxes can only skip fewer
     if not memory.fits(COPY_BYTES * n * d):
         return None
     layout = Layout.of(with_layout(X, False))
-    return layout if layout.near_share(layout.relations(layout, form, dtype)) <= MOST_NEAR else None
+    work = layout.mean_work(layout.relations(layout, form, dtype))
+    return layout if work <= MOST_WORK * usual_work else None
 
 
 @leaf

@@ -2,10 +2,37 @@
 
 import numpy as np
 
+from dualfit.data.layout import typical_row, with_layout
 from dualfit.data.rows import Rows, span
 from dualfit.kernels.locality import ALIKE, FAR, NEAR, Runs
-from dualfit.runtime.arrays import Array, read_only
+from dualfit.runtime.arrays import Array, Matrix, read_only
+from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.jit import jit
+
+SAMPLED_ROWS = 1024
+SAMPLED_CENTRES = 32
+NEAREST_SHARE = 0.01
+# Ten normal features give 0.31, and waves win. Twenty give 0.48, and waves lose.
+LARGEST_CONTRAST = 0.4
+
+
+def has_neighbourhoods(X: Matrix) -> bool:
+    """Return whether a row's nearest rows are much nearer to it than a typical row is.
+
+    In many dimensions all distances are nearly equal, so a block of neighbours is no more coupled
+    than any other. The contrast is the ratio of the two squared distances, on a sample.
+    """
+    sample = X[:: X.shape[0] // SAMPLED_ROWS + 1].astype(np.float64)
+    if isinstance(sample, np.ndarray):
+        sample -= typical_row(sample)
+    norms = Rows.of(sample).squared_norms()
+    centres = slice(None, None, len(norms) // SAMPLED_CENTRES + 1)
+    with serial_blas():
+        products = with_layout(sample[centres] @ sample.T, False)
+    distances = np.sort(norms[centres, None] + norms - 2 * products, axis=1)
+    nearest = distances[:, int(NEAREST_SHARE * len(norms)) + 1]
+    typical = distances[:, len(norms) // 2]
+    return bool(np.mean(nearest <= LARGEST_CONTRAST * typical) >= 0.5)
 
 
 class Neighbours:

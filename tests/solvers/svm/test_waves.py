@@ -122,3 +122,11 @@ def test_a_search_and_probabilities_agree_with_plain_rounds(monkeypatch, steps):
     monkeypatch.setattr(rounds, "MANY_FREE", np.inf)
     monkeypatch.setattr(locality, "FEWEST_ROWS", np.inf)
     assert_allclose(in_waves, answers(), atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_rows_that_are_all_equally_far_apart_get_no_waves(rng, layout, steps):
+    X = rng.standard_normal((1200, 40)) * (rng.random((1200, 40)) < 0.5)
+    model = SVC(C=30).fit(layout(X), rng.integers(2, size=1200))
+    assert np.count_nonzero(abs(sparse.csr_array(model.dual_coef_).data) < 30) > rounds.MANY_FREE
+    assert not steps

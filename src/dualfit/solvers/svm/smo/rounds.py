@@ -73,7 +73,7 @@ class Pass:
         self._usual_size = LARGEST_BLOCK if kernel.is_remote else BLOCK  # a round trip is costly
         self._size = self._usual_size
         self._is_first_update = True
-        self._allows_waves = kernel.has_neighbours and kernel.entry_work < WORTH_CACHING
+        self._allows_waves = kernel.entry_work < WORTH_CACHING
 
     def run(self, tol: float, most_steps: float, part: int) -> Status:
         """Bring the estimated violation within `tol`, and the estimated gap within its own."""
@@ -159,6 +159,7 @@ class Pass:
             self._allows_waves
             and violation > WORTH_WAVES * goal
             and np.count_nonzero(self.active.problem.is_free) > MANY_FREE
+            and self._kernel.has_neighbours
         )
 
     def _waves(self, goal: float, tol: float, most_steps: float, part: int) -> None:
