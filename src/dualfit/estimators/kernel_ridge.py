@@ -53,7 +53,7 @@ class KernelRidgeBase(MultiOutputMixin, Regressor, KernelEstimator):
 
     _function: Function
 
-    def _data(
+    def _checked_data(
         self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None
     ) -> tuple[Matrix, Array, Array]:
         X = self._features(X, fitting=True)
@@ -206,6 +206,6 @@ class KernelRidge(KernelRidgeBase):
     @fitting(RULES)
     def fit(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model to the rows X and the targets y, and return it."""
-        X, targets, weights = self._data(X, y, sample_weight)
+        X, targets, weights = self._checked_data(X, y, sample_weight)
         self._fit_at(X, targets, weights, self.alpha, self.gamma, self.time_limit, self.verbose)
         return self

@@ -127,7 +127,9 @@ class KernelRidgeCV(KernelRidgeBase):
     ) -> Self:
         """Choose the parameters, and fit on all the rows. `groups` goes to the splitter `cv`."""
         with SearchBudget(self.time_limit, self.verbose) as budget:
-            data = SearchData(X, *self._data(X, y, sample_weight), sample_weight is not None)
+            data = SearchData(
+                X, *self._checked_data(X, y, sample_weight), sample_weight is not None
+            )
             result = self._search(data, groups, budget)
         self.cv_results_ = result.table.cv_results()
         self.best_score_ = result.best_score

@@ -78,9 +78,9 @@ class SparseModel(LinearRegressor):
     ) -> tuple[Array, Array, Array] | tuple[Array, Array, Array, list[int]]:
         """Return the alphas, coefficients and gaps of a path with no intercept.
 
-        It stands in for `sklearn.linear_model.enet_path`. The `options` are `penalty_factor`,
-        `tol`, `max_iter`, `time_limit`, `verbose` and `n_jobs`, as in `ElasticNet`. Those of
-        scikit-learn's that change no result are accepted too.
+        It is `enet_path`, except that several targets are fitted apart, as `fit` does. The
+        `options` are `penalty_factor`, `tol`, `max_iter`, `time_limit`, `verbose` and `n_jobs`, as
+        in `ElasticNet`. Those of scikit-learn's that change no result are accepted too.
         """
         if unknown := options.keys() - PATH_OPTIONS - IDLE_PATH_OPTIONS:
             raise TypeError(f"path has no option {min(unknown)!r}.")
@@ -90,7 +90,7 @@ class SparseModel(LinearRegressor):
         for name, value in (vars(model) | {"eps": eps, "alphas": alphas}).items():
             if name in RULES:
                 check_value("path", name, value, RULES[name])
-        rows, targets, weights = model._data(X, y, sample_weight)
+        rows, targets, weights = model._checked_data(X, y, sample_weight)
         problem = model._problem(rows, targets, weights)
         if coef_init is not None:
             model.warm_start = True
@@ -217,7 +217,7 @@ class ElasticNet(SparseModel):
         check_input: bool = True,
     ) -> Self:
         """Fit the model, and return it. The data are checked whatever `check_input` says."""
-        rows, targets, weights = self._data(X, y, sample_weight)
+        rows, targets, weights = self._checked_data(X, y, sample_weight)
         problem = self._problem(rows, targets, weights)
         with Budget(self.time_limit, self.verbose, problem.n_targets) as budget:
             limits = Limits(self.tol, self.max_iter, self._start(), budget)

@@ -147,7 +147,7 @@ class ElasticNetCV(SparseModel, LeastSquaresCV):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Choose the penalties, and fit on all the rows. `groups` goes to the splitter `cv`."""
-        data = self._data(X, y, sample_weight)
+        data = self._checked_data(X, y, sample_weight)
         if data.y.shape[1:] == (1,):  # as in scikit-learn, one column counts as a vector
             data = data._replace(y=data.y[:, 0])
         ratios = np.array(self.l1_ratio, float, ndmin=1)

@@ -79,7 +79,7 @@ class RidgeBase(LeastSquaresModel):
     @fitting(RULES)
     def fit(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model to the rows X and the targets y, and return it."""
-        X, targets, weights = self._data(X, y, sample_weight)
+        X, targets, weights = self._checked_data(X, y, sample_weight)
         problem = self._problem(X, targets, weights)
         lam = self._penalties(problem)
         fit = self._solve(problem, lam, keep=bool(lam.all()))
@@ -121,7 +121,7 @@ class RidgeRegressor(LinearRegressor, RidgeBase):
         is_first = not hasattr(self, "_factor")
         earlier = None if is_first else self._factor_to_continue()
         columns = None if is_first else self._columns
-        X, targets, weights = self._data(X, y, sample_weight, first=is_first)
+        X, targets, weights = self._checked_data(X, y, sample_weight, first=is_first)
         batch = self._problem(X, targets, weights, columns)
         factor = IncrementalQR.of_rows(batch)
         lam = self._penalties(batch)

@@ -45,7 +45,7 @@ class _RidgeCV(LeastSquaresCV):
             raise ValueError("positive and groups need k-fold cross-validation: set cv.")
         if self.cv is not None and self.store_cv_results:
             raise ValueError("cv!=None and store_cv_results=True are incompatible")
-        data = self._data(X, y, sample_weight)
+        data = self._checked_data(X, y, sample_weight)
         scorer = scorer_of(self, self.scoring, self._default_metric())
         rows = self._scored_rows(data, X, sample_weight)
         alphas = self._requested_alphas()

@@ -62,10 +62,11 @@ class Data(NamedTuple):
 class LeastSquaresModel(LinearModel):
     """A linear model that minimises a sum of squares, with or without a penalty."""
 
-    def _data(
+    def _checked_data(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, first: bool = True
     ) -> Data:
         """Check the user's data. Unless they are the `first`, they must match the earlier ones."""
+        # Not `_data`: a masked array, as in `cv_results_`, stores that attribute of an object.
         has_labels = isinstance(self, LinearClassifier)
         if not is_lazy(X):
             by_column = not has_labels

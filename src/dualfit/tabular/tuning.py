@@ -126,12 +126,14 @@ def _requests(choice: Choice) -> Requests:
 def _path_model(model: BaseEstimator, X: Matrix, y: Array, requests: Requests) -> PathModel:
     """Return the path model that the matching CV class uses, if there is one."""
     if isinstance(model, Ridge | RidgeClassifier | ElasticNet):
-        data = model._data(X, y, None)
+        data = model._checked_data(X, y, None)
         rows = ScoredRows(data.X, data.y.shape[1:])
         kind = LassoPath if isinstance(model, ElasticNet) else RidgePath
         return kind(model, model._problem(*data), rows, requests)
     if isinstance(model, KernelRidge):
-        return KernelRidgePath(model, SearchData(X, *model._data(X, y, None), False), requests)
+        return KernelRidgePath(
+            model, SearchData(X, *model._checked_data(X, y, None), False), requests
+        )
     if isinstance(model, SVC):
         return SvcPath(model, X, y, None, requests)
     if isinstance(model, SVR):
