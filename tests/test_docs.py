@@ -18,6 +18,15 @@ def test_the_code_in_the_docs_runs(page, capsys, tmp_path, monkeypatch):
     assert re.search("converged|duality gap", capsys.readouterr().out)
 
 
+@pytest.mark.filterwarnings("ignore:Attribute `prob[AB]_` was deprecated")  # skl2onnx reads them
+def test_the_way_to_deploy_runs(tmp_path, monkeypatch):
+    pytest.importorskip("skl2onnx")
+    pytest.importorskip("onnxruntime")
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), {})
+
+
 def test_the_demo_goes_from_tables_to_pictures(tmp_path):
     demo = [sys.executable, ROOT / "examples" / "demo.py", tmp_path]
     assert subprocess.check_output(demo, text=True).count("  converged: primal") == 3

@@ -1,4 +1,7 @@
+from . import kernel_ridge as kernel_ridge
+from . import linear_model as linear_model
 from . import plot as plot
+from . import svm as svm
 from .estimators.kernel_ridge import KernelRidge as KernelRidge
 from .estimators.kernel_ridge_cv import KernelRidgeCV as KernelRidgeCV
 from .estimators.lasso import ElasticNet as ElasticNet
@@ -27,6 +30,12 @@ from .files.libsvm_estimators import load_libsvm as load_libsvm
 from .files.libsvm_estimators import save_libsvm as save_libsvm
 from .files.model_file import load as load
 from .files.model_file import save as save
+from .interop.export import to_sklearn as to_sklearn
+from .interop.patching import patch_sklearn as patch_sklearn
+from .interop.patching import sklearn_is_patched as sklearn_is_patched
+from .interop.patching import unpatch_sklearn as unpatch_sklearn
 from .runtime.certificate import Certificate as Certificate
 from .solvers.svm.hard_margin import NotSeparableError as NotSeparableError
 from .tabular.model import TableModel as TableModel
+
+__version__: str

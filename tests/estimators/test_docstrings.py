@@ -12,8 +12,14 @@ from saved_models import CLASSES, FRAME, LABELS
 import dualfit
 from docs.docstrings import write
 
-PUBLIC = [name for name in dualfit.__all__ if name != "plot"]
-PUBLIC += [f"plot.{name}" for name in dualfit.plot.__all__]
+MODULES = ["plot", "svm", "linear_model", "kernel_ridge"]
+PUBLIC = [name for name in dualfit.__all__ if name not in MODULES]
+PUBLIC += [
+    f"{module}.{name}"
+    for module in MODULES
+    for name in getattr(dualfit, module).__all__
+    if name not in dualfit.__all__
+]
 
 
 def documented(thing, title):

@@ -1,5 +1,7 @@
 """Least squares and ridge at a given penalty."""
 
+import sys
+from abc import ABCMeta
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,17 @@ from dualfit.estimators.squares_model import LeastSquaresClassifier
 from dualfit.runtime.arrays import Array
 from dualfit.solvers.least_squares import Fit
 from dualfit.solvers.ridge import inference
+
+
+def _register_with_sklearn() -> None:
+    """Make `LinearRegression` a virtual subclass of scikit-learn's, whose interface it has.
+
+    `RANSACRegressor` has a default `min_samples` only for that class. It clones its estimator
+    before it asks, so a constructor is soon enough, and no one else pays for a slow import.
+    """
+    theirs = getattr(sys.modules.get("sklearn.linear_model._base"), "LinearRegression", None)
+    if isinstance(theirs, ABCMeta):
+        theirs.register(LinearRegression)
 
 
 class LinearRegression(RidgeRegressor):
@@ -95,6 +108,7 @@ class LinearRegression(RidgeRegressor):
         store_training_state: bool = False,
     ) -> None:
         self._set(locals())
+        _register_with_sklearn()
 
     def _store(self, fit: Fit, y: Array, scale: float = 1.0) -> None:
         super()._store(fit, y, scale)
