@@ -146,4 +146,4 @@ def test_an_install_with_nowhere_to_write(tmp_path):
         [sys.executable, "-c", script], env=environment, cwd=tmp_path, text=True
     )
     assert found.split() == ["1.0", str(package / "__init__.py")]
-    assert not list(tmp_path.rglob("*.nb?"))
+    assert not list(tmp_path.rglob("*.code"))

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from dualfit.cli import fit, inspect, predict, svm_predict, svm_train
+from dualfit.cli.compile import compile_code
 from dualfit.cli.terminal import say
 
 FAILED = 1
@@ -29,6 +30,7 @@ app.command()(inspect.inspect)
 _UNPARSED = {"ignore_unknown_options": True, "allow_extra_args": True}
 app.command(context_settings=_UNPARSED, options_metavar=svm_train.USAGE)(svm_train.svm_train)
 app.command()(svm_predict.svm_predict)
+app.command("compile")(compile_code)
 
 
 def _show_version(is_wanted: bool) -> None:

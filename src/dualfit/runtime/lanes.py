@@ -11,24 +11,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from dualfit.runtime import processor
 from dualfit.runtime.arrays import Array
 
-
-def _has_avx512() -> bool:
-    features = config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return "+avx512f" in features
-
-
 # Four vectors of sums must fit in half of the registers.
-LANE_BYTES = 256 if _has_avx512() else 64
+LANE_BYTES = 256 if processor.level() == "x86-64-v4" else 64
 CACHE_LINE = 64
 _FUSE = ("contract",)  # an instruction with flags of its own is safe from Numba's reordering
 _INT = ir.IntType(32)
