@@ -21,6 +21,7 @@ from benchmarks import (  # noqa: E402
     linear_svm,
     resources,
     shapes,
+    start_up,
     svm,
     tuning,
     width,
@@ -78,6 +79,7 @@ def main(words, saves):
         | cluster.MEASURES
         | width.MEASURES
         | shapes.MEASURES
+        | start_up.MEASURES
         | large_kernel_ridge.MEASURES
     ).items():
         if wanted(f"resources: {name}"):

@@ -51,7 +51,10 @@ def libsvm_commands():
             with lzma.open(data.path(f"classification/{name}.xz")) as packed:
                 Path(folder, name).write_bytes(packed.read())
         lines = [f"\n  --help: {seconds([*DUALFIT, '--help']):.2f} s"]
-        for command in (["svm-train", "a9a"], ["svm-predict", "a9a.t", "a9a.model", "out"]):
+        for command in (
+            ["svm-train", "-c", "4", "a9a"],
+            ["svm-predict", "a9a.t", "a9a.model", "out"],
+        ):
             ours = seconds([*DUALFIT, *command], folder)
             theirs = seconds(command, folder, 1) if shutil.which(command[0]) else np.nan
             lines.append(

@@ -1,12 +1,8 @@
-"""What has no peer to compare with: start-up, memory and the answer to Ctrl-C."""
+"""What has no peer to compare with: memory and the answer to Ctrl-C."""
 
 import _thread
 import contextlib
-import os
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 from functools import partial
@@ -16,35 +12,6 @@ import numpy as np
 import dualfit
 from benchmarks import data, linear_svm
 from benchmarks.harness import Timed, measure
-
-FIRST_FIT = """
-import time, numba, scipy.linalg, scipy.sparse, sklearn.base, numpy as np
-rng = np.random.default_rng(0)
-X, y = rng.standard_normal(({rows}, 8)), np.arange({rows}) % {classes}
-X[:, 0] += y
-started = time.perf_counter()
-import dualfit
-dualfit.{estimator}.fit(X, y)
-print(time.perf_counter() - started)
-"""
-START_UPS = [("SVC()", 3000, 2), ("SVC()", 200, 5), ("Ridge()", 200, 2), ("Lasso(0.01)", 200, 2)]
-
-
-def start_up():
-    lines = []
-    for estimator, rows, classes in START_UPS:
-        script = FIRST_FIT.format(estimator=estimator, rows=rows, classes=classes)
-        with tempfile.TemporaryDirectory() as folder:
-            environment = os.environ | {"NUMBA_CACHE_DIR": folder}
-            first, *later = (
-                float(subprocess.check_output([sys.executable, "-c", script], env=environment))
-                for _ in range(3)
-            )
-        lines.append(
-            f"\n  {estimator}, {rows} rows, {classes} classes: "
-            f"{first:.1f} s, later {min(later):.2f} s"
-        )
-    return "".join(lines)
 
 
 def large_fit(estimator, n, d):
@@ -78,13 +45,6 @@ def covtype():
         memory = f"{run.megabytes:.0f} MB beyond the data's {X[:n].nbytes / 2**20:.0f}"
         lines.append(f"\n  {n:,} rows: {run.seconds:.1f} s, accuracy {run.error:.4f}, {memory}")
     return "".join(lines)
-
-
-def large_kernel_ridge():
-    X = np.random.default_rng(0).standard_normal((100_000, 10))
-    y, model = np.sin(X[:, 0]) + X[:, 1] * X[:, 2], dualfit.KernelRidge(0.1, kernel="rbf")
-    run = measure(lambda: model.fit(X, y), lambda m: m.certificate_.violation, 900, fewest=1)
-    return f"{run.seconds:.0f} s, violation {run.error:.1e}, {run.megabytes:.0f} MB"
 
 
 def interrupt_delay():
@@ -124,10 +84,8 @@ def interrupted(model, X, y, delay):
 
 MEASURES = {
     "SVC on all of covtype": covtype,
-    "Import and first fit": start_up,
     "Memory of SVC on 500,000 × 20": lambda: large_fit(dualfit.SVC(cache_size=200), 500_000, 20),
     "LinearSVC at scale": linear_scaling,
     "Primal and dual": linear_svm.primal_and_dual,
-    "KernelRidge on 100,000 × 10": large_kernel_ridge,
     "Ctrl-C": interrupt_delay,
 }
