@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import pytest
-import sklearn
+from peer_version import SKLEARN
 
 import dualfit
 
@@ -24,7 +24,7 @@ TEST = re.compile(r"`(test_\w+)`")
 def _applies(line):
     """Tell whether a line of the page holds for the installed scikit-learn."""
     newest = re.search(r"Up to scikit-learn 1\.(\d+)", line)
-    return newest is None or int(sklearn.__version__.split(".")[1]) <= int(newest[1])
+    return newest is None or SKLEARN[1] <= int(newest[1])
 
 
 class Swap:
@@ -54,7 +54,7 @@ if __name__ == "__main__":
     options = ["-q", "-c", "/dev/null", "-p", "no:cacheprovider", "-W", "ignore"]
     options += ["--tb=line", *sys.argv[1:]]  # long tracebacks of the expected failures are slow
     status = pytest.main([*options, "--pyargs", *SUITES], [plugin])
-    is_followed = sklearn.__version__.startswith("1.9.")
+    is_followed = SKLEARN == (1, 9)
     if is_followed and not sys.argv[1:] and (needless := plugin.marked - plugin.failed):
         sys.exit(f"These are listed as differences, but pass: {sorted(needless)}")
     sys.exit(status)

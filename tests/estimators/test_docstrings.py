@@ -7,6 +7,7 @@ from operator import attrgetter
 
 import matplotlib.pyplot as plt
 import pytest
+from peer_version import SKLEARN
 from saved_models import CLASSES, FRAME, LABELS
 
 import dualfit
@@ -59,5 +60,6 @@ def test_each_fitted_attribute_is_documented(kind):
     assert listed - found <= {"coef_", "cv_results_"}  # these need a linear kernel, or a request
 
 
+@pytest.mark.skipif(SKLEARN < (1, 8), reason="its view has no descriptions yet")
 def test_scikit_learns_html_view_shows_the_parameters():
     assert "Whether the coefficients must not be negative." in dualfit.LassoCV()._repr_html_()

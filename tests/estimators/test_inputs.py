@@ -160,6 +160,7 @@ def test_dates_may_be_labels():
         np.column_stack,
         lambda c: np.column_stack(c).tolist(),
         lambda c: pd.DataFrame(dict(enumerate(c))),
+        lambda c: pd.DataFrame(np.column_stack(c), columns=np.arange(2)),
     ],
 )
 def test_integers_that_float64_cannot_tell_apart_are_refused(table):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from saved_models import FOLDER, INPUTS, LABELS, MODELS, VALUES, X, answers
@@ -341,6 +341,7 @@ ARRAY_EDITS = [
 
 
 @given(st.sampled_from(SAVED), st.integers(0, 50), st.sampled_from(ARRAY_EDITS))
+@example(FOLDER / "1/chi2.dualfit", 2, with_last(-1))
 @pytest.mark.filterwarnings("ignore")
 def test_an_edited_array_works_or_gives_a_clean_error(tmp_path_factory, source, place, change):
     with zipfile.ZipFile(source) as archive:

@@ -90,7 +90,7 @@ def test_narrow_vectors_give_the_same_fit(tmp_path):
         "print(lanes.LANE_BYTES, SVC().fit(*blobs(300, 7)).certificate_.dual)"
     )
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
-    environment = os.environ | settings | {"PYTHONPATH": os.path.dirname(os.path.dirname(__file__))}
+    environment = os.environ | settings | {"PYTHONPATH": os.pathsep.join(sys.path)}
     width, dual = subprocess.check_output([sys.executable, "-c", script], env=environment).split()
     assert int(width) == 64
     assert float(dual) == pytest.approx(SVC().fit(*blobs(300, 7)).certificate_.dual, rel=1e-10)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from peer_version import SKLEARN
 from sklearn import linear_model
 
 from dualfit import ElasticNetCV, Lasso, LassoCV
@@ -20,8 +21,9 @@ def few_true(rng, n, k, correlation=0.0):
 def test_cross_validation_follows_scikit_learn(rng, stored, shape, ratio):
     X, y = few_true(rng, *shape)
     weights = rng.uniform(0.5, 2, shape[0])
-    options = {"l1_ratio": ratio, "alphas": 12, "eps": 1e-2, "cv": 3}
-    ours = ElasticNetCV(**options).fit(stored(X), y, weights)
+    options = {"l1_ratio": ratio, "eps": 1e-2, "cv": 3}
+    ours = ElasticNetCV(alphas=12, **options).fit(stored(X), y, weights)
+    options["alphas" if SKLEARN >= (1, 7) else "n_alphas"] = 12
     theirs = linear_model.ElasticNetCV(tol=1e-12, max_iter=10**5, **options).fit(X, y, weights)
     for name in ("alphas_", "alpha_", "l1_ratio_", "mse_path_", "coef_", "intercept_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-5, atol=1e-6)

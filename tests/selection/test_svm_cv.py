@@ -5,6 +5,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from peer_version import SKLEARN
 from scipy import sparse
 from sklearn import svm
 from sklearn.datasets import make_classification
@@ -83,6 +84,7 @@ def test_regression_scores_are_those_of_scikit_learns_search(rng, n):
     "cv", [GroupKFold(3), ShuffleSplit(2, train_size=0.5, test_size=0.3, random_state=0)]
 )
 @pytest.mark.filterwarnings("ignore:The groups parameter", "ignore:The scoring")
+@pytest.mark.skipif(SKLEARN < (1, 7), reason="its search does not weight the scores yet")
 def test_any_scorer_splitter_and_weights(rng, scoring, cv):
     X, y = blobs(121)
     groups = np.arange(121) % 7

@@ -57,7 +57,8 @@ def _arrays(values: object, name: str) -> Iterator[tuple[str, Array]]:
         yield from _listed_arrays(values, name)
     elif (columns := _columns(values)) is not None:
         for label, column in columns:
-            yield f"Column {label!r} of {name}", np.asarray(column)
+            plain = label.item() if isinstance(label, np.number) else label
+            yield f"Column {plain!r} of {name}", np.asarray(column)
     elif hasattr(values, "__array__") and not sparse.issparse(values):
         is_float = getattr(getattr(values, "dtype", None), "kind", None) == "f"
         if not is_float:  # it may lie in a file, which need not be read twice

@@ -106,6 +106,8 @@ class GivenExpansionRecord(Record):
         elif isinstance(self.function, PairwiseKernel):
             is_matrix = sparse.issparse(self.support) or has_shape(self.support, None, None)
             require(is_matrix and self.support.shape[0] == count, "support")
+            if self.function.metric in ("chi2", "additive_chi2"):
+                require(0 in self.support.shape or self.support.min() >= 0, "support")
         else:
             require(callable(self.function), "kernel")
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from peer_version import SKLEARN
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
@@ -190,8 +191,9 @@ def test_an_outlier_that_drowns_the_gram_matrix(rng, size, options):
 
 def test_the_static_path_is_scikit_learns(rng):
     X, y = few_true(rng, 40, 12)
+    grid = {"alphas" if SKLEARN >= (1, 9) else "n_alphas": 7}
     for ours, ratio in [(Lasso.path(X, y, alphas=7), 1), (ElasticNetCV.path(X, y, alphas=7), 0.5)]:
-        theirs = linear_model.enet_path(X, y, alphas=7, l1_ratio=ratio, tol=1e-12)
+        theirs = linear_model.enet_path(X, y, l1_ratio=ratio, tol=1e-12, **grid)
         for found, expected in zip(ours, theirs, strict=True):
             assert_allclose(found, expected, atol=1e-7)
 

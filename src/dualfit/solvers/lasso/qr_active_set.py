@@ -53,6 +53,12 @@ class _Factor:
             v = v - self.Q @ part
         return inside, v
 
+    def solve(self, v: Array, *, transposed: bool = False) -> Array:
+        """Return T⁻¹v, or T⁻ᵀv."""
+        if not len(v):  # SciPy 1.13 refuses an empty system
+            return v
+        return np.asarray(linalg.solve_triangular(self.T, v, "T" if transposed else "N"))
+
     def admit(self, j: int) -> None:
         """Append column j."""
         inside, outside = self.split(self._A[:, j])
@@ -91,8 +97,8 @@ def _solve(R: Array, z: Array, penalty: Penalty, start: Array, budget: Budget) -
             return None
         S = factor.support
         inside, outside = factor.split(b)
-        u = linalg.solve_triangular(factor.T, (l1 * signs)[S], "T")
-        step = linalg.solve_triangular(factor.T, inside - u) - h[S]
+        u = factor.solve((l1 * signs)[S], transposed=True)
+        step = factor.solve(inside - u) - h[S]
         is_blocked = has_kink[S] & (signs[S] * (h[S] + step) <= 0)
         if is_blocked.any():
             lengths = np.where(is_blocked, abs(h[S]) / (abs(step) + TINY), np.inf)
