@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 import numba
 
 from dualfit.runtime import code_cache
+from dualfit.runtime.dispatch import mend_dispatch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,6 +25,7 @@ def _compiler(*, entry: bool, **options: Any) -> Callable[[Function], Function]:
         )(function)
         if entry:
             code_cache.install(compiled)
+            mend_dispatch(compiled)
         return cast(Function, compiled)
 
     return decorate
