@@ -9,6 +9,7 @@ import pytest
 from awkward import YEAR
 from dask import array
 from numpy.testing import assert_allclose
+from peer_version import SKLEARN
 from scipy import sparse
 from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import ConvergenceWarning
@@ -177,7 +178,8 @@ def test_rows_that_changed_after_such_a_fit_are_not_taken_for_it(rng, single_pre
         X[:] = X[::-1]
     with pytest.raises(ValueError, match="X has been changed"):
         model.summary()
-    assert "rank_" not in dir(model)
+    assert not hasattr(model, "rank_")
+    assert "rank_" not in dir(model) or SKLEARN < (1, 8)  # before then, dir listed every property
     assert_allclose(kept.singular_, values)
 
 

@@ -145,7 +145,7 @@ class RowBasisQR(RowBasis):
         norms = np.sqrt(design.squared_norms) * scales
         order = np.argsort(-norms, kind="stable")[: np.count_nonzero(norms)]
         scaled = design.dense().T[order] * scales[order, None]
-        Q, R, rows = linalg.qr(scaled, mode="economic", pivoting=True, overwrite_a=True)
+        Q, R, rows = _pivoted_qr(scaled)
         magnitudes = (design.magnitudes * scales)[order] @ abs(Q)
         rounding = (8 + 2 * design.n_rows**0.5) * EPS  # centring adds up that of all the rows
         noise = rounding * np.minimum(magnitudes, OFFSET_LIMIT * (norms[order] @ abs(Q)))
@@ -157,6 +157,14 @@ class RowBasisQR(RowBasis):
         SQ = np.zeros((design.n_columns, X.shape[1]))
         SQ[order] = Q[:, is_real] * scales[order, None]
         return Basis(X, magnitudes[is_real], SQ.__matmul__, SQ.T.__matmul__)
+
+
+def _pivoted_qr(M: Array) -> tuple[Array, Array, Array]:
+    """Return Q, R and the order of the columns. M is overwritten."""
+    if not M.size:  # SciPy 1.13 refuses an empty matrix
+        return *np.linalg.qr(M), np.arange(M.shape[1])
+    Q, R, order = linalg.qr(M, mode="economic", pivoting=True, overwrite_a=True)
+    return Q, R, order
 
 
 def _qr_bytes(design: LocalMatrix) -> float:
