@@ -2,7 +2,7 @@
 
 Numba remembers the type of an argument by a fingerprint. Numba 0.60 loses the first 40 bytes of a
 long fingerprint, such as a named tuple has. It may then take a record of float64 for one of
-float32, and run the wrong code on it.
+float32, and call the wrong code.
 """
 
 import inspect

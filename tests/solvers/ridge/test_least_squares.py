@@ -306,7 +306,9 @@ def test_positive_on_tiny_wide_problems_with_perfect_fits(rows):
         rng = np.random.RandomState(seed)
         X, y = rng.randn(rows, 5), rng.randn(rows)
         model = LinearRegression(positive=True).fit(X, y)
-        best = optimize.nnls(X - X.mean(axis=0), y - y.mean())[1]
+        # SciPy 1.13's nnls gives up on some of these.
+        peer = optimize.lsq_linear(X - X.mean(axis=0), y - y.mean(), (0, np.inf), "bvls", 1e-14)
+        best = np.linalg.norm(peer.fun)
         assert np.linalg.norm(y - model.predict(X)) <= best + 1e-7
 
 
