@@ -17,7 +17,7 @@ LONG_TUPLE = (0.0,) * 100  # its fingerprint is far beyond 40 bytes
 
 
 @cache
-def _short_fingerprints() -> Callable[[object], bytes] | None:
+def _short_fingerprints() -> Callable[[Any], bytes] | None:
     """Return Numba's fingerprint function if only its short results are right, or else None."""
     try:
         from numba._dispatcher import compute_fingerprint
@@ -27,7 +27,7 @@ def _short_fingerprints() -> Callable[[object], bytes] | None:
     return None if is_whole else compute_fingerprint
 
 
-def _key(value: object, fingerprint: Callable[[object], bytes]) -> Hashable:
+def _key(value: object, fingerprint: Callable[[Any], bytes]) -> Hashable:
     """Return something that is equal only for values of the same Numba type."""
     if isinstance(value, tuple):
         return (type(value), *[_key(field, fingerprint) for field in value])
