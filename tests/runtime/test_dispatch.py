@@ -18,7 +18,7 @@ def first(record, offset=0):
 
 
 def test_records_that_differ_only_in_their_first_field_are_told_apart():
-    for dtype in [np.float64, np.float32, np.int64] * 50:
+    for dtype in [np.float64, np.float32, np.int64] * 5000:  # the fault depends on stale memory
         assert first(Record(np.full(2, 3, dtype), 0)) == 3
 
 
