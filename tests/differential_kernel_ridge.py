@@ -196,7 +196,7 @@ def check(seed):
     else:
         # Rounding can depend on a row's place in a batch, but a function has one value at a point.
         _, first, copy_of = np.unique(table.X[kept], axis=0, return_index=True, return_inverse=True)
-        predicted = predicted[first][copy_of]
+        predicted = predicted[first][copy_of.ravel()]  # NumPy 2.0.0 gives it two axes
         squared_norm = a @ (predicted - LONG(model.intercept_))
     own = problem.objective(predicted, squared_norm)
     slack = SLACK * abs(own) + PERFECT * problem.zero_objective
