@@ -20,7 +20,7 @@ def test_the_code_in_the_docs_runs(page, capsys, tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:Attribute `prob[AB]_` was deprecated")  # skl2onnx reads them
 def test_the_way_to_deploy_runs(tmp_path, monkeypatch):
-    pytest.importorskip("skl2onnx")
+    pytest.importorskip("skl2onnx", exc_type=ImportError)  # as with scikit-learn 1.10
     pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8")

@@ -244,13 +244,13 @@ def test_what_cannot_be_expressed_is_refused_by_name():
     ids=lambda value: type(value).__name__,
 )
 def test_onnx_runtime_gives_the_same_predictions(model, y):
-    skl2onnx = pytest.importorskip("skl2onnx")
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)  # as with scikit-learn 1.10
     onnxruntime = pytest.importorskip("onnxruntime")
     # skl2onnx 1.20 fails on any pipeline that ends in a LinearSVC.
     pipeline = model if isinstance(model, LinearSVC) else make_pipeline(StandardScaler(), model)
     pipeline.fit(X, y)
     rows = NEW.astype(np.float32)
-    graph = skl2onnx.to_onnx(to_sklearn(pipeline), rows[:1])
+    graph = skl2onnx.to_onnx(to_sklearn(pipeline), rows[:1], target_opset=18)
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     predicted, *scores = session.run(None, {"X": rows})
     if is_regressor(model):
