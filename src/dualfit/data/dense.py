@@ -43,6 +43,7 @@ class DenseMatrix(LocalMatrix):
     def __init__(self, X: Array, weights: Array | None, centred: bool, threads: int) -> None:
         super().__init__(X, weights, centred, threads)
         self.stored = int(X.size)
+        self.is_single = X.dtype == np.float32
         if centred:
             self.origin = offsets(X, weights)
 

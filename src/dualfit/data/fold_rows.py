@@ -108,7 +108,7 @@ class LocalRows:
         weights = np.zeros(self.n_rows)
         weights[index] = self._weights[index]
         masked = type(design)(design.X, weights, design.centred, threads)
-        part = Regression(masked, problem.Y, problem.factors)
+        part = Regression(masked, problem.Y, problem.factors, summary.y, summary.y_squares)
         summary.lend(part)
         return part
 

@@ -18,12 +18,14 @@ from dualfit.data.shards import Chunk
 from dualfit.data.state import Sums
 from dualfit.data.summary import Summary
 from dualfit.runtime.arrays import NO_SPLIT, Array
+from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.threads import parallel_map
 
 Result = TypeVar("Result")
 
 CANCELLED = 1e-6  # an error below this share of its terms is measured on the rows instead
 ERROR_VALUES = 2**20  # computed at a time, so that they stay in the cache
+TALL_TEST = 4  # stored values for each entry of its Gram matrix, from which that scores faster
 COEFFICIENT_READS = 4  # but at least so many for each coefficient, to repay reading those
 
 
@@ -83,7 +85,12 @@ class Folds:
     def map(self, task: Callable[[int, int], Result], count: int) -> list[Result]:
         """Run `task(number, threads)` for `count` numbers, side by side if the memory allows."""
         workers, threads = self._rows.workers(count, bool(self._tests))
-        return parallel_map(lambda number: task(number, threads), range(count), workers)
+        with serial_blas(workers > 1):
+            return parallel_map(lambda number: task(number, threads), range(count), workers)
+
+    def training_rows(self, fold: int) -> Array:
+        """Return the numbers of a fold's training rows."""
+        return as_index(self.splits[fold][0], self._rows.n_rows)
 
     def test_rows(self, fold: int) -> Array:
         """Return the numbers of a fold's test rows."""
@@ -111,10 +118,17 @@ class Folds:
         (parts,) = self._rows.total(self.splits[fold][1], predicted)
         return np.concatenate(parts)
 
+    def is_scored_on_summary(self, fold: int) -> bool:
+        """Tell whether the test rows' Gram matrix gives their errors sooner than they do."""
+        design = self.problem.design
+        if design.costs.round_trip:
+            return True
+        return bool(self._tests) and self._tests[fold].stored >= TALL_TEST * design.n_columns**2
+
     def squared_errors(self, fold: int, training: Regression, H: Array) -> Array:
         """Return the test rows' weighted mean, for each λ and target. H is as in `predictions`."""
         design = self.problem.design
-        if design.costs.round_trip:
+        if self.is_scored_on_summary(fold):
             errors = _errors_of_summary(self._tests[fold], training.means, H)
             if errors is not None:
                 return errors

@@ -11,10 +11,10 @@ MOST_HEAVY = 128  # solvers keep them as a dense border, which should stay cheap
 HEAVY = 1e6  # times a typical eigenvalue of the other columns' AAᵀ: it costs those six digits
 
 
-def heavy_columns(squared_norms: Array, n_rows: int) -> Array:
+def heavy_columns(squared_norms: Array, n_rows: int, ratio: float = HEAVY) -> Array:
     """Return their numbers in order, given each column's sum of squares."""
     count = min(len(squared_norms) // 2, MOST_HEAVY)
     order = np.argpartition(-squared_norms, count)
     top = order[:count]
     rest = order[count:]
-    return np.sort(top[squared_norms[top] > HEAVY * squared_norms[rest].sum() / n_rows])
+    return np.sort(top[squared_norms[top] > ratio * squared_norms[rest].sum() / n_rows])

@@ -81,6 +81,7 @@ class DataMatrix(ABC):
     """
 
     stored: int  # how many values a product with A reads
+    is_single = False  # whether they are held in float32
 
     def __init__(self, shape: tuple[int, int], weight: float, centred: bool, threads: int) -> None:
         self.n_rows, self.n_columns = shape

@@ -38,19 +38,23 @@ class Means(NamedTuple):
     x: Mean
     y: Mean
 
-    def errors(self, X: Matrix, Y: Array, H: Array) -> Array:
-        """Return Y less its prediction, as rows × λ × targets. H is λ × columns × targets."""
-        n_penalties, _, n_targets = H.shape
-        used = np.flatnonzero(H.any(axis=(0, 2)))
+    def centred_product(self, X: Matrix, H: Array) -> Array:
+        """Return (X − mean) H, reading only the columns that H uses."""
+        used = np.flatnonzero(H.any(axis=1))
         origin = self.x.origin[used]
         drift = self.x.drift[used]
-        flat = H[:, used].transpose(1, 0, 2).reshape(len(used), n_penalties * n_targets)
         if len(used) < X.shape[1]:
             X = X[:, used]
+            H = H[used]
         if isinstance(X, np.ndarray):
-            predicted = (X - origin if origin.any() else X) @ flat - drift @ flat
-        else:
-            predicted = X @ flat - (origin + drift) @ flat
+            return np.asarray((X - origin if origin.any() else X) @ H - drift @ H)
+        return np.asarray(X @ H - (origin + drift) @ H)
+
+    def errors(self, X: Matrix, Y: Array, H: Array) -> Array:
+        """Return Y less its prediction, as rows × λ × targets. H is λ × columns × targets."""
+        n_penalties, n_columns, n_targets = H.shape
+        flat = H.transpose(1, 0, 2).reshape(n_columns, n_penalties * n_targets)
+        predicted = self.centred_product(X, flat)
         centred = Y - self.y.origin - self.y.drift
         return np.asarray(centred[:, None] - predicted.reshape(-1, n_penalties, n_targets))
 
@@ -62,30 +66,47 @@ class Regression:
     comes_with_gram = False
 
     def __init__(
-        self, design: LocalMatrix, Y: Array, factors: Array | None = None, mean: Mean | None = None
+        self,
+        design: LocalMatrix,
+        Y: Array,
+        factors: Array | None = None,
+        mean: Mean | None = None,
+        total_squares: Array | None = None,
     ) -> None:
-        """Centre Y on `mean` if that is given, or else on its own if the design is centred."""
+        """Centre Y on `mean` if that is given, or else on its own if the design is centred.
+
+        If the `total_squares` about that mean are given too, Y is not read until it is needed.
+        """
         self.design = design
         self.Y = Y
         self.factors = factors
         self.penalty = np.ones(design.n_columns) if factors is None else factors
         self.magnitudes: Array | None = None  # set if the design stands for other data
         self.origin = self.drift = np.zeros(Y.shape[1])
-        B = Y
         if mean is not None:
             self.origin, self.drift = mean
-            B = Y - self.origin - self.drift
         elif design.centred:
             self.origin = offsets(Y, design.weights)
             B = Y - self.origin if self.origin.any() else Y
             sums = B.sum(axis=0) if design.weights is None else np.einsum("i,ij", design.weights, B)
             self.drift = sums / design.total_weight
-            B = B - self.drift
-        self.B = B if design.weights is None else B * design.root[:, None]
-        with np.errstate(over="ignore"):
-            self.total_squares = column_dots(self.B, self.B)
+        if total_squares is None:
+            with np.errstate(over="ignore"):
+                total_squares = column_dots(self.B, self.B)
+        self.total_squares = total_squares
         if not self.total_squares.max() < LARGEST_SQUARES:
             raise ValueError("y holds values so large that their squares overflow. Scale them.")
+
+    @cached_property
+    def B(self) -> Array:
+        """Return the targets, centred and weighted."""
+        B = self.Y
+        for shift in (self.origin, self.drift):
+            if shift.any():
+                B = np.subtract(B, shift, out=None if B is self.Y else B)
+        if self.design.weights is not None:
+            B = np.multiply(B, self.design.root[:, None], out=None if B is self.Y else B)
+        return B
 
     @cached_property
     def normal_equations(self) -> tuple[Array, Array]:
@@ -223,6 +244,17 @@ class Regression:
         """Return the problem on some of the columns."""
         factors = None if self.factors is None else self.factors[index]
         return Regression(self.design.columns(index), self.Y, factors)
+
+    def target_run(self, run: slice, design: LocalMatrix) -> "Regression":
+        """Return the problem for consecutive targets, on an equal `design`. Nothing is copied."""
+        mean = Mean(self.origin[run], self.drift[run])
+        part = Regression(design, self.Y[:, run], self.factors, mean, self.total_squares[run])
+        part.B = self.B[:, run]
+        part.magnitudes = self.magnitudes
+        if self.has_gram:
+            G, cross = self.normal_equations
+            part.normal_equations = (G, cross[:, run])
+        return part
 
     def targets(self, index: list[int] | Array) -> "Regression":
         """Return the problem for some of the targets."""

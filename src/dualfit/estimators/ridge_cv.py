@@ -16,7 +16,7 @@ from dualfit.runtime.cluster import is_lazy
 from dualfit.selection.folds import CV
 from dualfit.selection.linear_path import ScoredRows
 from dualfit.selection.ridge_path import RidgeLeaveOneOut, RidgePath, uses_gram
-from dualfit.selection.scoring import Metric, ScoringParameter, reads_rows, scorer_of
+from dualfit.selection.scoring import Metric, Scoring, ScoringParameter, reads_rows, scorer_of
 from dualfit.selection.search import SearchResult, search
 from dualfit.solvers.ridge.problem import blas_for
 from dualfit.solvers.ridge.solver import dual_coefficients
@@ -46,7 +46,7 @@ class _RidgeCV(LeastSquaresCV):
         if self.cv is not None and self.store_cv_results:
             raise ValueError("cv!=None and store_cv_results=True are incompatible")
         data = self._checked_data(X, y, sample_weight)
-        scorer = scorer_of(self, self.scoring, self._default_metric())
+        scorer = self._scorer()
         rows = self._scored_rows(data, X, sample_weight)
         alphas = self._requested_alphas()
         per_target = getattr(self, "alpha_per_target", False)
@@ -87,6 +87,13 @@ class _RidgeCV(LeastSquaresCV):
     @property
     def _needs_rows_at_hand(self) -> bool:
         return self.cv is not None and reads_rows(self.scoring)
+
+    def _scorer(self) -> Scoring:
+        """On folds, a regressor's own metrics score all the penalties and targets at once."""
+        is_regression = self.cv is not None and not isinstance(self, LeastSquaresClassifier)
+        if is_regression and self.scoring in (Metric.R2, Metric.NEGATED_MSE):
+            return Metric(self.scoring)
+        return scorer_of(self, self.scoring, self._default_metric())
 
     def _default_metric(self) -> Metric:
         if self.cv is None:

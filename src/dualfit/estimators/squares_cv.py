@@ -18,14 +18,14 @@ from dualfit.estimators.squares_model import Data, LeastSquaresModel
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.selection.folds import DEFAULT_FOLDS, splits_of
-from dualfit.solvers.ridge.path import FactoredPath
+from dualfit.solvers.ridge.path import DeferredPath, FactoredPath
 
 
 class LeastSquaresCV(LeastSquaresModel):
     """A linear model whose penalty is chosen by cross-validation."""
 
     #: Penalties × used columns × targets, or their factors. None if storing the model left it out.
-    _path: Array | FactoredPath | None
+    _path: Array | FactoredPath | DeferredPath | None
     cv_scores_: Array | None
     cv_errors_: Array | None
 
@@ -76,7 +76,9 @@ class LeastSquaresCV(LeastSquaresModel):
             raise AttributeError(NOT_STORED.format("coef_path_"))
         size = 8.0 * self.coef_.size * self.alphas_.shape[-1]
         memory.require(size, "coef_path_", "Search fewer alphas.")
-        path = self._path.coefficients() if isinstance(self._path, FactoredPath) else self._path
+        path = self._path.solved if isinstance(self._path, DeferredPath) else self._path
+        if isinstance(path, FactoredPath):
+            path = path.coefficients()
         path = self._columns.widen(path.transpose(0, 2, 1))
         return np.asarray(path[:, 0] if self.coef_.ndim == 1 else path)
 
@@ -84,6 +86,8 @@ class LeastSquaresCV(LeastSquaresModel):
         """Keep the scores if they fit in the spare bytes, and the path if it fits in the rest."""
         super()._shed(keeps_state)
         if keeps_state:
+            if isinstance(self._path, DeferredPath):
+                self._path = self._path.solved
             return
         spare = SPARE_BYTES
         if self.cv_scores_ is not None and 2 * self.cv_scores_.nbytes <= spare:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from dualfit.linalg.lapack import cholesky
+from dualfit.linalg.lapack import cholesky, cholesky_inverse, cholesky_solve
 from dualfit.runtime.arrays import Array
 
 #: For each precision: the estimate of the condition number, the solve, and the norm.
@@ -11,6 +11,10 @@ _ROUTINES = {
     np.dtype(np.float32): (lapack.spocon, lapack.spotrs, lapack.slange),
     np.dtype(np.float64): (lapack.dpocon, lapack.dpotrs, lapack.dlange),
 }
+FEW_COLUMNS = 8  # SciPy's own call is quicker on so few, but holds the GIL
+# A product with the inverse is three times as fast as two triangular solves.
+INVERSE_SHARE = 0.25  # columns for each row of the matrix, from which that repays inverting it
+INVERSE_CONDITION = 1e5  # its error may be the square of this, in roundings
 
 
 class Cholesky:
@@ -26,6 +30,7 @@ class Cholesky:
         sizes = np.sqrt(abs(total) if scaled else np.full(len(G), abs(total).max()))
         self._scale = np.divide(1, sizes, out=np.zeros(len(G)), where=sizes > 0)[:, None]
         self.condition = np.inf
+        self._inverse: Array | None = None
         with np.errstate(all="ignore"):  # float32 out of range fails below
             scale = self._scale.astype(G.dtype)
             M = G * scale
@@ -37,9 +42,24 @@ class Cholesky:
             if not failed:
                 self.condition = 1 / max(estimate(self._factor, size, uplo="L")[0], 1e-300)
 
+    def expect(self, columns: int) -> None:
+        """Prepare to solve for so many columns in all."""
+        is_many = columns >= max(INVERSE_SHARE * len(self._scale), FEW_COLUMNS)
+        if is_many and self.condition <= INVERSE_CONDITION and self._factor.dtype == np.float64:
+            self._inverse = self.inverse()
+
+    def inverse(self) -> Array:
+        """Return (G + diag(diagonal))⁻¹, for a float64 G."""
+        return np.asarray(cholesky_inverse(self._factor) * self._scale * self._scale.T)
+
     def solve(self, B: Array) -> Array:
         """Return (G + diag(diagonal))⁻¹B."""
+        if self._inverse is not None:
+            return self._inverse @ B
         B = B * self._scale
         size = np.maximum(abs(B).max(axis=0), 1e-300)  # keeps float32 in range
-        solution, _ = self._solve(self._factor, B / size, lower=True)
+        if B.shape[1] <= FEW_COLUMNS:
+            solution, _ = self._solve(self._factor, B / size, lower=True)
+        else:
+            solution = cholesky_solve(self._factor, B / size)
         return np.asarray(solution * self._scale * size)

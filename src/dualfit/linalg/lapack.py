@@ -62,6 +62,13 @@ def cholesky_solve(factor: Array, B: Array) -> Array:
     return solution
 
 
+def cholesky_inverse(factor: Array) -> Array:
+    """Return (LLᵀ)⁻¹, for a float64 `factor` that `cholesky` gave."""
+    inverse = np.array(factor, order="F")
+    _call("dpotri", b"L", len(factor), inverse, len(factor))
+    return np.where(np.tri(len(factor), dtype=bool), inverse, inverse.T)
+
+
 def pivoted_cholesky(S: Array, threshold: float) -> tuple[Array, Array]:
     """Return an order and L with S[order][:, order] ≈ LLᵀ, up to the last pivot above `threshold`.
 

@@ -1,7 +1,7 @@
 """What the path models of ridge and of the LASSO share: scoring coefficients on held-out rows."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -103,7 +103,7 @@ class LinearPath(PathModel[Folds]):
         """Score coefficients, penalties × columns × targets. Return penalties × outputs."""
         test = folds.test_rows(fold)
         if not scorer.reads_rows:
-            predictions = _predictions(folds, fold, training, H)
+            predictions = fold_predictions(folds, fold, training, H)
             return np.array([self._score_values(scorer, values, test) for values in predictions])
         X = take_rows(self._rows.X, test)
         scores = np.empty((len(alphas), self.n_outputs))
@@ -141,19 +141,18 @@ class LinearPath(PathModel[Folds]):
         weights = self._rows.weights
         return scorer(model, X, truth, None if weights is None else weights[rows])
 
-    def _accuracies(self, folds: Folds, fold: int, training: Regression, H: Array) -> Array:
-        """Return each penalty's accuracy on a fold, as penalties × 1."""
-        test = folds.test_rows(fold)
+    def _accuracies(self, test: Array, predictions: Iterable[Array]) -> Array:
+        """Return the accuracy of each penalty's predictions, as penalties × 1."""
         truth = self._truth[test]
         weights = None if self._rows.weights is None else self._rows.weights[test]
         scores = []
-        for values in _predictions(folds, fold, training, H):
+        for values in predictions:
             labels = self.estimator._decide(values[:, 0] if values.shape[1] == 1 else values)
             scores.append(accuracy(truth, labels, weights))
         return np.array(scores)[:, None]
 
 
-def _predictions(folds: Folds, fold: int, training: Regression, H: Array) -> Iterator[Array]:
+def fold_predictions(folds: Folds, fold: int, training: Regression, H: Array) -> Iterator[Array]:
     """Yield each penalty's predictions, rows × targets. Several penalties share a pass."""
     size = folds.problem.design.n_rows * H.shape[2] // len(folds.splits)
     for part in split(len(H), len(H) * size // HELD_OUT_VALUES):

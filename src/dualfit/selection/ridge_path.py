@@ -1,6 +1,7 @@
 """Ridge in a search. One decomposition of a fold serves every penalty, where that is affordable."""
 
-from collections.abc import Iterable
+from copy import copy
+from functools import partial
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -12,15 +13,21 @@ from dualfit.estimators.squares_model import LeastSquaresModel
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import warn_unless_converged
+from dualfit.runtime.status import Status
+from dualfit.runtime.threads import split
 from dualfit.selection.grid import Axis, OpenAxis, Requests
-from dualfit.selection.linear_path import LinearPath, ScoredRows
+from dualfit.selection.linear_path import LinearPath, ScoredRows, fold_predictions
 from dualfit.selection.path_model import Line, Scores, shortfalls_of
-from dualfit.selection.scoring import Metric, Scorer, Scoring, standard_error
+from dualfit.selection.scoring import HELD_OUT_VALUES, Metric, Scorer, Scoring, standard_error
 from dualfit.solvers.lasso.nonnegative import solve_positive
 from dualfit.solvers.least_squares import NOTES, Fit, Limits
 from dualfit.solvers.ridge import solver as ridge
+from dualfit.solvers.ridge.dual_eigenvectors import RowSpectrum
+from dualfit.solvers.ridge.filters import score_precision
+from dualfit.solvers.ridge.held_out import HeldOutRows
 from dualfit.solvers.ridge.leave_one_out import leave_one_out, left_out_predictions
-from dualfit.solvers.ridge.path import FACTORS_PER_PATH, FactoredPath, Path
+from dualfit.solvers.ridge.left_out_block import LeftOutBlock
+from dualfit.solvers.ridge.path import FACTORS_PER_PATH, DeferredPath, FactoredPath, Path
 from dualfit.solvers.ridge.plan import FEWEST_STEPS, steps_worth_a_factor
 from dualfit.solvers.ridge.problem import blas_for
 
@@ -30,6 +37,7 @@ LEAST_ITERATIVE_ALPHA = 1e-4
 LARGEST_ITERATIVE_ALPHA = 1e2
 # Under leave-one-out, a scorer's standard error comes from as many groups as k-fold usually has.
 SCORE_GROUPS = 10
+PATH_VALUES = 2**21  # coefficients of several penalties that may be held at once: 16 MB
 
 
 def is_iterative(problem: Regression, alphas: Array | int) -> bool:
@@ -88,46 +96,150 @@ class RidgePath(LinearPath):
 
     def score(self, line: Line, folds: Folds, scorer: Scoring, budget: Budget) -> Scores:
         alphas = line.penalties
+        reads_rows = isinstance(scorer, Scorer) and scorer.reads_rows
+        K = None if reads_rows else self._shared_row_gram(folds.problem)
 
         def score_fold(fold: int, threads: int) -> Scores:
+            if K is not None:
+                train = folds.training_rows(fold)
+                test = folds.test_rows(fold)
+                block = LeftOutBlock.of(self._whole_path(), train, test, alphas)
+                rows = block or HeldOutRows.of_row_gram(K, self.problem, train, test, alphas)
+                if rows is not None:
+                    return self._score_rows(rows, scorer, folds, fold)
             training = folds.training(fold, threads)
-            H, fits = self._coefficients(training, alphas, budget)
-            if scorer is Metric.ACCURACY:
-                scores = self._accuracies(folds, fold, training, H)
-            elif isinstance(scorer, Metric):
-                errors = folds.squared_errors(fold, training, H)
-                scores = self._metric_scores(scorer, folds, fold, errors)
-            else:
-                scores = self._scorer_scores(scorer, folds, fold, training, alphas, H)
-            return Scores(scores[None], shortfalls_of((fit.status for fit in fits), NOTES))
+            path = _path_of(training, alphas, self.estimator.positive)
+            if path is not None and not reads_rows and _rows_pay(path, alphas, folds, fold):
+                rows = HeldOutRows.of_path(path, folds.problem, folds.test_rows(fold), alphas)
+                return self._score_rows(rows, scorer, folds, fold)
+
+            scores = []
+            statuses: list[Status] = []
+            size = training.design.n_columns * training.n_targets
+            for part in split(len(alphas), len(alphas) * size // PATH_VALUES):
+                some = alphas[part]
+                if path is None:
+                    fits = _fits(training, some, self.estimator.positive, budget)
+                    statuses += [fit.status for fit in fits]
+                H = (
+                    np.array([fit.coef for fit in fits])
+                    if path is None
+                    else path.coefficients(some)
+                )
+                scores.append(self._score_coefficients(H, some, scorer, folds, fold, training))
+            return Scores(np.concatenate(scores)[None], shortfalls_of(statuses, NOTES))
 
         with blas_for(self.problem.design):
             return Scores.stacked(folds.map(score_fold, len(folds.splits)))
 
-    def _coefficients(
-        self, problem: Regression, alphas: Array, budget: Budget
-    ) -> tuple[Array, Iterable[Fit]]:
-        """Return penalties × columns × targets, and the fits if each was solved on its own."""
-        if not (self.estimator.positive or is_iterative(problem, alphas)):
-            return Path(problem, alphas.min(), alphas.max()).coefficients(alphas), []
-        limits = Limits(budget=budget)
-        fits = [self._solve(problem, alpha.repeat(problem.n_targets), limits) for alpha in alphas]
-        return np.array([fit.coef for fit in fits]), fits
+    def _shared_row_gram(self, problem: Regression) -> Array | None:
+        """Return the K of a wide problem, if it can stand for the rows in every fold."""
+        design = problem.design
+        if not is_wide(design.n_rows, design.n_columns) or problem is not self.problem:
+            return None
+        if self.estimator.positive or self._is_iterative() or design.costs.round_trip:
+            return None
+        spectrum = self._whole_path().spectrum
+        return spectrum.K if isinstance(spectrum, RowSpectrum) and spectrum.border is None else None
 
-    def _solve(self, problem: Regression, lam: Array, limits: Limits, keep: bool = False) -> Fit:
-        if self.estimator.positive:
-            return solve_positive(problem, lam, limits)
-        return ridge.solve(problem, lam, limits, keep=keep)
+    def _score_rows(
+        self, rows: HeldOutRows | LeftOutBlock, scorer: Scoring, folds: Folds, fold: int
+    ) -> Scores:
+        """Score a fold without its coefficients."""
+        if scorer is Metric.R2 or scorer is Metric.NEGATED_MSE:
+            errors = rows.squared_errors(score_precision(folds.problem))
+            return Scores(self._metric_scores(scorer, folds, fold, errors)[None], {})
+        test = folds.test_rows(fold)
+        Y = folds.problem.Y[test]
+        predictions = (Y - errors for errors in rows.errors())
+        if isinstance(scorer, Metric):
+            return Scores(self._accuracies(test, predictions)[None], {})
+        scores = [self._score_values(scorer, values, test) for values in predictions]
+        return Scores(np.array(scores)[None], {})
 
-    def fit(self, alphas: Array, chosen: Array) -> tuple[Fit, Array | FactoredPath]:
+    def _score_coefficients(
+        self,
+        H: Array,
+        alphas: Array,
+        scorer: Scoring,
+        folds: Folds,
+        fold: int,
+        training: Regression,
+    ) -> Array:
+        """Score penalties × columns × targets, and return penalties × outputs."""
+        if scorer is Metric.ACCURACY:
+            predictions = fold_predictions(folds, fold, training, H)
+            return self._accuracies(folds.test_rows(fold), predictions)
+        if isinstance(scorer, Metric):
+            return self._metric_scores(scorer, folds, fold, folds.squared_errors(fold, training, H))
+        return self._scorer_scores(scorer, folds, fold, training, alphas, H)
+
+    def fit(self, alphas: Array, chosen: Array) -> tuple[Fit, Array | FactoredPath | DeferredPath]:
         """On all the rows, return the fit at each target's `chosen` penalty, and the whole path."""
-        if not (self.estimator.positive or self._is_iterative()):
-            path = self._whole_path()
-            return path.solve(chosen, keep=True), path.compact(alphas)
-        H, fits = self._coefficients(self.problem, alphas, Budget())
-        for fit in fits:
-            warn_unless_converged(fit.certificate())
-        return self._solve(self.problem, chosen, Limits(), keep=True), H
+        problem = self.problem
+        positive = self.estimator.positive
+        path = None if positive or self._is_iterative() else self._whole_path()
+        if path is None:
+            fit = _solve(problem, chosen, positive, Limits(), keep=True)
+        else:
+            fit = path.solve(chosen, keep=True)
+        solutions = len(alphas) * problem.n_targets
+        if path is not None and path.is_factored(alphas):
+            solutions = len(path.coordinates)
+        design = problem.design
+        size = solutions * design.n_columns
+        if size < max(PATH_VALUES, design.stored) or design.costs.round_trip:
+            return fit, _whole_coefficients(problem, alphas, positive, path)
+        copied = type(design)(design.X.copy(), copy(design.weights), design.centred, design.threads)
+        own = Regression(copied, problem.Y.copy(), problem.factors)
+        return fit, DeferredPath(partial(_deferred_coefficients, own, alphas, positive))
+
+
+def _path_of(problem: Regression, alphas: Array, positive: bool) -> Path | None:
+    """Decompose the problem, unless each penalty is better solved on its own."""
+    if positive or is_iterative(problem, alphas):
+        return None
+    return Path(problem, alphas.min(), alphas.max())
+
+
+def _rows_pay(path: Path, alphas: Array, folds: Folds, fold: int) -> bool:
+    """Tell whether to take a fold's test rows into the basis of its `path`."""
+    design = path.whole.design
+    if is_wide(design.n_rows, design.n_columns) or folds.is_scored_on_summary(fold):
+        return False
+    size = len(folds.test_rows(fold)) * design.n_columns
+    return path.is_factored(alphas) and size <= HELD_OUT_VALUES
+
+
+def _solve(
+    problem: Regression, lam: Array, positive: bool, limits: Limits, keep: bool = False
+) -> Fit:
+    if positive:
+        return solve_positive(problem, lam, limits)
+    return ridge.solve(problem, lam, limits, keep=keep)
+
+
+def _fits(problem: Regression, alphas: Array, positive: bool, budget: Budget) -> list[Fit]:
+    """Solve each penalty on its own."""
+    limits = Limits(budget=budget)
+    return [_solve(problem, alpha.repeat(problem.n_targets), positive, limits) for alpha in alphas]
+
+
+def _whole_coefficients(
+    problem: Regression, alphas: Array, positive: bool, path: Path | None
+) -> Array | FactoredPath:
+    if path is not None:
+        return path.compact(alphas)
+    fits = _fits(problem, alphas, positive, Budget())
+    for fit in fits:
+        warn_unless_converged(fit.certificate())
+    return np.array([fit.coef for fit in fits])
+
+
+def _deferred_coefficients(
+    problem: Regression, alphas: Array, positive: bool
+) -> Array | FactoredPath:
+    return _whole_coefficients(problem, alphas, positive, _path_of(problem, alphas, positive))
 
 
 class RidgeLeaveOneOut(RidgePath):

@@ -23,7 +23,7 @@ from dualfit.data.forms import design_of
 from dualfit.data.regression import Regression
 from dualfit.estimators import lazy
 from dualfit.runtime import budget, memory
-from dualfit.solvers.ridge import leave_one_out, plan, row_basis
+from dualfit.solvers.ridge import filters, leave_one_out, plan, row_basis
 from dualfit.solvers.ridge.certificate import Correction, Evidence, certify
 
 
@@ -249,7 +249,7 @@ def test_a_row_of_extreme_leverage_is_really_left_out(rng, held, scoring):
 
 def test_many_targets_share_a_low_rank_shrinkage(rng):
     X = rng.standard_normal((60, 20)) * np.geomspace(1, 100, 20)
-    Y = rng.standard_normal((60, leave_one_out.MANY_TARGETS))
+    Y = rng.standard_normal((60, filters.MANY_TARGETS))
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         together = RidgeCV(store_cv_results=True).fit(X, Y)
         alone = RidgeCV(together.alphas_, store_cv_results=True).fit(X, Y[:, 3])

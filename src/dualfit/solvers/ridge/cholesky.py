@@ -31,6 +31,7 @@ class PrimalCholesky(PrimalMethod):
             primal.GRAM_CONDITION if is_strict else primal.DOUBLE_CONDITION
         ):
             return None
+        factor.expect(len(problem.lam))
         return Factor(factor.solve, cross, factor.condition, Curvature(gram=G), gram=G)
 
 

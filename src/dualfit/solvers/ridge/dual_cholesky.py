@@ -11,6 +11,7 @@ from dualfit.linalg.cholesky import Cholesky
 from dualfit.runtime.arrays import Array
 from dualfit.solvers.least_squares import Fit
 from dualfit.solvers.ridge import dual, primal
+from dualfit.solvers.ridge.batches import in_batches
 from dualfit.solvers.ridge.cholesky import IN_RANGE
 from dualfit.solvers.ridge.problem import DirectMethod, Problem
 
@@ -28,13 +29,18 @@ class DualCholesky(DirectMethod):
         K = dual.row_gram(data, self.dtype)
         trace = float(K.trace())
         expected = (design.squared_norms / data.penalty).sum()
-        deflated = dual.deflated(design, K, trace / design.n_rows)
+        deflated = dual.deflated(K, dual.centring_direction(design), trace / design.n_rows)
         factor = Cholesky(deflated, problem.lam[0], scaled=False)
         del deflated  # refinement may need its room
         is_in_range = abs(trace - expected) <= IN_RANGE * expected
         if not (is_in_range and factor.condition <= self.largest_condition):
             return None
-        return dual.refine(problem, factor.solve, self._curvature(data, K))
+        factor.expect(len(problem.lam))
+        curvature = self._curvature(data, K)
+        least = trace / design.n_rows / factor.condition
+        return in_batches(
+            problem, lambda part, _: dual.refine(part, factor.solve, curvature, least)
+        )
 
     def _curvature(self, data: Regression, K: Array) -> Curvature:
         return Curvature(row_gram=K)

@@ -68,6 +68,8 @@ class Spectrum:
     def factor(self, data: Regression, lam: Array) -> Factor:
         """Return the factor of the normal equations for these penalties."""
         G, cross = data.normal_equations
+        if (lam == lam[0]).all():  # it then serves any number of targets
+            lam = lam[:1]
         return Factor(
             solve=partial(self._solve, lam),
             cross=cross,

@@ -6,6 +6,7 @@ PRESS. In the spectrum's basis U, with shrinkage = λs / (1 + λs),
     r = (b − UUᵀb) + U · shrinkage · Uᵀb,     1 − Hᵢᵢ = (1 − ‖Uᵢ‖² − wᵢ/W) + Σⱼ Uᵢⱼ² shrinkageⱼ.
 
 The bracketed parts do not depend on λ, and are zero for a row that least squares interpolates.
+A `border.py` takes a term of low rank off the shrinkage, which is then no longer diagonal.
 """
 
 from dataclasses import dataclass
@@ -17,9 +18,10 @@ from dualfit.data.matrix import BLOCK_VALUES
 from dualfit.data.regression import Regression
 from dualfit.data.shards import stacked
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.arrays import EPS, Array, Matrix
 from dualfit.runtime.threads import split
 from dualfit.solvers.ridge.dual_eigenvectors import RowSpectrum
+from dualfit.solvers.ridge.filters import Filters, score_precision
 from dualfit.solvers.ridge.generalised_svd import Spectrum
 from dualfit.solvers.ridge.path import Path, path_work
 
@@ -27,9 +29,6 @@ INTERPOLATED = 1e-13  # 1 − ‖Uᵢ‖² below this is rounding
 DOUBTFUL = 1e-7  # 1 − Hᵢᵢ below this has lost half its digits, so the row is really left out
 MOST_REFIT_WORK = 2e10  # multiply-adds, about a second's
 FEWEST_REFITS = 2  # whatever they cost
-MANY_TARGETS = 8  # from here on, a low-rank shrinkage pays: 1.5 times at 10 targets, and 3 at 100
-LOW_RANK_ACCURACY = 1e-11  # of its largest singular value: as exact as refinement's goal
-LEAST_WEIGHT = 1e-3  # of the largest coordinate: even a direction that y lacks keeps some digits
 
 
 class Errors(NamedTuple):
@@ -72,7 +71,7 @@ def leave_one_out(path: Path, lam: Array, *, apart: bool, keep: bool) -> Errors:
         first_row += part.n_rows
     if doubts:
         doubts.sort(key=lambda doubt: doubt.row)
-        doubtful_errors = _mended(path.whole, doubts, lam)
+        doubtful_errors = _mended(path, doubts, lam)
         if errors is not None:
             errors[[doubt.row for doubt in doubts]] = doubtful_errors
         more_squares, more_fourth_powers = _power_sums(doubtful_errors, apart)
@@ -107,8 +106,8 @@ class _Formula:
     spectrum: Spectrum | RowSpectrum
     coordinates: Array  # Uᵀb
     shrinkage: Array  # directions × λ
-    terms: Array  # the shrinkage, or its left factor, times each target's coordinates
-    right_factor: Array | None  # of a low-rank shrinkage
+    filters: Filters  # of the shrinkage
+    border: Array | None  # directions × λ × few: each λ's F, whose FFᵀ comes off the shrinkage
     interpolates: bool  # whether least squares fits every row
     apart: bool
     keep: bool
@@ -118,18 +117,20 @@ class _Formula:
         design = path.problem.design
         s = path.spectrum.s
         Z = path.coordinates
-        rank, targets = Z.shape
-        # For λ = 0, take the limit from above.
-        shrinkage = s[:, None] * np.maximum(lam, 1e-30 / (s.max(initial=0) or 1))
+        lam = np.maximum(lam, 1e-30 / (s.max(initial=0) or 1))  # for 0, the limit from above
+        shrinkage = s[:, None] * lam
         shrinkage /= 1 + shrinkage
-        left = shrinkage
-        right = None
-        if targets >= MANY_TARGETS and rank:
-            left, right = _low_rank(shrinkage, Z)
-        terms = (left[:, :, None] * Z[:, None, :]).reshape(rank, left.shape[1] * targets)
-        parameters = rank + 1 if design.centred else rank
+        border = None
+        if path.border is None:
+            dtype = np.float64 if keep else score_precision(path.problem)
+            filters = Filters.of(shrinkage, Z, dtype)
+        else:  # it may cancel most of each product, so those keep all their digits
+            filters = Filters(shrinkage, None, Z)
+            factors = [value**0.5 * path.border.factors(1 / (1 / s + value))[0] for value in lam]
+            border = np.stack(factors, axis=1)
+        parameters = len(s) + 1 if design.centred else len(s)
         interpolates = parameters >= design.count
-        return cls(path.spectrum, Z, shrinkage, terms, right, interpolates, apart, keep)
+        return cls(path.spectrum, Z, shrinkage, filters, border, interpolates, apart, keep)
 
     def survey(self, problem: Regression) -> tuple[Array, Array, list[_Part]]:
         """Return the sums of the squares and fourth powers of the errors that are not in doubt."""
@@ -140,52 +141,47 @@ class _Formula:
         mean_leverage = design.root**2 / design.total_weight if design.centred else np.zeros(n)
         may_cancel = not (self.interpolates and self.spectrum.s.all() and problem.penalty.all())
         doubts: list[_Doubt] = []
+        if self.border is not None:
+            border_coordinates = np.tensordot(self.border, self.coordinates, (0, 0))
 
         def block(rows: slice, U: Array) -> tuple[Array, Array]:
             squares = U * U
             outside = 1 - np.einsum("ij->i", squares) - mean_leverage[rows]
             is_outside = (outside > INTERPOLATED) & (not self.interpolates)
-            residual = problem.B[rows] - U @ self.coordinates
-            residual[~is_outside] = 0
+            residual = np.zeros((len(U), targets))  # of least squares
+            if is_outside.any():
+                np.subtract(problem.B[rows], U @ self.coordinates, out=residual)
+                residual[~is_outside] = 0
             complement = squares @ self.shrinkage
             complement += np.where(is_outside, outside, 1e-100)[:, None]
-            errors = self._errors(U, residual, complement)
-            if may_cancel:
-                near = np.flatnonzero(outside < DOUBTFUL)
-                near = near[complement[near].min(axis=1) < DOUBTFUL]
-                numbers = (rows.start + near).tolist()
-                doubts.extend(map(_Doubt, complement[near].max(axis=1), numbers, errors[near]))
-                errors[near] = 0
-            if kept is not None:
-                kept[rows] = errors
-            return _power_sums(errors, self.apart)
+            # What is left of the terms of 1 − Hᵢᵢ, as a share of them.
+            left = complement if may_cancel else np.ones(complement.shape)
+            if self.border is not None:
+                UF = np.tensordot(U, self.border, 1)
+                left = np.maximum(1 - np.einsum("ilm,ilm->il", UF, UF) / complement, EPS)
+                complement *= left
+            is_doubtful = (outside < DOUBTFUL) & (left.min(axis=1) < DOUBTFUL)
 
-        squares, fourth_powers = self.spectrum.sum_over_basis(design, block, n_penalties * targets)
+            sums = np.zeros((2, n_penalties, targets if self.apart else 1))
+            for part, errors in self.filters.blocks(U, residual, 1 / complement):
+                if self.border is not None:
+                    scaled = (UF[part] / complement[part, :, None]).swapaxes(0, 1)
+                    errors -= (scaled @ border_coordinates).swapaxes(0, 1)
+                for i in np.flatnonzero(is_doubtful[part]).tolist():
+                    row = part.start + i
+                    doubts.append(
+                        _Doubt(left[row].max(), rows.start + row, errors[i].astype(float))
+                    )
+                    errors[i] = 0
+                if kept is not None:
+                    kept[rows][part] = errors
+                for total, term in zip(sums, _power_sums(errors, self.apart), strict=True):
+                    total += term
+            return sums[0], sums[1]
+
+        width = max(n_penalties, targets) if self.border is None else self.border[0].size
+        squares, fourth_powers = self.spectrum.sum_over_basis(design, block, width)
         return squares, fourth_powers, [_Part(n, doubts, kept)]
-
-    def _errors(self, U: Array, residual: Array, complement: Array) -> Array:
-        """Return r / (1 − Hᵢᵢ), as rows × λ × targets, given the residual of least squares."""
-        shrunk = (U @ self.terms).reshape(len(U), -1, residual.shape[1])
-        if self.right_factor is None:
-            shrunk += residual[:, None]
-            shrunk /= complement[:, :, None]
-            return shrunk
-        ones = np.ones(complement.shape[1])
-        weights = np.column_stack([ones, self.right_factor.T]) / complement[:, :, None]
-        return np.asarray(weights @ np.concatenate([residual[:, None], shrunk], axis=1))
-
-
-def _low_rank(shrinkage: Array, Z: Array) -> tuple[Array, Array]:
-    """Factor the shrinkage by a truncated SVD, weighted by the coordinates Z that it multiplies.
-
-    Being smooth in λ, it has far fewer independent columns than there are λs. This is our own.
-    """
-    weights = np.sqrt((Z * Z).sum(axis=1, keepdims=True))
-    weights += LEAST_WEIGHT * weights.max() + 1e-300
-    norms = np.sqrt(((shrinkage * weights) ** 2).sum(axis=0)) + 1e-300
-    left, values, right = np.linalg.svd(shrinkage * weights / norms, full_matrices=False)
-    rank = max(np.count_nonzero(values > LOW_RANK_ACCURACY * values[0]), 1)
-    return left[:, :rank] * values[:rank] / weights, right[:rank] * norms
 
 
 def _power_sums(errors: Array, apart: bool) -> tuple[Array, Array]:
@@ -198,15 +194,17 @@ def _power_sums(errors: Array, apart: bool) -> tuple[Array, Array]:
     return squares.sum(axis=0), (squares * squares).sum(axis=0)
 
 
-def _mended(problem: Regression, doubts: list[_Doubt], lam: Array) -> Array:
+def _mended(path: Path, doubts: list[_Doubt], lam: Array) -> Array:
     """Return the doubtful rows' errors, with the most doubtful from refits, as many as pays."""
+    problem = path.whole
     errors = np.array([doubt.errors for doubt in doubts])
     rows = np.array([doubt.row for doubt in doubts])
     X, Y, root = problem.values_of(rows)
     order = np.argsort([doubt.complement for doubt in doubts], kind="stable")
-    order = order[~_is_interpolated(problem, X)[order]]
-    most = max(int(MOST_REFIT_WORK / path_work(problem.design)), FEWEST_REFITS)
-    for place in order[:most].tolist():
+    if path.border is None:  # or else they are few, about one for each of its columns at most
+        most = max(int(MOST_REFIT_WORK / path_work(problem.design)), FEWEST_REFITS)
+        order = order[~_is_interpolated(problem, X)[order]][:most]
+    for place in order.tolist():
         refitted = _refitted_error(problem, rows[place], X[[place]], Y[[place]], lam)
         errors[place] = root[place] * refitted
     return errors

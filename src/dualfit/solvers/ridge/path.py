@@ -1,6 +1,7 @@
 """One decomposition that gives the ridge coefficients for every λ in a range."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,13 @@ from dualfit.runtime.arrays import Array
 from dualfit.runtime.status import Status
 from dualfit.solvers.least_squares import Fit, Limits
 from dualfit.solvers.ridge import dual, plan, primal, solver
+from dualfit.solvers.ridge.batches import in_batches
 from dualfit.solvers.ridge.dual_eigenvectors import DualEigenvectors, RowSpectrum
 from dualfit.solvers.ridge.generalised_svd import GeneralisedSVD, Spectrum
 from dualfit.solvers.ridge.problem import Problem, factor_cost
 from dualfit.solvers.ridge.row_basis import Rotation
 
+BORDERED = "bordered_eigenvectors"
 FACTORS_PER_PATH = 10  # Cholesky solves that take as long as an eigendecomposition
 PATH_OVERHEAD = 2e7  # a millisecond in Python, in multiply-adds
 # The ends of a grid, over the least and the largest eigenvalue. Beyond, the model hardly changes.
@@ -51,6 +54,17 @@ class FactoredPath(NamedTuple):
         return _shrunk(lambda Z: self.directions @ Z, self.coordinates, self.s, self.lam)
 
 
+class DeferredPath:
+    """A path that is larger than its data. It is solved on a copy of those, when first wanted."""
+
+    def __init__(self, solve: Callable[[], Array | FactoredPath]) -> None:
+        self._solve = solve
+
+    @cached_property
+    def solved(self) -> Array | FactoredPath:
+        return self._solve()
+
+
 class _Decomposition(NamedTuple):
     method: str
     spectrum: Spectrum | RowSpectrum
@@ -58,11 +72,15 @@ class _Decomposition(NamedTuple):
 
 
 def _decompose(data: Regression, least: float | None, largest: float) -> _Decomposition:
-    """Take the first that applies of the methods that `plan` lists for several λ."""
+    """Take the first that applies of the methods that `plan` lists for several λ.
+
+    Here the dual's eigenvectors may have a border, since no statistics are wanted of them.
+    """
     design = data.design
     if is_wide(design.n_rows, design.n_columns):
-        if (spectrum := RowSpectrum.of(data, least)) is not None:
-            return _Decomposition(DualEigenvectors.name, spectrum)
+        if (spectrum := RowSpectrum.of(data, least, may_border=True)) is not None:
+            name = DualEigenvectors.name if spectrum.border is None else BORDERED
+            return _Decomposition(name, spectrum)
         for method in plan.row_bases(design):
             if (rotation := method.rotation(data)) is not None:
                 return _Decomposition(method.name, Spectrum.of(rotation.data, largest), rotation)
@@ -83,6 +101,7 @@ class Path:
         self.whole = problem
         self.problem = problem if self._rotation is None else self._rotation.data  # as decomposed
         self.coordinates = self.spectrum.coordinates(self.problem)  # Uᵀb
+        self.border = self.spectrum.border if isinstance(self.spectrum, RowSpectrum) else None
 
     def _coefficients_of(self, Z: Array) -> Array:
         H = self.spectrum.coefficients(self.problem, Z)
@@ -90,15 +109,26 @@ class Path:
 
     def coefficients(self, lam: Array) -> Array:
         """Return them straight from the decomposition, as λ × columns × targets."""
+        if isinstance(self.spectrum, RowSpectrum) and self.border is not None:
+            return self.spectrum.bordered_coefficients(self.problem, lam)
         return _shrunk(self._coefficients_of, self.coordinates, self.spectrum.s, lam)
+
+    def directions(self) -> Array:
+        """Return the coefficients of each direction of a spectrum that has no border."""
+        if isinstance(self.spectrum, Spectrum) and self._rotation is None:
+            return self.spectrum.directions
+        return self._coefficients_of(np.eye(len(self.coordinates)))
+
+    def is_factored(self, lam: Array) -> bool:
+        """Tell whether the `directions` are fewer than the solutions along this path."""
+        rank, targets = self.coordinates.shape
+        return self.border is None and rank < len(lam) * targets
 
     def compact(self, lam: Array) -> Array | FactoredPath:
         """Return the coefficients, or their factors if those are smaller."""
-        rank, targets = self.coordinates.shape
-        if len(lam) * targets <= rank:
+        if not self.is_factored(lam):
             return self.coefficients(lam)
-        directions = self._coefficients_of(np.eye(rank))
-        return FactoredPath(directions, self.coordinates, self.spectrum.s, lam)
+        return FactoredPath(self.directions(), self.coordinates, self.spectrum.s, lam)
 
     def grid(self, count: int) -> Array:
         """Go from a λ that shrinks no direction noticeably to one that leaves next to nothing."""
@@ -108,6 +138,8 @@ class Path:
         least = GRID_BELOW / s.max()
         if isinstance(self.spectrum, RowSpectrum):
             least = max(least, 1 / s.min() / dual.DOUBLE_CONDITION)
+        if self.border is not None:
+            s = np.append(s, self.border.s[self.border.s > 0])
         return np.geomspace(least, GRID_ABOVE / s.min(), count)
 
     def solve(self, lam: Array, *, keep: bool = False) -> Fit:
@@ -115,11 +147,14 @@ class Path:
         problem = Problem.of(self.whole, lam, Limits(), keep)
         if isinstance(self.spectrum, RowSpectrum):
             fit = self.spectrum.refined(problem)
+        elif self._rotation is None:
+            factor = self.spectrum.factor
+            fit = in_batches(
+                problem, lambda part, _: primal.refine(part, factor(part.data, part.lam))
+            )
         else:
-            factor = self.spectrum.factor(self.problem, lam)
-            if self._rotation is not None:
-                factor = self._rotation.lifted(factor)
-            fit = primal.refine(problem, factor)
+            rotated = self.spectrum.factor(self.problem, lam)
+            fit = primal.refine(problem, self._rotation.lifted(rotated))
         fit.method = self.method
         if fit.status is Status.STALLED:
             solver.mend(fit, problem)

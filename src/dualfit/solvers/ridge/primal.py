@@ -16,6 +16,7 @@ from dualfit.data.curvature import Curvature
 from dualfit.linalg.refinement import refinements
 from dualfit.runtime.arrays import EPS, Array, column_dots
 from dualfit.solvers.least_squares import Fit
+from dualfit.solvers.ridge.batches import in_batches
 from dualfit.solvers.ridge.certificate import Correction, Evidence, certify
 from dualfit.solvers.ridge.problem import DirectMethod, Problem
 
@@ -55,7 +56,14 @@ class PrimalMethod(DirectMethod):
 
     def solve(self, problem: Problem) -> Fit | None:
         factor = self.factor(problem)
-        return None if factor is None else refine(problem, factor)
+        if factor is None:
+            return None
+        if not problem.has_one_penalty:
+            return refine(problem, factor)
+        cross = factor.cross
+        return in_batches(
+            problem, lambda part, targets: refine(part, factor._replace(cross=cross[:, targets]))
+        )
 
 
 def is_small(problem: Problem) -> bool:
