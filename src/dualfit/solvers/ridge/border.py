@@ -30,11 +30,10 @@ def border_columns(data: Regression) -> Array | None:
     is_penalised = data.penalty > 0
     squares = np.zeros(design.n_columns)
     np.divide(design.squared_norms, data.penalty, out=squares, where=is_penalised)
-    heavy = heavy_columns(squares, design.n_rows, HEAVY)
+    most = min(MOST_HEAVY, design.count // 2)
+    heavy = heavy_columns(squares, design.n_rows, HEAVY, most)
     columns = np.union1d(np.flatnonzero(~is_penalised), heavy)
-    if len(columns) <= min(MOST_HEAVY, design.count // 2):
-        return columns
-    return np.empty(0, np.intp) if is_penalised.all() else None
+    return columns if len(columns) <= most else None
 
 
 class Border(NamedTuple):
