@@ -1,6 +1,7 @@
 """Ridge's routes for many targets and for a wide design's border, against separate fits."""
 
 import copy
+import decimal
 import pickle
 import tracemalloc
 
@@ -9,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.model_selection import KFold, TimeSeriesSplit
-from truth import exact_leave_one_out, numpy_ridge
+from truth import numpy_ridge
 
 from dualfit import Ridge, RidgeClassifierCV, RidgeCV
 from dualfit.selection import ridge_path
@@ -100,19 +101,33 @@ def words_and_numbers(rng, n):
     return X, X[:, 2] + 1e-4 * X[:, 0] + rng.standard_normal(n)
 
 
+def exact_dual_errors(X, y, alpha):
+    """Return the leave-one-out errors from the inverse of [K + αI, 1; 1ᵀ, 0], to 80 digits."""
+    n = len(X)
+    exact = np.vectorize(decimal.Decimal, otypes=[object])
+    with decimal.localcontext(prec=80):
+        M = exact(np.block([[alpha * np.eye(n), np.ones((n, 1))], [np.ones(n), 0]]))
+        M[:n, :n] += exact(X) @ exact(X).T
+        M = np.hstack([M, exact(np.eye(n + 1))])
+        for j in range(n + 1):  # Gauss and Jordan's elimination
+            pivot = M[j] / M[j, j]
+            M -= np.outer(M[:, j], pivot)
+            M[j] = pivot
+        G = M[:n, n + 1 : -1]
+        return (G @ exact(y) / G.diagonal()).astype(float)
+
+
 @pytest.mark.parametrize("trouble", ["none", "an outlier", "repeated"])
 def test_a_border_of_raw_numbers_leaves_one_out_exactly(rng, stored, trouble):
-    X, y = words_and_numbers(rng, 9)
+    X, y = words_and_numbers(rng, 16)
     if trouble == "an outlier":
         X[3, 0] = 1e12
     if trouble == "repeated":
         X[:, 5] = X[:, 0]
-    X[:, 12:] *= np.arange(12, 110) % 9 == 0  # so that exact arithmetic is quick
-    model = RidgeCV([0.01, 10], store_cv_results=True).fit(X, y)
+    model = RidgeCV([0.01, 10], store_cv_results=True).fit(stored(X), y)
     assert model.certificate_.method == "bordered_eigenvectors"
     assert model.certificate_.converged
-    used = X[:, X.any(axis=0)]
-    assert_allclose(model.cv_results_[:, 0], exact_leave_one_out(used, y, 0.01) ** 2, rtol=1e-6)
+    assert_allclose(model.cv_results_[:, 0], exact_dual_errors(X, y, 0.01) ** 2, rtol=1e-6)
     assert_allclose(model.coef_path_[1], Ridge(10).fit(stored(X), y).coef_, rtol=1e-6, atol=1e-14)
 
 

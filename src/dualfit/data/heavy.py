@@ -11,7 +11,9 @@ MOST_HEAVY = 128  # solvers keep them as a dense border, which should stay cheap
 HEAVY = 1e6  # times a typical eigenvalue of the other columns' AAᵀ: it costs those six digits
 
 
-def heavy_columns(squared_norms: Array, n_rows: int, ratio: float = HEAVY, most: int = MOST_HEAVY) -> Array:
+def heavy_columns(
+    squared_norms: Array, n_rows: int, ratio: float = HEAVY, most: int = MOST_HEAVY
+) -> Array:
     """Return their numbers in order, given each column's sum of squares."""
     count = min(len(squared_norms) // 2, most)
     order = np.argpartition(-squared_norms, count)
