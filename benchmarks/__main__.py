@@ -17,6 +17,7 @@ from benchmarks import (  # noqa: E402
     commands,
     harness,
     large_kernel_ridge,
+    lasso,
     least_squares,
     linear_svm,
     many_targets,
@@ -70,7 +71,12 @@ def main(words, saves):
         return not words or any(word.lower() in text.lower() for word in words)
 
     for group, cases in (
-        svm.GROUPS | linear_svm.GROUPS | least_squares.GROUPS | many_targets.GROUPS | tuning.GROUPS
+        svm.GROUPS
+        | linear_svm.GROUPS
+        | least_squares.GROUPS
+        | lasso.GROUPS
+        | many_targets.GROUPS
+        | tuning.GROUPS
     ).items():
         if chosen := {name: case for name, case in cases.items() if wanted(f"{group}: {name}")}:
             run_group(group, chosen, saves)

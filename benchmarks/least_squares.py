@@ -1,6 +1,5 @@
-"""Least squares, ridge and LASSO. Errors are recomputed here from the coefficients."""
+"""Least squares and ridge. Errors are recomputed here from the coefficients."""
 
-import os
 from functools import partial
 
 import numpy as np
@@ -8,12 +7,10 @@ from scipy import sparse
 from sklearn import linear_model
 
 import dualfit
-from benchmarks import adelie_peer, data
-from benchmarks.harness import Contest, Timed
+from benchmarks import data
+from benchmarks.harness import Contest
 
 GRADIENT_ACCURACY = 1e-7  # of the gradient's norm at zero
-GAP_ACCURACY = 1e-6  # of the objective
-TOLERANCES = (1e-4, 1e-6, 1e-8, 1e-10, 1e-12)
 
 
 def problem(shape):
@@ -71,90 +68,6 @@ def ridge_cv_contest(shape):
     return Contest(partial(fit, dualfit), peers, partial(gradient_error, X, y), GRADIENT_ACCURACY)
 
 
-def relative_gap(X, Y, H, lam):
-    """The worst over the columns of H, for centred data."""
-    R = Y - X @ H
-    scale = np.minimum(1, lam / np.maximum(abs(X.T @ R).max(axis=0), 1e-300))
-    primal = (R * R).sum(axis=0) / 2 + lam * abs(H).sum(axis=0)
-    dual = scale * (R * Y).sum(axis=0) - scale**2 * (R * R).sum(axis=0) / 2
-    return ((primal - dual) / primal).max()
-
-
-def lasso_contest(kind, shape):
-    """One fit at λmax / 30; a path, or five folds of paths, of 100 penalties to λmax / 100."""
-    import celer
-    import skglm
-
-    X, y = problem(shape)
-    n, y, mean = X.shape[0], y - y.mean(), np.asarray(X.mean(axis=0)).ravel()
-    largest = abs(X.T @ y).max() / n
-    alphas = largest * (np.array([1 / 30]) if kind == "fit" else np.geomspace(1, 0.01, 100))
-    centred = sparse.linalg.aslinearoperator(X) - sparse.linalg.aslinearoperator(
-        np.ones((n, 1))
-    ) @ sparse.linalg.aslinearoperator(mean[None])
-
-    def error(result):
-        coef, used = result
-        return relative_gap(centred, y[:, None], np.atleast_2d(coef).T, n * used)
-
-    def along_path(lasso, **options):
-        A = X.tocsc() if sparse.issparse(X) else X if kind == "fit" else np.asfortranarray(X)
-        model = lasso(warm_start=kind != "fit", **options)
-        return np.array([model.set_params(alpha=a).fit(A, y).coef_.copy() for a in alphas]), alphas
-
-    def cross_validated(module, **options):
-        model = module.LassoCV(alphas=alphas, **options).fit(X, y)
-        return model.coef_, model.alpha_
-
-    def scikit_learn(tol):
-        if kind == "path" and not sparse.issparse(X):
-            return linear_model.lasso_path(X - mean, y, alphas=alphas, tol=tol, max_iter=10**5)[
-                1
-            ].T, alphas
-        if kind == "cv":
-            return cross_validated(linear_model, tol=tol, max_iter=10**5, n_jobs=-1)
-        return along_path(linear_model.Lasso, tol=tol, max_iter=10**5)
-
-    def adelie(tol):
-        seconds, coef = adelie_peer.lasso_paths(X, y, alphas, tol, 5 * (kind == "cv"))
-        return Timed(seconds, (coef, alphas))
-
-    def ours():
-        if kind == "path" and not sparse.issparse(X):
-            return dualfit.solve_lasso(X - mean, y, n * alphas).coef, alphas
-        return cross_validated(dualfit) if kind == "cv" else along_path(dualfit.Lasso)
-
-    peers = {"scikit-learn": [partial(scikit_learn, tol) for tol in TOLERANCES[1:]]}
-    if kind != "cv":  # celer's LassoCV fails on scikit-learn 1.9, and skglm has none
-        skglm.Lasso(largest / 2, max_iter=2).fit(
-            X.tocsc() if sparse.issparse(X) else X, y
-        )  # compile
-        peers = {
-            "skglm": [
-                partial(along_path, skglm.Lasso, tol=tol * largest, max_iter=500)
-                for tol in TOLERANCES[1:]
-            ],
-            "celer": [partial(along_path, celer.Lasso, tol=tol) for tol in TOLERANCES[1:]],
-        } | peers
-    if "DUALFIT_ADELIE" in os.environ:
-        peers["adelie"] = [partial(adelie, tol) for tol in (1e-12, 1e-15, 1e-18, 1e-21)]
-    return Contest(ours, peers, error, GAP_ACCURACY)
-
-
-def signals_contest(lam):
-    import spams
-
-    rng = np.random.default_rng(1)
-    D, x = (np.asfortranarray(rng.standard_normal((64, count))) for count in (256, 20_000))
-    D, x = (M / np.linalg.norm(M, axis=0) for M in (D, x))
-    peers = {"SPAMS": [lambda: spams.lasso(x, D=D, lambda1=lam, mode=2, numThreads=-1)]}
-
-    def error(H):
-        return relative_gap(D, x, H.toarray() if sparse.issparse(H) else H, lam)
-
-    return Contest(lambda: dualfit.solve_lasso(D, x, lam).coef, peers, error, GAP_ACCURACY)
-
-
 def small_contest(estimator):
     """The error is the distance from dualfit's R², since the defaults differ."""
     X, y = data.regression(200, 10)
@@ -176,13 +89,6 @@ def title(shape):
 
 
 DIRECT_SHAPES = [(10**6, 20), (200_000, 200), (20_000, 2000), (1000, 20_000)]
-LASSO_SHAPES = {
-    "wide": (1000, 10_000, 0.0, 50),
-    "tall": (100_000, 200, 0.0, 50),
-    "correlated": (500, 3000, 0.9, 30),
-    "sparse": "Reuters",
-    "genes": "riboflavin",
-}
 GROUPS = {
     "Ridge and LinearRegression": {
         f"{estimator}, {title(shape)}": partial(direct_contest, estimator, shape)
@@ -197,14 +103,6 @@ GROUPS = {
         "1,000,000 × 20": partial(ridge_cv_contest, (10**6, 20)),
         "1,000 × 20,000": partial(ridge_cv_contest, (1000, 20_000)),
         "5,000 × 300, 1,000 targets": partial(ridge_cv_contest, (5000, 300, 0.5, None, 1000)),
-    },
-    "LASSO": {
-        f"{label}, {name}: {title(shape)}": partial(lasso_contest, kind, shape)
-        for name, shape in LASSO_SHAPES.items()
-        for kind, label in (("fit", "Lasso"), ("path", "path"), ("cv", "LassoCV"))
-    },
-    "Sparse coding, 64 × 256, 20,000 signals": {
-        f"λ = {lam}": partial(signals_contest, lam) for lam in (0.25, 0.15, 0.05)
     },
     "Linear fits on 200 × 10": {
         name: partial(small_contest, name)

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dualfit.estimators.lasso import ElasticNet
+from dualfit.estimators import inputs
+from dualfit.estimators.lasso import ElasticNet, Path
 from dualfit.estimators.parameters import BOOLEAN, POSITIVE, check_value, one_of
 from dualfit.estimators.ridge import Ridge, RidgeClassifier
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.solvers.lasso.elastic_net import largest_useful_l1
-
-Path = tuple[Array, Array, Array] | tuple[Array, Array, Array, list[int]]
 
 
 def enet_path(
@@ -32,9 +31,10 @@ def enet_path(
     return_n_iter: bool = False,
     positive: bool = False,
     check_input: bool = True,
+    fit_intercept: bool = False,
     **params: Any,
 ) -> Path:
-    """Solve the elastic net, with no intercept, for a decreasing sequence of penalties.
+    """Solve the elastic net for a decreasing sequence of penalties.
 
     Parameters
     ----------
@@ -66,6 +66,9 @@ def enet_path(
         Whether the coefficients must not be negative.
     check_input : bool, default=True
         No effect: the input is always checked.
+    fit_intercept : bool, default=False
+        Whether to fit an intercept, which is never penalised, and return it too. A sparse X stays
+        sparse.
     **params : dict
         `sample_weight`, `penalty_factor`, `tol`, `max_iter`, `time_limit` and `n_jobs`, as in
         `ElasticNet`.
@@ -73,8 +76,8 @@ def enet_path(
     Returns
     -------
     tuple
-        The penalties; the coefficients, with a column for each; their duality gaps; and, if asked
-        for, the steps.
+        The penalties; the coefficients, with a column for each; their duality gaps; then, with
+        `return_n_iter`, the steps; and last, with `fit_intercept`, the intercepts.
 
     Examples
     --------
@@ -95,8 +98,24 @@ def enet_path(
     }
     shape = y.shape if hasattr(y, "shape") else np.shape(y)
     if len(shape) == 2 and shape[1] > 1:
-        return _multi_task_path(X, y, params)
-    return ElasticNet.path(X, y, **params)
+        check_value("enet_path", "fit_intercept", fit_intercept, BOOLEAN)
+        return (_centred_multi_task_path if fit_intercept else _multi_task_path)(X, y, params)
+    return ElasticNet.path(X, y, fit_intercept=fit_intercept, **params)
+
+
+def _centred_multi_task_path(X: Matrix, y: ArrayLike, params: dict[str, Any]) -> Path:
+    """Give the multi-task path intercepts, by centring a copy of the data."""
+    X = inputs.matrix(X, "X")
+    if not isinstance(X, np.ndarray) or params.get("sample_weight") is not None:
+        raise ValueError(
+            "With fit_intercept, a multi-task path needs a dense X and no sample_weight. "
+            "ElasticNet.path takes both, and fits the targets apart."
+        )
+    Y = inputs.numbers(y, "y")
+    x_mean = X.mean(axis=0, dtype=np.float64)
+    y_mean = Y.mean(axis=0)
+    path = _multi_task_path(X - x_mean, Y - y_mean, params)
+    return (*path, y_mean[:, None] - x_mean @ path[1])
 
 
 def _multi_task_path(X: Matrix, y: ArrayLike, params: dict[str, Any]) -> Path:
@@ -123,9 +142,10 @@ def lasso_path(
     verbose: bool = False,
     return_n_iter: bool = False,
     positive: bool = False,
+    fit_intercept: bool = False,
     **params: Any,
 ) -> Path:
-    """Solve the LASSO, with no intercept, for a decreasing sequence of penalties.
+    """Solve the LASSO for a decreasing sequence of penalties.
 
     Parameters
     ----------
@@ -153,6 +173,9 @@ def lasso_path(
         Whether to return the solver's steps too.
     positive : bool, default=False
         Whether the coefficients must not be negative.
+    fit_intercept : bool, default=False
+        Whether to fit an intercept, which is never penalised, and return it too. A sparse X stays
+        sparse.
     **params : dict
         `sample_weight`, `penalty_factor`, `tol`, `max_iter`, `time_limit` and `n_jobs`, as in
         `ElasticNet`.
@@ -160,8 +183,8 @@ def lasso_path(
     Returns
     -------
     tuple
-        The penalties; the coefficients, with a column for each; their duality gaps; and, if asked
-        for, the steps.
+        The penalties; the coefficients, with a column for each; their duality gaps; then, with
+        `return_n_iter`, the steps; and last, with `fit_intercept`, the intercepts.
 
     Examples
     --------
@@ -170,6 +193,9 @@ def lasso_path(
     >>> coefs.round(9)
     array([[1., 3.],
            [0., 1.]])
+    >>> *_, intercepts = lasso_path([[0], [2]], [1, 5], alphas=[2, 1], fit_intercept=True)
+    >>> intercepts.round(9)
+    array([3., 2.])
     """
     return enet_path(
         X,
@@ -182,6 +208,7 @@ def lasso_path(
         verbose=verbose,
         return_n_iter=return_n_iter,
         positive=positive,
+        fit_intercept=fit_intercept,
         **params,
     )
 

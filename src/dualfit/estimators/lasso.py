@@ -28,6 +28,8 @@ from dualfit.solvers.lasso import elastic_net
 from dualfit.solvers.lasso.grid import path_penalties
 from dualfit.solvers.least_squares import Fit, Limits
 
+Path = tuple[Any, ...]  # its length depends on what was asked for
+
 SHARE = number(0, 1, "[]")
 RULES = squares_model.RULES | {
     "alpha": NON_NEGATIVE,
@@ -74,9 +76,10 @@ class SparseModel(LinearRegressor):
         return_n_iter: bool = False,
         coef_init: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        fit_intercept: bool = False,
         **options: Any,
-    ) -> tuple[Array, Array, Array] | tuple[Array, Array, Array, list[int]]:
-        """Return the alphas, coefficients and gaps of a path with no intercept.
+    ) -> Path:
+        """Return a path's alphas, coefficients and gaps; then any steps, and any intercepts.
 
         It is `enet_path`, except that several targets are fitted apart, as `fit` does. The
         `options` are `penalty_factor`, `tol`, `max_iter`, `time_limit`, `verbose` and `n_jobs`, as
@@ -86,7 +89,7 @@ class SparseModel(LinearRegressor):
             raise TypeError(f"path has no option {min(unknown)!r}.")
         ratio = getattr(cls, "l1_ratio", 0.5) if l1_ratio is None else l1_ratio
         used = {name: options[name] for name in options.keys() & PATH_OPTIONS}
-        model = ElasticNet(l1_ratio=ratio, positive=positive, fit_intercept=False, **used)
+        model = ElasticNet(l1_ratio=ratio, positive=positive, fit_intercept=fit_intercept, **used)
         for name, value in (vars(model) | {"eps": eps, "alphas": alphas}).items():
             if name in RULES:
                 check_value("path", name, value, RULES[name])
@@ -105,12 +108,15 @@ class SparseModel(LinearRegressor):
 
         by_penalty = (len(grid), problem.n_targets)
         coef = model._columns.widen(fit.coef.T).reshape(*by_penalty, -1).transpose(1, 2, 0)
+        intercepts = fit.intercept.reshape(by_penalty).T
         if targets.ndim == 1:
             coef = coef[0]
+            intercepts = intercepts[0]
         gaps = fit.gap.reshape(by_penalty).sum(axis=1) / problem.design.total_weight
+        path: Path = (grid, coef, gaps)
         if return_n_iter:
-            return grid, coef, gaps, fit.iterations.reshape(by_penalty)[:, 0].tolist()
-        return grid, coef, gaps
+            path += (fit.iterations.reshape(by_penalty)[:, 0].tolist(),)
+        return (*path, intercepts) if fit_intercept else path
 
     @property
     def sparse_coef_(self) -> sparse.csr_matrix:

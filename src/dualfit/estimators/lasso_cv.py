@@ -7,21 +7,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dualfit.data.regression import Regression
-from dualfit.estimators import lasso
+from dualfit.estimators import inputs, lasso
 from dualfit.estimators.lasso import SHARE, SparseModel
-from dualfit.estimators.parameters import NON_NEGATIVES, Rule, fitting
+from dualfit.estimators.linear_model import NOT_STORED
+from dualfit.estimators.parameters import NON_NEGATIVES, NONE, Rule, fitting, integer
 from dualfit.estimators.squares_cv import LeastSquaresCV
+from dualfit.runtime.arrays import Array
 from dualfit.runtime.blas import serial_blas
 from dualfit.selection.folds import CV
 from dualfit.selection.lasso_path import LassoPath
 from dualfit.selection.linear_path import ScoredRows
 from dualfit.selection.scoring import Metric
 from dualfit.selection.search import DOUBTFUL_CHOICE, SearchBudget, SearchResult, search
-from dualfit.solvers.lasso.grid import DEFAULT_EPS, requested_penalties
+from dualfit.solvers.lasso.grid import DEFAULT_COUNT, DEFAULT_EPS, requested_penalties
 from dualfit.solvers.lasso.path import gram_pays
 
 RULES = lasso.RULES | {
     "l1_ratio": SHARE | Rule("a list of them", lambda v: NON_NEGATIVES.accepts(v) and max(v) <= 1),
+    "n_alphas": NONE | integer(1),
+    "alphas": NONE | lasso.RULES["alphas"],
 }
 
 
@@ -35,6 +39,9 @@ class ElasticNetCV(SparseModel, LeastSquaresCV):
     eps : float, default=0.001
         The least penalty of the grid over its largest. At the default, the grid grows while smaller
         penalties may do better.
+    n_alphas : int, default=None
+        How many penalties to spread, unless `alphas` lists them. It is scikit-learn's name before
+        1.7.
     alphas : int or array-like, default=100
         The penalties, or how many to spread down from the one that keeps no feature.
     fit_intercept : bool, default=True
@@ -97,6 +104,8 @@ class ElasticNetCV(SparseModel, LeastSquaresCV):
         The standard error of each score.
     coef_path_ : ndarray of shape (n_alphas, n_features)
         `coef_` at each penalty, fitted on all the rows.
+    intercept_path_ : ndarray of shape (n_alphas,)
+        `intercept_` at each penalty, fitted on all the rows.
     certificate_ : Certificate
         This model's objective, a lower bound on any model's, and whether the fit converged.
     n_features_in_ : int
@@ -113,12 +122,15 @@ class ElasticNetCV(SparseModel, LeastSquaresCV):
     1.0
     """
 
+    _intercept_path: Array | None  # penalties × targets. It is stored only with the coefficients'.
+
     def __init__(
         self,
         *,
         l1_ratio: ArrayLike = 0.5,
         eps: float = DEFAULT_EPS,
-        alphas: ArrayLike = 100,
+        n_alphas: int | None = None,
+        alphas: ArrayLike | None = DEFAULT_COUNT,
         fit_intercept: bool = True,
         precompute: bool | str = "auto",
         max_iter: int | None = None,
@@ -151,7 +163,7 @@ class ElasticNetCV(SparseModel, LeastSquaresCV):
         if data.y.shape[1:] == (1,):  # as in scikit-learn, one column counts as a vector
             data = data._replace(y=data.y[:, 0])
         ratios = np.array(self.l1_ratio, float, ndmin=1)
-        alphas = requested_penalties(self.alphas, ratios)
+        alphas = requested_penalties(self._alphas_or_count(), ratios)
         requests = {"alpha": alphas}
         if len(ratios) > 1:
             requests["l1_ratio"] = ratios
@@ -169,7 +181,8 @@ class ElasticNetCV(SparseModel, LeastSquaresCV):
             )
             result = search(path_model, folds, Metric.NEGATED_MSE, budget, rule=self.rule)
         best = result.best_params
-        fit, self._path = path_model.fit(result.best_place, best, budget.final_time_limit())
+        final_limit = budget.final_time_limit()
+        fit, self._path, self._intercept_path = path_model.fit(result.best_place, best, final_limit)
         self.alpha_ = best["alpha"]
         self.l1_ratio_ = best.get("l1_ratio", float(ratios[0]))
         self._store_scores(result, has_grid_for_each_ratio=isinstance(alphas, int))
@@ -180,6 +193,25 @@ class ElasticNetCV(SparseModel, LeastSquaresCV):
             note = f"{DOUBTFUL_CHOICE} {note}"
             self.certificate_ = dataclasses.replace(self.certificate_, status=status, note=note)
         return self
+
+    def _alphas_or_count(self) -> ArrayLike:
+        """Return `alphas`, unless `n_alphas` gives the count, as before scikit-learn 1.7."""
+        if np.ndim(self.alphas):
+            return np.asarray(self.alphas)
+        return self.n_alphas or self.alphas or DEFAULT_COUNT
+
+    @property
+    def intercept_path_(self) -> Array:
+        """Return `intercept_` for each of `alphas_`, on the first axis."""
+        inputs.require_fitted(self)
+        if self._intercept_path is None:
+            raise AttributeError(NOT_STORED.format("intercept_path_"))
+        return self._intercept_path[:, 0] if self.coef_.ndim == 1 else self._intercept_path
+
+    def _shed(self, keeps_state: bool) -> None:
+        super()._shed(keeps_state)
+        if self._path is None:
+            self._intercept_path = None
 
     def _store_scores(self, result: SearchResult, has_grid_for_each_ratio: bool) -> None:
         """As in scikit-learn, attributes have an axis for l1_ratio only if there are several."""
@@ -203,6 +235,9 @@ class LassoCV(ElasticNetCV):
     eps : float, default=0.001
         The least penalty of the grid over its largest. At the default, the grid grows while smaller
         penalties may do better.
+    n_alphas : int, default=None
+        How many penalties to spread, unless `alphas` lists them. It is scikit-learn's name before
+        1.7.
     alphas : int or array-like, default=100
         The penalties, or how many to spread down from the one that keeps no feature.
     fit_intercept : bool, default=True
@@ -265,6 +300,8 @@ class LassoCV(ElasticNetCV):
         The standard error of each score.
     coef_path_ : ndarray of shape (n_alphas, n_features)
         `coef_` at each penalty, fitted on all the rows.
+    intercept_path_ : ndarray of shape (n_alphas,)
+        `intercept_` at each penalty, fitted on all the rows.
     certificate_ : Certificate
         This model's objective, a lower bound on any model's, and whether the fit converged.
     n_features_in_ : int
@@ -287,7 +324,8 @@ class LassoCV(ElasticNetCV):
         self,
         *,
         eps: float = DEFAULT_EPS,
-        alphas: ArrayLike = 100,
+        n_alphas: int | None = None,
+        alphas: ArrayLike | None = DEFAULT_COUNT,
         fit_intercept: bool = True,
         precompute: bool | str = "auto",
         max_iter: int | None = None,

@@ -271,3 +271,9 @@ class LassoSearchFit(PathFit):
     l1_ratio: float = attribute("l1_ratio_")
     mse_path: Array = attribute("mse_path_")
     dual_gap: PerTarget = attribute("dual_gap_")
+    intercept_path: Array | None = attribute("_intercept_path")
+
+    def check(self) -> None:
+        super().check()
+        shape = (self.alphas.shape[-1], self.outputs)
+        require(self.intercept_path is None or has_shape(self.intercept_path, *shape), "path")

@@ -153,8 +153,8 @@ class LassoPath(LinearPath):
 
     def fit(
         self, place: Place, parameters: Parameters, time_limit: float | None
-    ) -> tuple[Fit, Array]:
-        """On all the rows, return the fit at a point of the grid, and the path through it.
+    ) -> tuple[Fit, Array, Array]:
+        """On all the rows, return the fit at a point, and its path's coefficients and intercepts.
 
         If the search's deadline cut that fit short, it goes on for `time_limit` more.
         """
@@ -162,12 +162,14 @@ class LassoPath(LinearPath):
         n_targets = self.problem.n_targets
         whole = self._whole_fits[place[1:]]
         H = by_penalty(whole, n_targets)
+        intercepts = whole.intercept.reshape(-1, n_targets)
         fit = whole.take(slice(step * n_targets, (step + 1) * n_targets))
         if fit.status is Status.TIME_LIMIT:
             alphas = np.array([parameters["alpha"]])
             fit = self._solve(self.problem, alphas, parameters, fit.coef, Budget(time_limit))
             H[step] = fit.coef
-        return fit, H
+            intercepts[step] = fit.intercept
+        return fit, H, intercepts
 
 
 def _shortfalls(fit: Fit, steps: Array) -> dict[int, Shortfall]:

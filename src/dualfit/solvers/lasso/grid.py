@@ -9,6 +9,7 @@ from dualfit.data.regression import Regression
 from dualfit.runtime.arrays import Array
 from dualfit.solvers.lasso import elastic_net
 
+DEFAULT_COUNT = 100
 DEFAULT_EPS = 1e-3  # the least penalty over the largest
 IDLE_ALPHA = 1e-15  # the largest, where no column is correlated with y and any penalty would do
 
