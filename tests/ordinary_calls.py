@@ -118,7 +118,10 @@ def make_calls():
         fit_and_predict(LINEAR[:3], X, weighted=True)
     for X in text(rng, 1100, 4000), text(rng, 1100, 4000).astype(np.float32):
         fit_and_predict([model for model in LINEAR[2:] if "CV" not in type(model).__name__], X)
-    fit_and_predict(LINEAR, rng.standard_normal((300, 900)))
+    wide = rng.standard_normal((300, 900))
+    fit_and_predict(LINEAR, wide)
+    for X in wide.astype(np.float32), np.asfortranarray(wide), np.asfortranarray(wide, np.float32):
+        fit_and_predict([dualfit.Lasso(0.03)], X)
     for X in tall[:2200, :6], rng.standard_normal((2200, 110)), text(rng, 2200, 400, 30):
         fit_and_predict(SVMS[:2] + SVMS[5:6] + SVMS[8:9] + SEARCHES[:1], X)
     words = text(rng, 3000, 9000)

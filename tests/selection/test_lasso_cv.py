@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from peer_version import SKLEARN
 from sklearn import linear_model
 
-from dualfit import ElasticNetCV, Lasso, LassoCV
+from dualfit import ElasticNetCV, Lasso, LassoCV, load, save
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chosen alpha")
 
@@ -46,3 +46,31 @@ def test_the_path_the_curve_and_the_one_standard_error_rule(rng):
 def test_a_choice_on_the_edge_is_reported(rng):
     with pytest.warns(UserWarning, match="lower edge"):
         LassoCV(eps=0.5).fit(*few_true(rng, 50, 8))
+
+
+@pytest.mark.parametrize("targets", [1, 2])
+def test_the_intercepts_of_the_path_are_kept_with_its_coefficients(rng, tmp_path, targets):
+    X, y = few_true(rng, 50, 8)
+    Y = y if targets == 1 else np.c_[y, 5 - y]
+    save(LassoCV().fit(X + 2, Y), tmp_path / "model")
+    model = load(tmp_path / "model")
+    expected = Y.mean(axis=0) - model.coef_path_ @ (X + 2).mean(axis=0)
+    assert_allclose(model.intercept_path_, expected)
+    assert model.intercept_path_.shape == expected.shape
+
+    save(LassoCV(eps=0.1).fit(*few_true(rng, 50, 80)), tmp_path / "wide")
+    with pytest.raises(AttributeError, match="store_training_state"):
+        _ = load(tmp_path / "wide").intercept_path_
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ({"n_alphas": 7}, 7),
+        ({"n_alphas": 7, "alphas": None}, 7),
+        ({"n_alphas": 7, "alphas": [1, 0.1]}, 2),
+        ({"alphas": None}, 100),
+    ],
+)
+def test_the_grid_may_be_asked_for_as_in_older_scikit_learn(rng, options, count):
+    assert len(LassoCV(eps=0.01, **options).fit(*few_true(rng, 30, 6)).alphas_) == count

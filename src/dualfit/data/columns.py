@@ -4,11 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualfit.data.dense import DenseMatrix
 from dualfit.data.layout import with_layout
 from dualfit.data.local import LocalMatrix
 from dualfit.data.matrix import Costs, DataMatrix
-from dualfit.data.rows import Rows
+from dualfit.data.rows import Rows, span
+from dualfit.data.sparse import SparseMatrix
+from dualfit.linalg.vectors import mirror, subtract
 from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.jit import jit
+from dualfit.runtime.threads import parallel_map, split
+
+SPARE_ROOM = 4  # times the columns: pages that are never written cost nothing, while copies do
+GRAM_BLOCK = 128  # rows: enough for BLAS's speed, with little waste above the diagonal
+PARALLEL_GRAM_WORK = 2**23  # less is done before a second thread has started
+PAIRS_PER_TASK = 2**20  # of sparse values: about half a millisecond
 
 
 class Columns(NamedTuple):
@@ -35,29 +45,42 @@ class ColumnMatrix(DataMatrix):
 
     def add(self, index: Array) -> None:
         """Append these columns of the whole matrix."""
+        known = self.n_columns
+        total = known + len(index)
+        if isinstance(self._whole, DenseMatrix) and len(index):
+            if total > len(self._buffer):
+                capacity = min(SPARE_ROOM * total, self._whole.n_columns)
+                self._buffer = np.empty((capacity, self.n_rows))
+                self._buffer[:known] = self._transposed
+            self._whole.copy_columns(index, self._buffer[known:total])
+        self._hold(np.concatenate([self._index, index]))
+
+    def keep(self, is_kept: Array) -> Array:
+        """Drop the other columns. Return the former places of the rest, of which few move."""
+        order = np.arange(np.count_nonzero(is_kept))
+        holes = np.flatnonzero(~is_kept[: len(order)])
+        order[holes] = len(order) + np.flatnonzero(is_kept[len(order) :])
+        if isinstance(self._whole, DenseMatrix):
+            for hole in holes:
+                self._buffer[hole] = self._buffer[order[hole]]
+        self._hold(self._index[order])
+        return order
+
+    def _hold(self, index: Array) -> None:
         whole = self._whole
-        self._index = np.concatenate([self._index, index])
-        self.n_columns = len(self._index)
-        if not isinstance(whole.X, np.ndarray):  # slicing all anew is as quick as joining
-            self._transposed, drift = whole.transposed(self._index)
+        self._index = index
+        self.n_columns = len(index)
+        if isinstance(whole, SparseMatrix):  # slicing all anew is as quick as joining
+            self._transposed = whole.transposed(index)
+            drift = whole.drift[index]
         else:
-            drift = np.zeros(self.n_columns)
-            if len(index):
-                self._append(whole.transposed(index)[0])
-        squared_norms = whole.squared_norms[self._index]
-        self.assume(whole.mean[self._index] - drift, drift, squared_norms)
+            self._transposed = self._buffer[: len(index)]
+            drift = np.zeros(len(index))
+        squared_norms = whole.squared_norms[index]
+        self.assume(whole.origin[index] + whole.drift[index] - drift, drift, squared_norms)
         rows = Rows.of(self._transposed)
         self.stored = len(rows.values)
         self.compiled = Columns(rows, drift, squared_norms, whole.root, whole.total_weight)
-
-    def _append(self, columns: Array) -> None:
-        known = len(self._transposed)
-        if self.n_columns > len(self._buffer):
-            capacity = min(2 * self.n_columns, self._whole.n_columns)
-            self._buffer = np.empty((capacity, self.n_rows))
-            self._buffer[:known] = self._transposed
-        self._buffer[known : self.n_columns] = columns
-        self._transposed = self._buffer[: self.n_columns]
 
     @property
     def costs(self) -> Costs:
@@ -93,9 +116,43 @@ class ColumnMatrix(DataMatrix):
         self._centre_gram(G, transposed @ (weights * root), float(weights @ root**2))
         return G.astype(dtype, copy=False)
 
-    def gram_rows(self, first: int) -> Array:
-        """Return the rows of the Gram matrix from the `first` on."""
-        G = with_layout(self._transposed[first:] @ self._transposed.T, False)
-        if self.drift.any():
-            G -= np.outer(self.drift[first:] * self.total_weight, self.drift)
-        return np.asarray(G)
+    def extend_gram(self, G: Array, first: int) -> None:
+        """Fill in the rows and columns of the Gram matrix from the `first` on."""
+        T = self._transposed
+        count = self.n_columns - first
+        if isinstance(T, np.ndarray):
+            is_long = count * self.stored > PARALLEL_GRAM_WORK
+            parts = max(count // GRAM_BLOCK, self.threads if is_long else 1)
+
+            def fill(start: int, stop: int) -> None:
+                np.matmul(T[start:stop], T[:stop].T, out=G[start:stop, :stop])
+
+        else:
+            by_row = Rows.of(T.tocsc().T)
+            pairs = int((np.diff(by_row.starts) ** 2).sum()) * count // self.n_columns
+            parts = pairs // PAIRS_PER_TASK
+
+            def fill(start: int, stop: int) -> None:
+                _sparse_gram_rows(self.compiled, by_row, start, stop, G)
+
+        longest_first = split(count, parts)[::-1]
+        parallel_map(lambda p: fill(first + p.start, first + p.stop), longest_first, self.threads)
+        mirror(G, first, self.n_columns)
+
+
+@jit
+def _sparse_gram_rows(columns: Columns, by_row: Rows, start: int, stop: int, G: Array) -> None:
+    """Fill in these rows of G up to the diagonal, by Gustavson's method."""
+    stored = columns.stored
+    for j in range(start, stop):
+        line = G[j]
+        centring = columns.drift[j] * columns.total_weight
+        for k in range(j + 1):
+            line[k] = 0.0
+        for p in range(*span(stored, j)):
+            value = stored.values[p]
+            for q in range(*span(by_row, stored.features[p])):
+                if by_row.features[q] > j:
+                    break
+                line[by_row.features[q]] += value * by_row.values[q]
+        subtract(line[: j + 1], centring, columns.drift)

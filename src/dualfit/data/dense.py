@@ -1,10 +1,11 @@
 """A data matrix in a NumPy array of any layout and precision. Only blocks are ever copied."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
+from dualfit.data import dense_passes
 from dualfit.data.gather import ShiftedRows
 from dualfit.data.local import LocalMatrix, accumulate, gram_copies
 from dualfit.data.matrix import BLOCK_VALUES, Costs
@@ -19,6 +20,7 @@ LARGEST_BLOCK_VALUES = 2**22  # 32 MB for each thread
 FEWEST_STRIDED_ROWS = 256  # a block's part of a stored column should be many whole cache lines
 BLOCK_HEIGHT = 8  # rows for each column of a product, to repay adding it to the total
 TILED_ROWS = 64  # NumPy broadcasts slowly along shorter rows, so this many are laid end to end
+SHORTEST_COMPILED_SIDE = 64  # along a shorter one, starting each loop takes most of the time
 PARALLEL_ROW_GRAM_WORK = 2**22  # less for each thread is done before the thread has started
 
 
@@ -127,8 +129,27 @@ class DenseMatrix(LocalMatrix):
     def _columns(self, index: Array) -> Array:
         return self.X.take(index, axis=1) if self.X.flags.c_contiguous else self.X[:, index]
 
-    def transposed(self, index: Array) -> tuple[Array, Array]:
-        return self.columns(index).dense().T, np.zeros(len(index))
+    def copy_columns(self, index: Array, out: Array) -> None:
+        """Write some columns of A into the rows of `out`."""
+        drift, squared_norms = self._measured()
+        shifts = (self.origin[index], drift[index])
+        dense_passes.copy_columns(self.X, index, *shifts, self.root, out, self.threads)
+        out[squared_norms[index] == 0] = 0
+
+    @property
+    def _has_compiled_passes(self) -> bool:
+        return bool(self.X.flags.forc) and min(self.X.shape) >= SHORTEST_COMPILED_SIDE
+
+    def _sums_and_squares(self) -> Sequence[Array]:
+        if not self._has_compiled_passes:
+            return super()._sums_and_squares()
+        weights = self.root if self.weights is None else self.weights
+        return list(dense_passes.column_sums(self.X, self.origin, weights, True, self.threads))
+
+    def _vector_correlations(self, r: Array) -> Array:
+        if not self._has_compiled_passes:
+            return super()._vector_correlations(r)
+        return dense_passes.column_sums(self.X, self.origin, r * self.root, False, self.threads)
 
 
 def _subtract_row(X: Array, row: Array) -> Array:

@@ -5,7 +5,7 @@ through the compiled loops of `gather.py`, which copy nothing.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -27,6 +27,7 @@ from dualfit.runtime.arrays import (
     SMALLEST_SQUARES,
     Array,
     Matrix,
+    inner,
     multiply,
     project_off,
     require_finite,
@@ -108,10 +109,6 @@ class LocalMatrix(DataMatrix):
     def gram_work(self, count: int) -> float:
         """Estimate the work of the smaller Gram matrix of so many chosen rows, both halves."""
 
-    @abstractmethod
-    def transposed(self, index: Array) -> tuple[Matrix, Array]:
-        """Return some columns as rows, and the multiple of √w that is still to come off each."""
-
     # What is known of the rows.
 
     @cached_property
@@ -173,11 +170,14 @@ class LocalMatrix(DataMatrix):
 
     def _measured(self) -> tuple[Array, Array]:
         while self._statistics is None:
-            sums, squares = self._sum_blocks(
-                lambda rows, Z: (multiply(self._root_of(rows), Z), self._squares(Z)), 1
-            )
-            self._learn(sums, squares)
+            self._learn(*self._sums_and_squares())
         return self._statistics
+
+    def _sums_and_squares(self) -> Sequence[Array]:
+        """Return Zᵀ√w, and the sum of squares of each column of Z."""
+        return self._sum_blocks(
+            lambda rows, Z: (multiply(self._root_of(rows), Z), self._squares(Z)), 1
+        )
 
     def _learn(self, sums: Array, squares: Array) -> None:
         """Take in Z's column sums and squares, or move the origin if they show it too far off."""
@@ -242,8 +242,17 @@ class LocalMatrix(DataMatrix):
             return self._rmatmul_rows(R, rows)
         if R.ndim == 1:
             return self.rmatmul(R[:, None])[:, 0]
+        if R.shape[1] == 1:
+            r = np.ascontiguousarray(R[:, 0], np.float64)
+            return self._without_drift(
+                self._vector_correlations(r), np.array([inner(self.root, r)])
+            )
         sums = self._sum_blocks(lambda part, Z: self._correlations(part, Z, R[part]), R.shape[1])
         return self._without_drift(*sums)
+
+    def _vector_correlations(self, r: Array) -> Array:
+        """Return rᵀZ, as a row."""
+        return self._sum_blocks(lambda rows, Z: (multiply(r[None, rows], Z),), 1)[0]
 
     def _rmatmul_rows(self, R: Array, rows: Array) -> Array:
         if R.ndim == 2:

@@ -1,13 +1,13 @@
 """A data matrix in a CSR matrix. A column is filled in only if its offset would cancel digits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from operator import iadd
 
 import numpy as np
 from scipy import sparse
 
-from dualfit.data import products
+from dualfit.data import gather, products
 from dualfit.data.gather import ShiftedRows
 from dualfit.data.local import LocalMatrix
 from dualfit.data.matrix import BATCH, BLOCK_VALUES, PARALLEL_VALUES, Costs
@@ -134,13 +134,20 @@ class SparseMatrix(LocalMatrix):
         return self.X.tocsc()
 
     @cached_property
-    def _Z_by_column(self) -> Matrix:
-        """Return Z as a CSC matrix."""
+    def _Z_transposed(self) -> Matrix:
+        """Return Zᵀ as a CSR matrix."""
         self._measured()
-        return self._by_column if self.Z is self.X else self.Z.tocsc()
+        return (self._by_column if self.Z is self.X else self.Z.tocsc()).T
 
     def _columns(self, index: Array) -> Matrix:
         return self._by_column[:, index].tocsr()
 
-    def transposed(self, index: Array) -> tuple[Matrix, Array]:
-        return sparse.csr_array(self._Z_by_column[:, index].T), self.drift[index]
+    def _vector_correlations(self, r: Array) -> Array:
+        return gather.rmatmul(self.compiled_rows, np.arange(len(r)), r, self.threads)[None]
+
+    def _sums_and_squares(self) -> Sequence[Array]:
+        return self._vector_correlations(self.root)[0], self._squares(self.Z)
+
+    def transposed(self, index: Array) -> Matrix:
+        """Return some columns of Z, as the rows of a CSR matrix."""
+        return self._Z_transposed[index]

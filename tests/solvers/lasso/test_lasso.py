@@ -1,5 +1,6 @@
 import warnings
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from truth import elastic_net_violation, planted_lasso
 
 from dualfit import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, solve_lasso
+from dualfit.linear_model import enet_path, lasso_path
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chosen alpha")
 
@@ -196,6 +198,35 @@ def test_the_static_path_is_scikit_learns(rng):
         theirs = linear_model.enet_path(X, y, l1_ratio=ratio, tol=1e-12, **grid)
         for found, expected in zip(ours, theirs, strict=True):
             assert_allclose(found, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("ratio", [1, 0.5])
+def test_a_path_with_an_intercept(rng, stored, ratio):
+    X, y = few_true(rng, 120, 400)
+    X = np.where(X > 1, X, 0)
+    weights = rng.uniform(0.5, 2, 120)
+    options = {"alphas": 6, "eps": 0.05, "sample_weight": weights, "fit_intercept": True}
+    path = partial(enet_path, l1_ratio=ratio) if ratio < 1 else lasso_path
+    alphas, coefs, _, steps, intercepts = path(stored(X), y + 9, return_n_iter=True, **options)
+    assert len(steps) == 6
+    assert intercepts[0] == pytest.approx(np.average(y + 9, weights=weights))
+    for lam, coef, intercept in zip(alphas * weights.sum(), coefs.T, intercepts, strict=True):
+        conditions = (lam * ratio, lam * (1 - ratio), weights)
+        assert elastic_net_violation(X, y + 9, coef, intercept, *conditions) < 1e-8
+
+
+def test_paths_of_several_targets_have_an_intercept_for_each(rng):
+    X, y = few_true(rng, 40, 6)
+    X += 3
+    Y = np.c_[y, X[:, 5] - y]
+    options = {"alphas": [1.0, 0.3, 0.1], "fit_intercept": True, "tol": 1e-12}
+    for path, single in [(Lasso.path, Lasso), (lasso_path, linear_model.MultiTaskLasso)]:
+        _, coefs, _, intercepts = path(X, Y, **options)
+        expected = single(0.1, tol=1e-12).fit(X, Y)
+        assert_allclose(coefs[..., 2], expected.coef_, atol=1e-7)
+        assert_allclose(intercepts[:, 2], expected.intercept_, atol=1e-6)
+    with pytest.raises(ValueError, match="needs a dense X"):
+        lasso_path(sparse.csr_array(X), Y, **options)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

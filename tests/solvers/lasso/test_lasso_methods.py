@@ -10,9 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from truth import elastic_net_violation, planted_lasso, rational
 
 from dualfit import ElasticNet, Lasso, LinearRegression, LinearSVC, Ridge, solve_lasso
-from dualfit.solvers.lasso import plan
+from dualfit.solvers.lasso import l1_svm, l1_svm_working_set, plan
 from dualfit.solvers.lasso.batched_active_set import BatchedActiveSet
 from dualfit.solvers.lasso.gram_path import GramPath
+from dualfit.solvers.lasso.l1_svm_working_set import WorkingSetNewton
 from dualfit.solvers.lasso.qr_active_set import QrActiveSet
 from dualfit.solvers.lasso.working_set import WorkingSetPath
 
@@ -192,7 +193,54 @@ def test_the_other_problems_name_their_methods(rng):
     X, y = noisy(rng, 50, 8)
     ridge_method = Ridge().fit(X, y).certificate_.method
     assert ElasticNet(l1_ratio=0).fit(X, y).certificate_.method == ridge_method
-    assert LinearSVC(penalty="l1").fit(X, y > 0).certificate_.method == "proximal_newton"
+    assert LinearSVC(penalty="l1").fit(X, y > 0).certificate_.method == "working_set_newton"
+
+
+def assert_machine_is_optimal(model, X, labels, weights):
+    signs = np.where(labels, 1.0, -1.0)
+    beta = 2 * model.C * weights * signs * np.maximum(1 - signs * model.decision_function(X), 0)
+    correlations = X.T @ beta
+    w = model.coef_[0]
+    assert abs(correlations).max() <= 1 + 1e-6
+    assert_allclose(correlations[w != 0], np.sign(w[w != 0]), atol=1e-6)
+    assert abs(beta.sum()) < 1e-6 or not model.fit_intercept
+
+
+@pytest.mark.parametrize("newton", [WorkingSetNewton(), l1_svm.ProximalNewton()])
+@pytest.mark.parametrize("shape", [(200, 10), (150, 300)])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_each_method_of_the_l1_svm(newton, monkeypatch, stored, rng, shape, has_bias):
+    monkeypatch.setattr(l1_svm, "plan", lambda: [newton])
+    X, y = noisy(rng, *shape)
+    X *= rng.random(shape) < 0.2
+    X[:, 5] = X[:, 0]
+    X[:, 6] += 30
+    X[:, 7] = 2
+    weights = rng.integers(0, 3, len(y))
+    model = LinearSVC(penalty="l1", fit_intercept=has_bias, tol=1e-8)
+    model.fit(stored(X), y > 1, weights)
+    assert model.certificate_.method == newton.name
+    assert_machine_is_optimal(model, X, y > 1, weights)
+
+
+def test_an_l1_svm_of_many_columns_outgrows_the_working_set(rng, monkeypatch):
+    monkeypatch.setattr(l1_svm_working_set, "MOST_COLUMNS", 40)
+    X, y = noisy(rng, 200, 100)
+    model = LinearSVC(penalty="l1", tol=1e-8).fit(X, y > 0)
+    assert model.certificate_.method == "proximal_newton"
+    assert_machine_is_optimal(model, X, y > 0, 1)
+
+
+@pytest.mark.parametrize("layout", [np.asfortranarray, np.float32, lambda X: X[:, ::-1]])
+def test_targets_that_share_their_passes_get_their_own_solutions(rng, layout):
+    X = layout(rng.standard_normal((131, 1500)) + 1e3 * (np.arange(1500) % 2))
+    Y = (X - X.mean(axis=0))[:, :40] @ rng.standard_normal((40, 11)) * np.geomspace(0.01, 1, 11)
+    weights = rng.uniform(0.5, 2, 131)
+    model = Lasso(0.1).fit(X, Y, weights)
+    assert model.certificate_.method == "working_set_active_set"
+    for y, coef, intercept in zip(Y.T, model.coef_, model.intercept_, strict=True):
+        conditions = (0.1 * weights.sum(), 0, weights)
+        assert elastic_net_violation(X.astype(float), y, coef, intercept, *conditions) < 1e-8
 
 
 def test_non_negative_least_squares(method, rng):

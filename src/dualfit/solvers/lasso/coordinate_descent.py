@@ -74,8 +74,8 @@ def _negated_product(columns: Columns, support: Array, x: Array, product: Array)
     subtract(product, -shift, columns.root)
 
 
-@leaf
-def _epoch(columns: Columns, penalty: Penalty, h: Array, residual: Array) -> None:
+@jit
+def epoch(columns: Columns, penalty: Penalty, h: Array, residual: Array) -> None:
     """Minimise along each coordinate in turn."""
     shift = 0.0  # the centring's share of the changes, which is dense, and so waits until the end
     for j in range(len(h)):
@@ -156,7 +156,7 @@ def _step_if_better(
 def _cycle(columns: Columns, penalty: Penalty, state: _State, cg_steps: int) -> bool:
     """Run some epochs and a Newton step, and tell whether the whole of that step was taken."""
     for _ in range(EPOCHS):
-        _epoch(columns, penalty, state.h, state.residual)
+        epoch(columns, penalty, state.h, state.residual)
     size = integer(0)
     for j in range(len(state.h)):
         if state.h[j] != 0:

@@ -6,8 +6,11 @@ penalty, so the active-set method would factorise afresh, while descent needs on
 
 import math
 
+import numpy as np
+
 from dualfit.linalg.vectors import subtract
 from dualfit.runtime.arrays import Array
+from dualfit.runtime.budget import Budget
 from dualfit.runtime.jit import jit
 from dualfit.solvers.lasso.certificate import TINY, Measures, is_within, measures_on_gram
 from dualfit.solvers.lasso.gram import Gram
@@ -15,16 +18,35 @@ from dualfit.solvers.lasso.penalty import Penalty, soft_threshold
 from dualfit.solvers.least_squares import Limits
 
 NAME = "gram_descent"
+EPOCHS_PER_FLIP = 2  # the active set admits or drops a column in the time of so many
+SUPPORT_PER_EPOCH = 4  # signs that are still moving after support / 4 epochs will take far longer
 EPOCHS_PER_CHECK = 4  # the violation after a single epoch is too erratic to give a rate
 
 
 @jit
-def _epoch(G: Array, penalty: Penalty, h: Array, correlations: Array) -> None:
+def _epoch(G: Array, penalty: Penalty, h: Array, correlations: Array) -> int:
+    """Minimise along each coordinate in turn, and return how many changed their sign."""
+    flips = 0
     for j in range(len(h)):
         change = soft_threshold(penalty, j, correlations[j] + G[j, j] * h[j], G[j, j]) - h[j]
         if change != 0:
+            if h[j] * (h[j] + change) <= 0:
+                flips += 1
             h[j] += change
             subtract(correlations, change, G[j])
+    return flips
+
+
+def settle_signs(
+    gram: Gram, penalty: Penalty, h: Array, correlations: Array, budget: Budget
+) -> None:
+    """Descend while that changes signs for less than the active-set method would pay for them."""
+    for _ in range(int(np.count_nonzero(h)) // (SUPPORT_PER_EPOCH * EPOCHS_PER_CHECK)):
+        if budget.expired():
+            return
+        flips = sum(_epoch(gram.G, penalty, h, correlations) for _ in range(EPOCHS_PER_CHECK))
+        if flips * EPOCHS_PER_FLIP < EPOCHS_PER_CHECK:
+            return
 
 
 def descend(

@@ -60,8 +60,10 @@ class GramSolver:
         """Measure h on the Gram matrix."""
         return Measures(*measures_on_gram(self._gram, penalty, self._h, self._correlations))
 
-    def solve(self, penalty: Penalty, limits: Limits, most_steps: int) -> Progress:
-        """Improve h for this penalty."""
+    def solve(
+        self, penalty: Penalty, limits: Limits, most_steps: int, is_rough: bool = False
+    ) -> Progress:
+        """Improve h for this penalty. If h `is_rough`, many of its signs may be wrong."""
         state = (self._gram, penalty, self._h, self._correlations)
         epochs = 0
         if not self._active_set.has_factor(penalty):
@@ -71,6 +73,8 @@ class GramSolver:
                 epochs, is_done = gram_descent.descend(*state, limits, most_steps, horizon)
                 if is_done:
                     return Progress(epochs, gram_descent.NAME)
+            elif is_rough:
+                gram_descent.settle_signs(*state, limits.budget)
         steps = self._active_set.solve(*state, limits.budget, most_steps - epochs)
         return Progress(epochs + steps, active_set.NAME)
 

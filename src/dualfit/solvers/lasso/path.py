@@ -16,6 +16,7 @@ from dualfit.solvers.lasso.certificate import Measures, is_within, measure_on_ro
 from dualfit.solvers.lasso.gram_path import gram_cost
 from dualfit.solvers.lasso.penalty import Penalties
 from dualfit.solvers.lasso.problem import PathProblem, Solutions, for_each_target
+from dualfit.solvers.lasso.support import SMALL_SUPPORT
 from dualfit.solvers.least_squares import Fit, Limits
 
 
@@ -25,7 +26,7 @@ def solve(regression: Regression, penalties: Penalties, limits: Limits) -> Fit:
     count = len(penalties.l1) * regression.n_targets
     memory.require(8.0 * count * design.n_columns, "The coefficients", "Solve for fewer at a time.")
     problem = PathProblem(regression, penalties, limits, is_gram_given=regression.has_gram)
-    with serial_blas(design.stored * count > PARALLEL_VALUES):
+    with serial_blas(design.stored * count > PARALLEL_VALUES or design.n_columns > SMALL_SUPPORT):
         outcome = loop.solve(problem, plan.plan(problem), limits.budget)
     return _as_fit(problem, outcome)
 

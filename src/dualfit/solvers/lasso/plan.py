@@ -19,16 +19,21 @@ MANY_TARGETS = 8  # from here on, a call for each target costs more than rebuild
 MOST_QR_COLUMNS = 500  # beyond, admitting one column a step takes too long
 THIN = 0.5  # a density below which columns seldom overlap, so that descent converges quickly
 
-# Working sets read the data once, then a few times for each target, and once in a few solutions.
-PASSES_PER_TARGET = 4
+# Working sets read the data a few times, once more for each target, and once in a few solutions.
+FIRST_PASSES = 4
 SOLUTIONS_PER_PASS = 4
 PASS_SHARE = 2 / 3  # of `Costs.product`, since such a pass multiplies only by Aᵀ
+TARGET_WORK = 6e7  # Python's share of one target's working sets, about a millisecond
+GRAM_ENTRY_WORK = 400  # to allocate, add up and centre an entry of the whole Gram matrix
 
 COLUMNS_PER_EPOCH = 8  # a factor of s columns costs about s / 8 epochs on the Gram matrix
 SMALL_GRAM = 300  # columns, whose Gram matrix stays in the cache
 GRAM_PER_STORED = 4  # beyond, a pass over the columns beats one over their Gram matrix
 ACTIVE_SET_FACTORS = 6  # the active-set method costs about so many Cholesky factorisations
 VALUE_WORK = 10  # a stored value's time in a pass over a working set, which is in the cache
+UPDATES_PER_VALUE = (
+    25_000  # updating a factor of s columns is as quick as descent on s³ / this values
+)
 DESCENT_PASSES = 200  # coordinate descent needs about so many, where it converges well
 
 
@@ -64,8 +69,10 @@ def prefers_gram(regression: Regression, costs: Costs, solutions: int) -> bool:
         return False
     if is_thin(costs):  # working sets would first have to sort the values by column
         return True
-    passes = 1 + PASSES_PER_TARGET * regression.n_targets + solutions // SOLUTIONS_PER_PASS
-    return gram_cost(regression, costs).work <= passes * PASS_SHARE * costs.product
+    targets = regression.n_targets
+    passes = FIRST_PASSES + targets + solutions // SOLUTIONS_PER_PASS
+    working_sets = passes * PASS_SHARE * costs.product + targets * TARGET_WORK
+    return gram_cost(regression, costs).work + GRAM_ENTRY_WORK * k * k <= working_sets
 
 
 def is_thin(costs: Costs) -> bool:
@@ -83,8 +90,10 @@ def no_epochs(_support_size: int) -> float:
     return 0.0
 
 
-def descent_passes(is_thin: bool, columns: int, stored: int) -> float:
+def descent_passes(is_thin: bool, columns: int, stored: int, factored: int) -> float:
     """Return the passes that descent may make over a working set before the active set starts."""
+    if factored and factored**3 < UPDATES_PER_VALUE * stored:
+        return 0.0
     active_set_passes = ACTIVE_SET_FACTORS * columns**3 / 6 / (VALUE_WORK * stored)
     is_gram_large = columns * columns > GRAM_PER_STORED * stored
     is_descent_quicker = is_thin and active_set_passes > DESCENT_PASSES

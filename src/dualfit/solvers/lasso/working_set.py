@@ -1,23 +1,28 @@
 """Follow the path on a growing set of columns, as Blitz and Celer do.
 
 Several penalties are solved on the working set. One pass over the data then judges them all, and
-names the columns to add. It wins on wide data, of which a solution uses few columns. It also takes
-over from the Gram matrix where the fit is nearly perfect, since it measures on the rows.
+names the columns to add. Far from the solution, a few epochs of descent name them as well as an
+exact solve would. Targets advance together, so that they share the passes.
+
+It wins on wide data, of which a solution uses few columns. It also takes over from the Gram matrix
+where the fit is nearly perfect, since it measures on the rows.
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Generator, Iterable
+from functools import reduce
 
 import numpy as np
 
 from dualfit.data.columns import ColumnMatrix
+from dualfit.data.matrix import DataMatrix
 from dualfit.data.regression import Regression
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, column_dots
 from dualfit.runtime.monitor import Monitor
 from dualfit.runtime.status import Status
-from dualfit.solvers.lasso import coordinate_descent
+from dualfit.runtime.threads import parallel_map, split
+from dualfit.solvers.lasso import active_set, coordinate_descent
 from dualfit.solvers.lasso.certificate import is_within, measure, measure_on_rows
 from dualfit.solvers.lasso.gram_path import GramEpochs, GramSolver, gram_bytes
 from dualfit.solvers.lasso.penalty import Penalty
@@ -26,31 +31,38 @@ from dualfit.solvers.lasso.problem import (
     PathProblem,
     Progress,
     Solutions,
-    for_each_target,
     unfinished,
 )
 from dualfit.solvers.least_squares import Limits
 
-#: Takes a working set's columns and stored values, and returns the passes that descent may make.
-DescentPasses = Callable[[int, int], float]
+#: Takes a working set's columns, its stored values, and the size of the factor that the last solve
+#: left, if any. Returns the passes that descent may make.
+DescentPasses = Callable[[int, int, int], float]
+#: One target's work, which yields residuals and is sent their correlations with all the columns.
+Rounds = Generator[Array, Array, None]
 
-PENALTIES_PER_PASS = 8  # a pass for so many vectors takes little longer than for one
+VECTORS_PER_PASS = 8  # a pass for so many vectors takes little longer than for one
 FEWEST_NEW_COLUMNS = 64  # a round may add so many, and half as many as the support has
 STRONG_SHARE = 0.85  # a column whose correlation is this share of l1 is likely to enter soon
 # A working set so many times its support, and so many columns more, is started afresh.
 STALE_RATIO = 2.5
 STALE_COLUMNS = 512
+ROUGH_EPOCHS = 4  # enough to tell most of the columns that will stay
+ROUGH_SHARE = 4  # with violators of under a quarter of the support, an exact round may be the last
+ROUGH_GROWTH = 1.15  # once the support grows by less, the violators come from the roughness
+ROUGH_RANK_SHARE = 0.8  # of the rows: descent cannot tell which of more columns will stay
 PATIENCE = 3  # rounds that add no column: each still corrects the rounding of the last
 
 
 class WorkingSet:
-    """Some columns, and a solution `h` on them. `index` only grows, and h is padded with zeros."""
+    """Some columns, and a solution `h` on them."""
 
     def __init__(
         self, regression: Regression, gram_epochs: GramEpochs, descent_passes: DescentPasses
     ) -> None:
         self.index = np.empty(0, np.int64)
         self.h = np.empty(0)
+        self.n_rows = regression.design.n_rows
         self._regression = regression
         self._total_squares = float(regression.total_squares[0])
         self._columns = ColumnMatrix(regression.design)
@@ -60,6 +72,12 @@ class WorkingSet:
         self._G = np.empty((0, 0))
         self._columns_in_gram = 0
         self._is_posed = False
+        self._is_rough = False
+        self._factored_l2 = math.nan  # of the last solve, if the active set ended it
+
+    @property
+    def support_size(self) -> int:
+        return int(np.count_nonzero(self.h))
 
     def add(self, index: Array) -> None:
         """Append these columns of the design."""
@@ -67,6 +85,23 @@ class WorkingSet:
         self.h = np.concatenate([self.h, np.zeros(len(index))])
         self._columns.add(index)
         self._is_posed = False
+
+    def keep(self, is_kept: Array) -> None:
+        """Drop the other columns, whose coefficients are zero."""
+        order = self._columns.keep(is_kept)
+        self.index = self.index[order]
+        self._columns_in_gram = 0
+        self._has_descent_failed = False
+        self.restart(self.h[order])
+
+    def sweep(self, penalty: Penalty) -> Array:
+        """Improve h roughly, by a few epochs of descent, and return its residual."""
+        residual = self.residuals(self.h[:, None])
+        for _ in range(ROUGH_EPOCHS):
+            coordinate_descent.epoch(self._columns.compiled, penalty, self.h, residual[:, 0])
+        self.restart(self.h)
+        self._is_rough = True
+        return residual
 
     def restart(self, h: Array) -> None:
         """Go on from these coefficients."""
@@ -81,7 +116,7 @@ class WorkingSet:
     def solve(self, penalty: Penalty, limits: Limits, most_steps: int) -> Progress:
         """Improve h: by descent on the columns while that is allowed, then on their Gram matrix."""
         cycles = 0
-        if passes := self._allowed_passes():
+        if passes := self._allowed_passes(penalty):
             h = self.h
             residual = np.ascontiguousarray(self.residuals(h[:, None])[:, 0])
             state = (self._columns.compiled, penalty, h, residual, self._total_squares)
@@ -92,16 +127,21 @@ class WorkingSet:
             self._has_descent_failed = True
         if not self._is_posed:
             self._pose()
-        steps, method = self._gram_solver.solve(penalty, limits, most_steps - cycles)
+        steps, method = self._gram_solver.solve(
+            penalty, limits, most_steps - cycles, self._is_rough
+        )
+        self._is_rough = False
+        self._factored_l2 = penalty.l2 if method == active_set.NAME else math.nan
         return Progress(cycles + steps, method)
 
-    def _allowed_passes(self) -> float:
+    def _allowed_passes(self, penalty: Penalty) -> float:
         if not memory.fits(gram_bytes(len(self.index))):
             return math.inf
         if self._has_descent_failed:
             return 0.0
-        stored = len(self._columns.compiled.stored.values) + self._regression.design.n_rows
-        return self._descent_passes(len(self.index), stored)
+        stored = len(self._columns.compiled.stored.values) + self.n_rows
+        factored = self.support_size if penalty.l2 == self._factored_l2 else 0
+        return self._descent_passes(len(self.index), stored, factored)
 
     def _pose(self) -> None:
         """Extend the Gram matrix to the new columns, and hand it to its solver."""
@@ -113,9 +153,7 @@ class WorkingSet:
             larger[:known, :known] = self._G[:known, :known]
             self._G = larger
         if m > known:
-            new_rows = self._columns.gram_rows(known)
-            self._G[known:m, :m] = new_rows
-            self._G[:known, known:m] = new_rows[:, :known].T
+            self._columns.extend_gram(self._G, known)
         self._columns_in_gram = m
         cross = self._columns.rmatmul(self._regression.B)[:, 0]
         self._gram_solver.pose(self._G, cross, self._total_squares, self.h)
@@ -131,14 +169,28 @@ class WorkingSetPath(PathMethod):
         self._allowances = (gram_epochs, descent_passes)
 
     def improve(self, problem: PathProblem, solutions: Solutions) -> None:
-        follow_path = partial(self._follow_path, problem, solutions)
-        for_each_target(problem.regression, unfinished(problem, solutions), follow_path)
+        is_chosen = unfinished(problem, solutions)
+        targets = np.flatnonzero(is_chosen.any(axis=0)).tolist()
+        if not targets:
+            return
+        regression = problem.regression.local()
+        threads = regression.design.threads
+        regression.design.measure()
+        design = regression.design.with_threads(max(threads // len(targets), 1))
 
-    def _working_set(self, regression: Regression, index: Array, h: Array) -> WorkingSet:
-        working = WorkingSet(regression, *self._allowances)
-        working.add(index)
-        working.restart(h)
-        return working
+        def follow_path(target: int) -> Rounds:
+            own = regression
+            if regression.n_targets > 1:
+                own = Regression(design, regression.Y[:, [target]], regression.factors)
+            places = is_chosen[:, target].nonzero()[0].tolist()
+            return self._follow_path(problem, solutions, own, target, places)
+
+        together = max(VECTORS_PER_PASS // len(is_chosen), 1)
+        largest_working_set = 8.0 * design.stored + gram_bytes(min(design.n_rows, design.n_columns))
+        if len(targets) > 1 and not memory.fits(together * threads * largest_working_set):
+            together = 1
+        groups = split(len(targets), max(math.ceil(len(targets) / together), threads))
+        parallel_map(lambda g: _share_passes(design, map(follow_path, targets[g])), groups, threads)
 
     def _follow_path(
         self,
@@ -147,7 +199,7 @@ class WorkingSetPath(PathMethod):
         regression: Regression,
         target: int,
         places: list[int],
-    ) -> None:
+    ) -> Rounds:
         """Solve for one target, whose own `regression` this is, at these places on the path."""
         design = regression.design
         limits = problem.limits
@@ -159,14 +211,19 @@ class WorkingSetPath(PathMethod):
 
         start = coef[places[0]]
         index = ((start != 0) | (factors == 0) & (norms > 0)).nonzero()[0]
-        working = self._working_set(regression, index, start[index])
-        correlations = design.rmatmul(working.residuals(working.h[:, None]))
+        working = WorkingSet(regression, *self._allowances)
+        working.add(index)
+        working.restart(start[index])
+        correlations = yield working.residuals(working.h[:, None])
+        first_penalty = problem.penalties.at(places[0], factors)
+        correlations = yield from _approach(working, correlations, first_penalty, norms, limits)
         monitor = Monitor(limits.budget, PATIENCE)
         method = self.name
         while places and not limits.budget.expired():
-            batch = places[:PENALTIES_PER_PASS]
+            batch = places[:VECTORS_PER_PASS]
             least_penalty = problem.penalties.at(batch[-1], factors)
-            working.add(_likely_columns(working, correlations, least_penalty, norms))
+            most = FEWEST_NEW_COLUMNS + working.support_size // 2
+            working.add(_likely_columns(working, correlations, least_penalty, norms, most))
             has_stalled = monitor.check(design.n_columns - len(working.index)) is Status.STALLED
 
             H = np.empty((len(working.index), len(batch)))
@@ -182,7 +239,7 @@ class WorkingSetPath(PathMethod):
                 methods.append(method)
 
             residuals = working.residuals(H)
-            correlations = design.rmatmul(residuals)
+            correlations = yield residuals
             squares = column_dots(residuals, residuals)
             accepted = 0
             for column, place in enumerate(batch):
@@ -205,7 +262,7 @@ class WorkingSetPath(PathMethod):
             is_used = H.any(axis=1) | (factors[working.index] == 0)
             is_stale = len(is_used) > STALE_RATIO * is_used.sum() + STALE_COLUMNS
             if accepted == len(batch) and is_stale:
-                working = self._working_set(regression, working.index[is_used], working.h[is_used])
+                working.keep(is_used)
             elif accepted < len(batch) - 1:
                 working.restart(H[:, accepted])
 
@@ -219,15 +276,61 @@ class WorkingSetPath(PathMethod):
                 solutions.record(place, target, measures, method)
 
 
+def _share_passes(design: DataMatrix, paths: Iterable[Rounds]) -> None:
+    """Run the `paths` in step, with one product for all the residuals that they yield."""
+    waiting = {path: next(path) for path in paths}
+    while waiting:
+        correlations = design.rmatmul(np.hstack(list(waiting.values())))
+        start = 0
+        for path, residuals in list(waiting.items()):
+            stop = start + residuals.shape[1]
+            try:
+                waiting[path] = path.send(correlations[:, start:stop])
+            except StopIteration:
+                del waiting[path]
+            start = stop
+
+
+def _approach(
+    working: WorkingSet, correlations: Array, penalty: Penalty, norms: Array, limits: Limits
+) -> Generator[Array, Array, Array]:
+    """Grow the working set by rough solutions, while one more round could not complete it.
+
+    Return the last correlations.
+    """
+    support = working.support_size
+    most_support = math.inf if penalty.l2 else ROUGH_RANK_SHARE * working.n_rows
+    while not limits.budget.expired():
+        excess = _excess(correlations, penalty, 1.0)
+        excess[working.index] = 0
+        if np.count_nonzero(excess > 0) <= FEWEST_NEW_COLUMNS + support // ROUGH_SHARE:
+            break
+        most = FEWEST_NEW_COLUMNS + support
+        working.add(_likely_columns(working, correlations, penalty, norms, most))
+        factors = penalty.factors[working.index]
+        correlations = yield working.sweep(penalty._replace(factors=factors))
+        is_likely = _excess(correlations, penalty, STRONG_SHARE)[working.index] > 0
+        working.keep(is_likely | (working.h != 0) | (factors == 0))
+        last_support = support
+        support = working.support_size
+        if support <= ROUGH_GROWTH * last_support or support > most_support:
+            break
+    return correlations
+
+
+def _excess(correlations: Array, penalty: Penalty, share: float) -> Array:
+    """Return by how much each column's largest correlation exceeds this `share` of its l1."""
+    sizes = correlations.T if penalty.positive else abs(correlations.T)
+    return np.asarray(reduce(np.maximum, sizes) - share * penalty.l1 * penalty.factors)
+
+
 def _likely_columns(
-    working: WorkingSet, correlations: Array, penalty: Penalty, norms: Array
+    working: WorkingSet, correlations: Array, penalty: Penalty, norms: Array, most: int
 ) -> Array:
     """Return the columns outside the working set that are nearest to entering, or furthest past."""
-    largest = correlations.max(axis=1) if penalty.positive else abs(correlations).max(axis=1)
-    excess = largest - STRONG_SHARE * penalty.l1 * penalty.factors
+    excess = _excess(correlations, penalty, STRONG_SHARE)
     excess[working.index] = -np.inf
     candidates = (excess > 0).nonzero()[0]
-    most = FEWEST_NEW_COLUMNS + np.count_nonzero(working.h) // 2
     if len(candidates) > most:
         scores = excess[candidates] / norms[candidates]
         candidates = np.sort(candidates[np.argpartition(-scores, most)[:most]])
