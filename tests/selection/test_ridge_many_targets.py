@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.model_selection import KFold, TimeSeriesSplit
 from truth import numpy_ridge
 
-from dualfit import Ridge, RidgeClassifierCV, RidgeCV
+from dualfit import KernelRidge, Ridge, RidgeClassifierCV, RidgeCV
 from dualfit.selection import ridge_path
 from dualfit.solvers.ridge import batches, filters, left_out_block
 
@@ -92,6 +92,15 @@ def test_batches_of_targets_give_the_same_model(rng, stored, monkeypatch, shape,
         assert_allclose(model.intercept_[target], intercept, atol=1e-8)
     assert_allclose(model.dual_coef_, weights[:, None] * (Y - model.predict(X)) / alpha, atol=1e-7)
     assert model.certificate_.converged
+
+
+@pytest.mark.parametrize("targets", [40, 70])
+def test_kernel_ridge_on_many_targets(rng, stored, targets):
+    X, Y = encoding(rng, 75, 5, targets)
+    K = np.exp(-0.1 * ((X[:, None] - X[:50]) ** 2).sum(axis=2))
+    expected = K @ np.linalg.solve(K[:50] + np.eye(50), Y[:50])
+    model = KernelRidge(kernel="rbf", gamma=0.1).fit(stored(X[:50]), Y[:50])
+    assert_allclose(model.predict(stored(X)), expected, atol=1e-10)
 
 
 def words_and_numbers(rng, n):

@@ -7,6 +7,7 @@ from dualfit.runtime.arrays import Array, Matrix, require_finite
 from dualfit.runtime.threads import split
 
 CAST_VALUES = 2**16  # are converted to float64 at a time, so that they stay in the cache
+COEFFICIENT_READS = 4  # but at least so many for each coefficient, to repay reading those
 COMPILED_VALUES = 2**18  # on fewer, NumPy has finished before our threads have started
 
 
@@ -20,8 +21,9 @@ def linear_values(X: Matrix, coef: Array, threads: int) -> Array:
             values = row_products(X, np.array(coef, np.float64).ravel(), threads)
             values = values.reshape(-1, *coef.shape[1:])
         elif is_dense and X.dtype != np.float64 and X.size > CAST_VALUES:
-            blocks = split(len(X), X.size // CAST_VALUES)
-            values = np.concatenate([X[rows] @ coef for rows in blocks])
+            values = np.empty((len(X), *coef.shape[1:]))
+            for rows in split(len(X), X.size // max(CAST_VALUES, COEFFICIENT_READS * coef.size)):
+                np.matmul(X[rows].astype(np.float64), coef, out=values[rows])
         else:
             values = X @ coef
     # NaN and infinity in X show in the values, unless BLAS skips the zero coefficients.

@@ -70,7 +70,10 @@ class UsedColumns:
         """Undo `narrow`."""
         if self.index is None:
             return values
-        wide = np.zeros((*values.shape[:-1], self.width), values.dtype)  # pages stay untouched
+        shape = (*values.shape[:-1], self.width)
+        wide = np.zeros(
+            shape, values.dtype, "F" if values.flags.fnc else "C"
+        )  # pages stay untouched
         if fill != 0:
             wide[:] = fill
         wide[..., self.index] = values

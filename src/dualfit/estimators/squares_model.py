@@ -136,7 +136,7 @@ class LeastSquaresModel(LinearModel):
     def _store(self, fit: Fit, y: Array, scale: float = 1.0) -> None:
         """Keep a fit in scikit-learn's shapes, where one target has a vector of coefficients."""
         fit.require_finite()
-        coef = self._columns.widen(np.ascontiguousarray(fit.coef.T))
+        coef = self._columns.widen(np.asfortranarray(fit.coef.T))  # as predictions read it
         self.coef_ = coef[0] if len(coef) == 1 else coef
         self.intercept_ = fit.intercept[0] if y.ndim == 1 else fit.intercept
         if not self.fit_intercept:

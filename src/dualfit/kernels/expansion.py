@@ -25,9 +25,10 @@ from dualfit.kernels.tiles import (
     sweep_all,
 )
 from dualfit.runtime.arrays import EPS_SINGLE, Array, Matrix
+from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.device import cuda_if_present
 from dualfit.runtime.lanes import padded
-from dualfit.runtime.threads import parallel_map
+from dualfit.runtime.threads import parallel_map, split
 
 FEW_ROWS = 8  # so few would leave most lanes idle
 FEWEST_LOCAL_ROWS = 1024  # fewer make cells too wide to be far from anything
@@ -35,6 +36,8 @@ WORTH_CELLS = 5e7  # kernel values: fewer are computed sooner than the vectors a
 LOCAL_CHUNKS = 8  # usual chunks in one that is cut into cells
 WORTH_SCREENING = 1e8  # multiply-adds in all, and below in each value
 SCREENED_ENTRY_WORK = 100
+MANY_OUTPUTS = 32  # from here on, a matrix product repays storing the kernel values
+STORED_VALUES = 2**21  # of those at a time, on each thread: 16 MB
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -204,6 +207,8 @@ class _Prepared:
             self.weights.values[None] if is_single else sparse.csr_array(coefficients.T)
         )
         self.work = len(norms) * entry_work(self.form, rows) + len(self.weights.values)
+        is_table = isinstance(coefficients, np.ndarray) and self.outputs >= MANY_OUTPUTS
+        self._table: Array | None = coefficients if is_table else None
         self._packed: Scratch | None = None
         self._lock = threading.Lock()
 
@@ -221,6 +226,8 @@ class _Prepared:
         def values(part: slice) -> Array:
             chunk = X if part == whole else X[part]
             points = self._points(chunk)
+            if self._table is not None:
+                return self._table_sums(self._table, points)
             if screen is None:
                 return _sums(self.form, self.points, self.weights, self.outputs, points)
             sums, error = screen(points)
@@ -228,7 +235,21 @@ class _Prepared:
             sums[:, unsure] = _sums(self.form, self.points, self.weights, 1, points, unsure)
             return sums
 
-        return in_chunks(values, tasks, width, finish, threads)
+        with serial_blas(self._table is not None):
+            return in_chunks(values, tasks, width, finish, threads)
+
+    def _table_sums(self, table: Array, points: Points) -> Array:
+        """Store some rows' kernel values, so that BLAS can multiply them by all the outputs."""
+        n = len(points.offsets)
+        sums = np.empty((self.outputs, n))
+        nothing = Sink.nothing(_FLOAT64)
+        for part in split(n, n * len(self.index) // STORED_VALUES):
+            rows = np.arange(part.start, part.stop)
+            K = np.empty((len(self.index), padded(len(rows), _FLOAT64)))
+            sink = nothing._replace(matrix=K, slots=self.index)
+            sweep_all(self.form, self.points, points, rows, sink)
+            sums[:, part] = table.T @ K[:, : len(rows)]
+        return sums
 
     @cached_property
     def _screen(self) -> "_Screen | None":

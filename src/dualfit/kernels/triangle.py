@@ -168,8 +168,10 @@ class HeldKernel(KernelMatrix):
         n = len(self.diagonal)
         if READ_WORK * len(rows) * len(columns) < n * n:  # so few are gathered sooner
             return super().matmul(rows, columns, V, threads)
-        spread = np.zeros((n, V.shape[1]))
-        np.add.at(spread, columns, V)
+        spread = V
+        if not np.array_equal(columns, np.arange(n)):
+            spread = np.zeros((n, V.shape[1]))
+            np.add.at(spread, columns, V)
         held = self._values.reshape(-1, SIDE, SIDE)
 
         def squares(band: int, others: Array) -> Array:

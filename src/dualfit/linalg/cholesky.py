@@ -12,8 +12,8 @@ _ROUTINES = {
     np.dtype(np.float64): (lapack.dpocon, lapack.dpotrs, lapack.dlange),
 }
 FEW_COLUMNS = 8  # SciPy's own call is quicker on so few, but holds the GIL
-# A product with the inverse is three times as fast as two triangular solves.
-INVERSE_SHARE = 0.25  # columns for each row of the matrix, from which that repays inverting it
+# A product with the inverse is twice as fast as two triangular solves.
+INVERSE_SHARE = 1.0  # columns for each row of the matrix, from which that repays inverting it
 INVERSE_CONDITION = 1e5  # its error may be the square of this, in roundings
 
 
@@ -50,16 +50,20 @@ class Cholesky:
 
     def inverse(self) -> Array:
         """Return (G + diag(diagonal))⁻¹, for a float64 G."""
-        return np.asarray(cholesky_inverse(self._factor) * self._scale * self._scale.T)
+        inverse = cholesky_inverse(self._factor)
+        inverse *= self._scale
+        inverse *= self._scale.T
+        return inverse
 
     def solve(self, B: Array) -> Array:
         """Return (G + diag(diagonal))⁻¹B."""
         if self._inverse is not None:
             return self._inverse @ B
         B = B * self._scale
+        if B.shape[1] > FEW_COLUMNS and self._factor.dtype == np.float64:
+            solution = cholesky_solve(self._factor, B)
+            solution *= self._scale
+            return solution
         size = np.maximum(abs(B).max(axis=0), 1e-300)  # keeps float32 in range
-        if B.shape[1] <= FEW_COLUMNS:
-            solution, _ = self._solve(self._factor, B / size, lower=True)
-        else:
-            solution = cholesky_solve(self._factor, B / size)
+        solution, _ = self._solve(self._factor, B / size, lower=True)
         return np.asarray(solution * self._scale * size)

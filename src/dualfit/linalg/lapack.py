@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 from numba.extending import get_cython_function_address
 
+from dualfit.linalg.vectors import mirror
 from dualfit.runtime.arrays import Array
 
 Argument = Array | bytes | float | int
@@ -64,9 +65,11 @@ def cholesky_solve(factor: Array, B: Array) -> Array:
 
 def cholesky_inverse(factor: Array) -> Array:
     """Return (LLᵀ)⁻¹, for a float64 `factor` that `cholesky` gave."""
-    inverse = np.array(factor, order="F")
-    _call("dpotri", b"L", len(factor), inverse, len(factor))
-    return np.where(np.tri(len(factor), dtype=bool), inverse, inverse.T)
+    n = len(factor)
+    inverse = np.array(factor, order="C")  # which LAPACK reads as Lᵀ
+    _call("dpotri", b"U", n, inverse, n)
+    mirror(inverse, 0, n)
+    return inverse
 
 
 def pivoted_cholesky(S: Array, threshold: float) -> tuple[Array, Array]:

@@ -21,6 +21,8 @@ from dualfit.solvers.kernel_ridge.system import KernelSystem, Solution
 from dualfit.solvers.loop import Iterate, Method
 
 DOUBLE_CONDITION = 1e13  # beyond it, a step of refinement gains less than three digits
+MANY_TARGETS = 32  # with so many, a step against the matrix is no longer next to nothing
+EASY_CONDITION = 1e6  # and up to here, one solve has ten digits without it
 MOST_SOLVES = 3  # the residual is no more exact than the factor, so more would gain nothing
 MOST_SINGLE_SOLVES = 12  # each gains some three digits, so more mean that float32 is too coarse
 BAND_VALUES = 2**18  # are scaled and cast while they are in the cache
@@ -148,6 +150,7 @@ class KernelCholesky(_DirectMethod):
             if penalty not in held:
                 held.clear()
                 held[penalty] = Cholesky(M, penalty)
+                held[penalty].expect(int(np.count_nonzero(lam == penalty)))
             return held[penalty]
 
         def solve(B: Array) -> Array:
@@ -161,6 +164,8 @@ class KernelCholesky(_DirectMethod):
             return U
 
         worst_condition = factor_at(lam.min()).condition
+        if len(lam) >= MANY_TARGETS and worst_condition <= EASY_CONDITION and not np.ptp(lam):
+            return _Factor(factor_at(lam[0]).solve)
         return None if worst_condition > DOUBLE_CONDITION else _Factor(solve)
 
 
