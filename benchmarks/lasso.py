@@ -97,8 +97,6 @@ def lasso_contest(kind, load):
         return dualfit.linear_model.lasso_path(X, y, alphas=alphas, fit_intercept=True)[1].T, alphas
 
     peers = {}
-    if shutil.which("Rscript"):
-        peers["glmnet"] = [partial(glmnet, thresh) for thresh in THRESHOLDS]
     if kind != "cv":  # celer's LassoCV fails on scikit-learn 1.9, and skglm has none
         compiling = skglm.Lasso(largest / 2, max_iter=2)
         compiling.fit(X.tocsc() if sparse.issparse(X) else X, y)
@@ -109,6 +107,10 @@ def lasso_contest(kind, load):
     peers["scikit-learn"] = [partial(scikit_learn, tol) for tol in TOLERANCES]
     if "DUALFIT_ADELIE" in os.environ:
         peers["adelie"] = [partial(adelie, tol) for tol in (1e-12, 1e-15, 1e-18, 1e-21)]
+    if shutil.which("Rscript"):
+        peers["glmnet"] = [partial(glmnet, thresh) for thresh in THRESHOLDS]
+    if sparse.issparse(X) and kind != "fit":  # the likely winner goes first, to cut the rest short
+        peers = dict(reversed(peers.items()))
     prepare = {"glmnet": lambda: Glmnet(X, y, alphas, folder.name)}
     return Contest(ours, peers, error, GAP_ACCURACY, prepare=prepare)
 

@@ -1,10 +1,9 @@
-"""The active-set method for many targets on one Gram matrix, a batch of them to a compiled call.
+"""The active-set method for many solutions on one Gram matrix, a batch of them to a compiled call.
 
-It wins in sparse coding, where each signal's support is so small that a call from Python would cost
-more than its solution. The price is that each penalty builds its factor afresh.
+It wins in sparse coding and on the paths of small problems, where each support is so small that a
+call from Python would cost more than its solution.
 """
 
-import copy
 import math
 
 import numpy as np
@@ -21,8 +20,8 @@ from dualfit.solvers.lasso.problem import PathProblem, Solutions
 from dualfit.solvers.lasso.support import Support
 
 STEPS_PER_RANK = 100  # a target that needs more is left to the next method
-# A batch is so many targets of so many columns, and fewer of more, so that it stays in the cache.
-BATCH_TARGETS = 256
+# A batch is so many solutions of so many columns, and fewer of more, so that it stays in the cache.
+BATCH_SOLUTIONS = 256
 BATCH_COLUMNS = 256
 
 
@@ -35,27 +34,36 @@ def greatest_rank(problem: PathProblem) -> int:
 @jit
 def _solve_each(
     grams: tuple[Array, Array, Array, Array],
-    penalty: Penalty,
-    H: Array,
+    penalties: tuple[Array, Array, Array, bool],
+    results: tuple[Array, Array, Array],
+    places: tuple[int, int],
+    first_target: int,
     correlations: Array,
     support: Support,
     scores: Scores,
     most_steps: int,
-    table: Array,
-    steps: Array,
 ) -> None:
-    """Improve each row of H, and fill in its row of the `table` of measures and its `steps`."""
+    """Take each target of the `grams` along these `places`, and fill in its `results`."""
     G, crosses, norms, total_squares = grams
-    is_dropping = len(H) < 0  # False, but not as a literal, for which Numba would compile again
-    for target in range(len(H)):
-        gram = Gram(G, crosses[target], norms, total_squares[target])
-        h = H[target]
-        support.size[0] = 0
-        steps[target], _ = run_steps(
-            gram, penalty, h, correlations, support, scores, most_steps, math.inf, is_dropping
-        )
-        row = table[target]
-        row[0], row[1], row[2], row[3] = measures_on_gram(gram, penalty, h, correlations)
+    l1, l2, factors, positive = penalties
+    coef, table, steps = results
+    is_dropping = len(G) < 0  # False, but not as a literal, for which Numba would compile again
+    for member in range(len(crosses)):
+        gram = Gram(G, crosses[member], norms, total_squares[member])
+        target = first_target + member
+        for place in range(*places):
+            h = coef[place, target]
+            if place:
+                for j in range(len(h)):
+                    h[j] = coef[place - 1, target, j]
+            if place == places[0] or l2[place] != l2[place - 1]:  # else the factor still serves
+                support.size[0] = 0
+            penalty = Penalty(l1[place], l2[place], factors, positive)
+            steps[place, target], _ = run_steps(
+                gram, penalty, h, correlations, support, scores, most_steps, math.inf, is_dropping
+            )
+            row = table[place, target]
+            row[0], row[1], row[2], row[3] = measures_on_gram(gram, penalty, h, correlations)
 
 
 class BatchedActiveSet(GramMethod):
@@ -70,29 +78,38 @@ class BatchedActiveSet(GramMethod):
         length, targets, k = solutions.coef.shape
         rank = greatest_rank(problem)
         most_steps = min(problem.most_steps, STEPS_PER_RANK * rank)
-        G = design.normal_equations(regression.B[:, :1])[0]  # each batch makes its own AᵀB
+        size = max(BATCH_SOLUTIONS // max(k // BATCH_COLUMNS, 1), 1)
+        batches = split(targets, max(targets // size, design.threads))
+        is_cross_whole = regression.has_gram or len(batches) == 1  # else each batch makes its own
+        if is_cross_whole:
+            G, cross = regression.normal_equations
+        else:
+            G, cross = design.normal_equations(regression.B[:, :1])
         norms = np.sqrt(G.diagonal())
-        serial_design = copy.copy(design)
-        serial_design.threads = 1
+        l1, l2, positive = problem.penalties
+        penalties = (np.array(l1, float), np.array(l2, float), regression.penalty, bool(positive))
+        results = (solutions.coef, solutions.table, solutions.steps)
         gaps = solutions.measures.gap
 
         def follow_path(batch: slice) -> None:
-            crosses = np.ascontiguousarray(serial_design.rmatmul(regression.B[:, batch]).T)
-            grams = (G, crosses, norms, regression.total_squares[batch])
+            if is_cross_whole:
+                crosses = cross[:, batch].T
+            else:
+                crosses = design.with_threads(1).rmatmul(regression.B[:, batch]).T
+            grams = (G, np.array(crosses, order="C"), norms, regression.total_squares[batch])
             # Until some drop, newcomers can take a support beyond the rank.
             workspace = (np.empty(k), Support.empty(min(k, 2 * rank) + 1), Scores.empty(k))
-            for place in range(length):
-                H = solutions.coef[place, batch]
-                if place:
-                    H[:] = solutions.coef[place - 1, batch]
-                penalty = problem.penalties.at(place, regression.penalty)
+            for part in split(length, length * len(crosses) // size):
                 allowed = 0 if budget.expired() else most_steps
-                results = (solutions.table[place, batch], solutions.steps[place, batch])
-                _solve_each(grams, penalty, H, *workspace, allowed, *results)
-                parts = range(place * targets + batch.start, place * targets + batch.stop)
-                budget.report(parts, "gap", gaps[place, batch].max(), np.inf)
+                places = (part.start, part.stop)
+                _solve_each(grams, penalties, results, places, batch.start, *workspace, allowed)
+                solved = [
+                    place * targets + target
+                    for place in range(*places)
+                    for target in range(batch.start, batch.stop)
+                ]
+                budget.report(solved, "gap", gaps[part, batch].max(), np.inf)
 
-        batches = max(targets * max(k // BATCH_COLUMNS, 1) // BATCH_TARGETS, design.threads)
-        parallel_map(follow_path, split(targets, batches), design.threads)
+        parallel_map(follow_path, batches, design.threads)
         solutions.methods.fill(self.name)
         solutions.is_measured = is_reliable_on_gram(solutions.measures, regression.total_squares)

@@ -18,8 +18,7 @@ from dualfit.solvers.lasso.penalty import Penalty, soft_threshold
 from dualfit.solvers.least_squares import Limits
 
 NAME = "gram_descent"
-EPOCHS_PER_FLIP = 2  # the active set admits or drops a column in the time of so many
-SUPPORT_PER_EPOCH = 4  # signs that are still moving after support / 4 epochs will take far longer
+SUPPORT_PER_EPOCH = 8  # signs that are still moving after support / 8 epochs will take far longer
 EPOCHS_PER_CHECK = 4  # the violation after a single epoch is too erratic to give a rate
 
 
@@ -45,7 +44,7 @@ def settle_signs(
         if budget.expired():
             return
         flips = sum(_epoch(gram.G, penalty, h, correlations) for _ in range(EPOCHS_PER_CHECK))
-        if flips * EPOCHS_PER_FLIP < EPOCHS_PER_CHECK:
+        if flips < EPOCHS_PER_CHECK:  # admitting or dropping a column takes about an epoch
             return
 
 

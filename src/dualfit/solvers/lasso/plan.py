@@ -15,7 +15,7 @@ from dualfit.solvers.lasso.support import SMALL_SUPPORT
 from dualfit.solvers.lasso.working_set import WorkingSetPath
 
 SMALL_RANK = 128  # a factor this large is built in less time than Python takes to ask for it
-MANY_TARGETS = 8  # from here on, a call for each target costs more than rebuilding its factor
+MANY_SOLUTIONS = 8  # from here on, a call for each costs more than setting up a batch
 MOST_QR_COLUMNS = 500  # beyond, admitting one column a step takes too long
 THIN = 0.5  # a density below which columns seldom overlap, so that descent converges quickly
 
@@ -48,7 +48,7 @@ def plan(problem: PathProblem) -> list[PathMethod]:
     methods: list[PathMethod] = []
     solutions = len(penalties.l1) * regression.n_targets
     if problem.is_gram_given or prefers_gram(regression, costs, solutions):
-        is_batch = regression.n_targets >= MANY_TARGETS and greatest_rank(problem) <= SMALL_RANK
+        is_batch = solutions >= MANY_SOLUTIONS and greatest_rank(problem) <= SMALL_RANK
         if is_batch and not costs.round_trip:
             methods.append(BatchedActiveSet())
         else:

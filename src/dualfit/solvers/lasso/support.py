@@ -8,7 +8,7 @@ import numpy as np
 from dualfit.linalg.lapack import cholesky
 from dualfit.linalg.vectors import dot, subtract
 from dualfit.runtime.arrays import Array
-from dualfit.runtime.jit import leaf
+from dualfit.runtime.jit import jit, leaf
 from dualfit.solvers.lasso.gram import Gram
 from dualfit.solvers.lasso.penalty import Penalty, has_kink
 
@@ -51,7 +51,8 @@ class Support(NamedTuple):
         columns = h.nonzero()[0]
         # The least important go last, since they are the likeliest to drop, and drop cheaply there.
         columns = columns[np.argsort(-abs(h[columns]) * gram.norms[columns])]
-        M = gram.G.take(columns, 0).take(columns, 1)
+        M = np.zeros((len(columns), len(columns)))
+        _take_upper_triangle(gram.G, columns, M)
         M.flat[:: len(M) + 1] += penalty.l2 * penalty.factors[columns]
         least_pivots = CLEAR_PIVOT * M.diagonal()
         lower, failed_at = cholesky(M)
@@ -66,6 +67,15 @@ class Support(NamedTuple):
         self.order[:size] = columns
         self.signs[:size] = np.where(has_kinks, np.sign(h[columns]), 0)
         self.size[0] = size
+
+
+@jit
+def _take_upper_triangle(G: Array, columns: Array, M: Array) -> None:
+    """Copy the half of G[columns][:, columns] that `cholesky` reads."""
+    for k in range(len(columns)):
+        row = G[columns[k]]
+        for m in range(k, len(columns)):
+            M[k, m] = row[columns[m]]
 
 
 @leaf
