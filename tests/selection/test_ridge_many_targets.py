@@ -14,7 +14,7 @@ from truth import numpy_ridge
 
 from dualfit import KernelRidge, Ridge, RidgeClassifierCV, RidgeCV
 from dualfit.selection import ridge_path
-from dualfit.solvers.ridge import batches, filters, left_out_block
+from dualfit.solvers.ridge import batches, filters, left_out_block, solver
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chosen alpha")
 ALPHAS = np.geomspace(0.1, 1e4, 12)
@@ -92,6 +92,22 @@ def test_batches_of_targets_give_the_same_model(rng, stored, monkeypatch, shape,
         assert_allclose(model.intercept_[target], intercept, atol=1e-8)
     assert_allclose(model.dual_coef_, weights[:, None] * (Y - model.predict(X)) / alpha, atol=1e-7)
     assert model.certificate_.converged
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_many_dual_coefficients_wait_until_they_are_wanted(rng, monkeypatch, fit_intercept):
+    monkeypatch.setattr(solver, "DEFERRED_VALUES", 0)
+    X, Y = encoding(rng, 30, 4, 6)
+    weights = rng.uniform(0.5, 2, 30) if fit_intercept else None
+    model = Ridge(2, fit_intercept=fit_intercept).fit(X, Y, weights)
+    expected = ((Y - model.predict(X)).T * (weights if fit_intercept else 1)).T / 2
+    X[:] = Y[:] = 0
+    assert "dual_coef_" not in vars(model)
+    assert pickle.loads(pickle.dumps(model)).dual_coef_ is None
+    model.set_params(store_training_state=True)
+    for twin in (pickle.loads(pickle.dumps(model)), model):
+        assert_allclose(twin.dual_coef_, expected, atol=1e-10)
+    assert model.fit(X, Y[:, 0]).dual_coef_.shape == (30,)
 
 
 @pytest.mark.parametrize("targets", [40, 70])

@@ -374,6 +374,11 @@ class LocalMatrix(DataMatrix):
         weights = None if self.weights is None else self.weights[index]
         return type(self)(self.X[index], weights, self.centred, self.threads)
 
+    def detached(self) -> Self:
+        """Return the same matrix on a copy of the data, which the user can no longer change."""
+        weights = None if self.weights is None else self.weights.copy()
+        return type(self)(self.X.copy(), weights, self.centred, self.threads)
+
     # Passes by blocks.
 
     def _sum_blocks(

@@ -1,6 +1,7 @@
 """What the estimators of least squares and ridge at a given penalty have in common."""
 
 import contextlib
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -82,10 +83,27 @@ class RidgeBase(LeastSquaresModel):
         X, targets, weights = self._checked_data(X, y, sample_weight)
         problem = self._problem(X, targets, weights)
         lam = self._penalties(problem)
-        fit = self._solve(problem, lam, keep=bool(lam.all()))
+        is_deferred = bool(lam.all()) and not self.positive and ridge.defers_dual(problem)
+        fit = self._solve(problem, lam, keep=bool(lam.all()) and not is_deferred)
         self._keep_factor(problem, fit, lam)
         self._store_fit(fit, targets, ridge.dual_coefficients(problem, fit, lam))
+        if is_deferred:
+            del self.dual_coef_
+            self._deferred_dual = ridge.deferred_dual(problem, fit, lam)
         return self
+
+    @cached_property
+    def dual_coef_(self) -> Array | None:
+        """Return the weighted residuals over the penalty, if the fit has not stored them."""
+        if "_deferred_dual" not in vars(self):
+            raise AttributeError(f"{type(self).__name__} has no dual_coef_ before it is fitted.")
+        return self._deferred_dual()
+
+    def _shed(self, keeps_state: bool) -> None:
+        if "_deferred_dual" in vars(self):
+            self.dual_coef_ = self.dual_coef_ if keeps_state else None
+            del self._deferred_dual
+        super()._shed(keeps_state)
 
     def _keep_factor(self, problem: Regression, fit: Fit, lam: Array) -> None:
         """Keep what later calls need to know of the rows."""
@@ -94,6 +112,7 @@ class RidgeBase(LeastSquaresModel):
         self.solver_ = joined_names(SOLVER_NAMES.get(name, name) for name in fit.method.split("+"))
         self.n_iter_ = np.maximum(fit.iterations, 1)
         self.dual_coef_ = dual_coef
+        self.__dict__.pop("_deferred_dual", None)
         self._store(fit, y)
 
 

@@ -1,6 +1,5 @@
 """Ridge in a search. One decomposition of a fold serves every penalty, where that is affordable."""
 
-from copy import copy
 from functools import partial
 
 import numpy as np
@@ -190,8 +189,7 @@ class RidgePath(LinearPath):
         size = solutions * design.n_columns
         if size < max(PATH_VALUES, design.stored) or design.costs.round_trip:
             return fit, _whole_coefficients(problem, alphas, positive, path)
-        copied = type(design)(design.X.copy(), copy(design.weights), design.centred, design.threads)
-        own = Regression(copied, problem.Y.copy(), problem.factors)
+        own = Regression(design.detached(), problem.Y.copy(), problem.factors)
         return fit, DeferredPath(partial(_deferred_coefficients, own, alphas, positive))
 
 

@@ -31,6 +31,7 @@ FREE_WORK = 4000  # and up to which it costs no more than the calls round it
 EASY_CONDITION = 1e3  # between those, so easy a problem does without
 GOAL = 1e-11  # for a step, relative to the solution, on columns of unit norm
 EXACT_GOAL = 4 * EPS  # in double-double, only the rounding of the coefficients is left
+MANY_SOLUTIONS = 32  # with so many, a bound on the step saves more than it costs
 GRAM_RESIDUAL = 1e-4  # a residual sum of squares below this share of the total would cancel
 
 Solver = Callable[[Array], Array]
@@ -81,33 +82,43 @@ def refine(problem: Problem, factor: Factor) -> Fit:
     is_easy = factor.condition <= EASY_CONDITION and design.stored * len(problem.lam) > FREE_WORK
     is_exact = (is_small(problem) and not is_easy) or factor.condition > DATA_CONDITION
 
-    def measure(H: Array) -> tuple[float, tuple[Evidence, Array]]:
+    def measure(H: Array) -> tuple[float, tuple[Evidence, Array | None]]:
         if is_exact:
             evidence = _exact_evidence(problem, penalties, H)
         elif factor.gram is not None and factor.condition <= GRAM_CONDITION:
             evidence = _gram_evidence(problem, factor.gram, cross, penalties, H)
         else:
             evidence = Evidence.from_data(data, H, problem.lam, problem.keeps_residual)
-        step = factor.solve(evidence.negative_gradient)
-        sizes = abs(step * scale).max(axis=0) / (abs(H * scale).max(axis=0) + 1e-300)
-        return sizes.max(), (evidence, step)
+        G = evidence.negative_gradient
+        size = abs(H * scale).max(axis=0) + 1e-300
+        if not is_exact and len(problem.lam) >= MANY_SOLUTIONS:
+            bound = factor.condition * (abs(G / (scale + 1e-300)).max(axis=0) / size).max()
+            if bound <= GOAL:  # the step is then known to be too small to take
+                return bound, (evidence, None)
+        step = factor.solve(G)
+        return (abs(step * scale).max(axis=0) / size).max(), (evidence, step)
+
+    def step_of(found: tuple[Evidence, Array | None]) -> Array:
+        evidence, step = found
+        return factor.solve(evidence.negative_gradient) if step is None else step
 
     goal = EXACT_GOAL if is_exact else GOAL
     fewest_steps = 2 if is_exact else 1  # an exact step gives small coefficients their digits too
     start = factor.solve(cross)
-    for last in refinements(start, measure, lambda found: found[1], problem.limits.budget):
+    for last in refinements(start, measure, step_of, problem.limits.budget):
         if last.error <= goal and last.steps >= fewest_steps:
             break
 
-    evidence, step = last.residual
+    evidence, _ = last.residual
     if evidence.intercept is not None and last.error <= goal:
         # Take the intercept of the optimum, of which the coefficients are the rounding.
-        evidence = evidence._replace(intercept=evidence.intercept - design.mean @ step)
+        moved = design.mean @ step_of(last.residual)
+        evidence = evidence._replace(intercept=evidence.intercept - moved)
     tol = problem.limits.tol
     judge = partial(certify, data, problem.lam, last.x, evidence, tol=tol, iterations=last.steps)
     # Where the factor is that well conditioned, a gradient of mere rounding needs no correction.
     if factor.condition > SINGLE_CONDITION or not (fit := judge(None)).converged.all():
-        fit = judge(_newton_correction(problem, factor, evidence, step))
+        fit = judge(_newton_correction(problem, factor, evidence, step_of(last.residual)))
     fit.curvature = factor.curvature
     return fit
 

@@ -1,7 +1,11 @@
 """Solve ridge and least squares: run the plan, and mend what a shared factor left short."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
+from dualfit.data.local import LocalMatrix
 from dualfit.data.regression import Regression
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.status import Status
@@ -9,6 +13,8 @@ from dualfit.solvers import loop
 from dualfit.solvers.least_squares import Fit, Limits
 from dualfit.solvers.ridge import plan
 from dualfit.solvers.ridge.problem import Problem
+
+DEFERRED_VALUES = 2**20  # fewer multipliers take only milliseconds
 
 
 def solve(data: Regression, lam: Array, limits: Limits | None = None, *, keep: bool = False) -> Fit:
@@ -39,6 +45,27 @@ def mend(fit: Fit, problem: Problem) -> None:
         for j in np.flatnonzero((problem.lam == value) & ~fit.converged).tolist():
             if own.converged[j % targets]:
                 fit.put(j, own, j % targets)
+
+
+def defers_dual(data: Regression) -> bool:
+    """Tell whether α is better left until it is wanted.
+
+    With more targets than columns, it takes a third of the fit, and X is the smaller to keep.
+    """
+    design = data.design
+    is_large = design.n_rows * data.n_targets >= DEFERRED_VALUES
+    is_tall = design.n_columns <= min(design.n_rows, data.n_targets)
+    return is_large and is_tall and data.n_targets > 1 and not design.costs.round_trip
+
+
+def deferred_dual(data: Regression, fit: Fit, lam: Array) -> Callable[[], Array]:
+    """Return a function that gives α, from copies of the data."""
+    B = data.B.copy() if data.B is data.Y else data.B
+    return partial(_dual_of_residual, data.design.detached(), B, fit.coef.copy(), lam)
+
+
+def _dual_of_residual(design: LocalMatrix, B: Array, H: Array, lam: Array) -> Array:
+    return np.asarray((B - design.matmul(H)) * design.root[:, None] / lam)
 
 
 def dual_coefficients(data: Regression, fit: Fit, lam: Array) -> Array | None:
