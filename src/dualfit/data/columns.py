@@ -18,7 +18,7 @@ from dualfit.runtime.threads import parallel_map, split
 SPARE_ROOM = 4  # times the columns: pages that are never written cost nothing, while copies do
 GRAM_BLOCK = 128  # rows: enough for BLAS's speed, with little waste above the diagonal
 PARALLEL_GRAM_WORK = 2**23  # less is done before a second thread has started
-PAIRS_PER_TASK = 2**20  # of sparse values: about half a millisecond
+PAIRS_PER_TASK = 2**19  # of sparse values: fewer are added before a second thread has started
 
 
 class Columns(NamedTuple):

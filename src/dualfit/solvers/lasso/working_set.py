@@ -47,7 +47,8 @@ STRONG_SHARE = 0.85  # a column whose correlation is this share of l1 is likely 
 # A working set so many times its support, and so many columns more, is started afresh.
 STALE_RATIO = 2.5
 STALE_COLUMNS = 512
-ROUGH_EPOCHS = 4  # enough to tell most of the columns that will stay
+FEWEST_ROUGH_COLUMNS = 128  # and as many as the support has, since a rough round costs less
+ROUGH_EPOCHS = 6  # enough to tell most of the columns that will stay
 ROUGH_SHARE = 4  # with violators of under a quarter of the support, an exact round may be the last
 ROUGH_GROWTH = 1.15  # once the support grows by less, the violators come from the roughness
 ROUGH_RANK_SHARE = 0.8  # of the rows: descent cannot tell which of more columns will stay
@@ -305,7 +306,7 @@ def _approach(
         excess[working.index] = 0
         if np.count_nonzero(excess > 0) <= FEWEST_NEW_COLUMNS + support // ROUGH_SHARE:
             break
-        most = FEWEST_NEW_COLUMNS + support
+        most = FEWEST_ROUGH_COLUMNS + support
         working.add(_likely_columns(working, correlations, penalty, norms, most))
         factors = penalty.factors[working.index]
         correlations = yield working.sweep(penalty._replace(factors=factors))
