@@ -1,5 +1,6 @@
 """The public data sets in DUALFIT_DATA, and generated ones."""
 
+import gzip
 import lzma
 import os
 from functools import lru_cache
@@ -19,6 +20,7 @@ LIBSVM_FILES = {
     "pendigits": "classification/pendigits",
     "Reuters": "text/reuters_moneyfx",
 }
+PIXELS = 28 * 28
 TABLES = {
     "housing": ("regression/california_housing", "median_house_value"),
     "cpu_act": ("regression/cpu_act", "usr"),
@@ -86,6 +88,29 @@ def regression(n, k, correlation=0.0, true=None, targets=None):
     Y = X @ coef
     Y += Y.std() / 3 * rng.standard_normal(Y.shape)
     return X, Y if targets else Y[:, 0].copy()
+
+
+def images(n):
+    """The first training images of Fashion-MNIST, by Xiao, Rasul and Vollgraf, and their classes.
+
+    They are read from where Debian's dataset-fashion-mnist puts them, or from FASHION_MNIST.
+    """
+    folder = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+    with gzip.open(folder / "train-images-idx3-ubyte.gz") as file:
+        pixels = np.frombuffer(file.read(), np.uint8, n * PIXELS, offset=16)
+    with gzip.open(folder / "train-labels-idx1-ubyte.gz") as file:
+        labels = np.frombuffer(file.read(), np.uint8, n, offset=8)
+    return pixels.reshape(n, PIXELS) / 255, labels
+
+
+def embeddings(n, d, classes, separation=0.35, seed=0):
+    """Rows of unit norm around their classes' centres, with a common offset and a falling spectrum."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(classes, size=n)
+    X = separation * rng.standard_normal((classes, d))[y] + rng.standard_normal((n, d))
+    X = (X + rng.standard_normal(d) / 2) / np.sqrt(10 + np.arange(d))
+    X = X @ np.linalg.qr(rng.standard_normal((d, d)))[0]
+    return X / np.linalg.norm(X, axis=1, keepdims=True), y
 
 
 def sample(name, n):

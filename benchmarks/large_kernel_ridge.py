@@ -1,13 +1,6 @@
-"""Exact kernel ridge at sizes where no peer can hold the kernel matrix, and on many features.
+"""Exact kernel ridge at sizes where no peer can hold the kernel matrix, and on many features."""
 
-Fashion-MNIST is by Xiao, Rasul and Vollgraf. It is read from where Debian's dataset-fashion-mnist
-puts it, or from the folder in FASHION_MNIST.
-"""
-
-import gzip
-import os
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +10,6 @@ from dualfit import KernelRidge
 
 ALPHA = 0.1
 PATIENCE = 1800
-PIXELS = 784
 
 
 def normal(n, d):
@@ -34,12 +26,8 @@ def square(n):
 
 def images(n):
     """The first training images, with a target for each class."""
-    folder = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
-    with gzip.open(folder / "train-images-idx3-ubyte.gz") as file:
-        pixels = np.frombuffer(file.read(), np.uint8, n * PIXELS, offset=16)
-    with gzip.open(folder / "train-labels-idx1-ubyte.gz") as file:
-        labels = np.frombuffer(file.read(), np.uint8, n, offset=8)
-    return pixels.reshape(n, PIXELS) / 255, np.eye(10)[labels]
+    X, labels = data.images(n)
+    return X, np.eye(10)[labels]
 
 
 continuous = partial(data.sample, "covtype's continuous features")
