@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.datasets import load_svmlight_file, make_classification
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 
 LIBSVM_FILES = {
     "a9a": "classification/a9a",
@@ -104,13 +105,26 @@ def images(n):
 
 
 def embeddings(n, d, classes, separation=0.35, seed=0):
-    """Rows of unit norm around their classes' centres, with a common offset and a falling spectrum."""
+    """Unit rows around their classes' centres, with a common offset and a falling spectrum."""
     rng = np.random.default_rng(seed)
     y = rng.integers(classes, size=n)
     X = separation * rng.standard_normal((classes, d))[y] + rng.standard_normal((n, d))
     X = (X + rng.standard_normal(d) / 2) / np.sqrt(10 + np.arange(d))
     X = X @ np.linalg.qr(rng.standard_normal((d, d)))[0]
     return X / np.linalg.norm(X, axis=1, keepdims=True), y
+
+
+def documents(n, d, classes, length=60, seed=0):
+    """Unit rows of word counts under Zipf's law. A fifth of a row's words follow its class."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(classes, size=n)
+    ranks = np.exp(rng.random((n, length)) * np.log(d)).astype(np.int64)
+    is_topical = rng.random((n, length)) < 0.2
+    words = (ranks + is_topical * rng.integers(d, size=classes)[y, None]) % d
+    columns = rng.permutation(d).astype(np.int32)[words.ravel()]
+    X = sparse.csr_matrix((np.ones(n * length), columns, np.arange(n + 1) * length), (n, d))
+    X.sum_duplicates()
+    return TfidfTransformer().fit_transform(X), y
 
 
 def sample(name, n):

@@ -139,6 +139,9 @@ def make_calls():
             newton_system, "USUAL_GRADIENT_STEPS", 0
         ):  # as on thousands of columns
             fit_and_predict(LINEAR[11:12], tall.astype(dtype))
+    for dtype in np.float64, np.float32:
+        for X in rng.standard_normal((3000, 400)) / 20, words / 2:
+            fit_and_predict(LINEAR[11:13], X.astype(dtype), classes=6)
     local = islands(9000)
     labels = rng.integers(2, size=len(local))
     dualfit.SVC(gamma=100, C=10).fit(local, labels).predict(np.vstack([local, local]))

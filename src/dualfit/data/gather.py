@@ -14,6 +14,7 @@ from dualfit.data.products import sparse_gram
 from dualfit.data.rows import Rows, span, sparse_add, sparse_dot
 from dualfit.runtime.arrays import Array, multiply
 from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.lanes import aligned
 from dualfit.runtime.threads import checkpoint, parallel_map, split
 
 PARALLEL_VALUES = 200_000  # fewer for each thread are multiplied before the thread has started
@@ -25,7 +26,7 @@ CACHED_SUMS = 2**14  # so many sums stay in the cache while every column is adde
 
 
 class ShiftedRows(NamedTuple):
-    """The rows of Z are the `rows` less the `origin`. Sparse rows have a zero origin."""
+    """The rows of Z are the `rows` less the `origin`, unless they are sparse or it is empty."""
 
     rows: Rows
     origin: Array
@@ -50,6 +51,13 @@ def squares(Z: ShiftedRows) -> tuple[Array, Array]:
     of_columns = np.zeros(Z.rows.n_features)
     _add_squares(Z.rows, Z.origin, of_rows, of_columns)
     return of_rows, of_columns
+
+
+def packed(Z: ShiftedRows, index: Array) -> ShiftedRows:
+    """Return a float32 copy of the dense rows Z[index], which is several times as quick to read."""
+    copy = aligned(len(index), Z.rows.n_features, np.float32)
+    _gather(Z.rows, Z.origin, index, np.ones(len(index)), copy)
+    return ShiftedRows(Rows.of(copy), np.empty(0), Z.row_length)
 
 
 def matmul(Z: ShiftedRows, index: Array, w: Array, threads: int) -> Array:
@@ -137,8 +145,12 @@ def row_dot(rows: Rows, origin: Array, i: int, w: Array) -> float:
         return sparse_dot(rows, i, w)
     row = rows.values[rows.starts[i] :]
     total = 0.0
-    for k in range(len(w)):
-        total += (row[k] - origin[k]) * w[k]
+    if len(origin):
+        for k in range(len(w)):
+            total += (row[k] - origin[k]) * w[k]
+    else:
+        for k in range(len(w)):
+            total += row[k] * w[k]
     return total
 
 
@@ -147,10 +159,14 @@ def add_row(rows: Rows, origin: Array, i: int, factor: float, w: Array) -> None:
     """Add factor · (row i − origin) to w."""
     if rows.is_sparse:
         sparse_add(rows, i, factor, w)
-    else:
-        row = rows.values[rows.starts[i] :]
+        return
+    row = rows.values[rows.starts[i] :]
+    if len(origin):
         for k in range(len(w)):
             w[k] += factor * (row[k] - origin[k])
+    else:
+        for k in range(len(w)):
+            w[k] += factor * row[k]
 
 
 @jit

@@ -227,6 +227,17 @@ class LocalMatrix(DataMatrix):
         self.map_products(H, keep)
         return result
 
+    def matmul_by_output(self, W: Array) -> Array:
+        """Return WAᵀ, in which each row of W has its values side by side."""
+        result = np.empty((len(W), self.n_rows))
+
+        def keep(rows: slice, product: Array) -> tuple[()]:
+            result[:, rows] = product.T
+            return ()
+
+        self.map_products(np.ascontiguousarray(W.T), keep)
+        return result
+
     def _matmul_rows(self, H: Array, rows: Array) -> Array:
         if H.ndim == 2:
             return np.column_stack([self._matmul_rows(h.copy(), rows) for h in H.T])

@@ -9,7 +9,7 @@ from dualfit.runtime.arrays import EPS, SMALLEST_SQUARES, Array, Matrix, read_on
 from dualfit.runtime.jit import jit, leaf, strict_leaf
 from dualfit.runtime.lanes import prefetch
 
-PREFETCHED_VALUES = 128  # after so many, the processor fetches the rest of a row by itself
+PREFETCHED_VALUES = 64  # after so many, the processor fetches the rest of a row by itself
 VALUES_PER_LINE = 8  # of the cache
 FEATURES_PER_LINE = 16
 _ONE: int = np.uint64(1)  # type: ignore[assignment]  # as `span` gives
@@ -77,15 +77,13 @@ def span(rows: Rows, i: int) -> tuple[int, int]:
 
 @leaf
 def prefetch_row(rows: Rows, i: int) -> None:
-    """Ask memory for the start of row i."""
+    """Ask memory for the start of row i. A fixed length spares the loops a mispredicted end."""
     start = rows.starts[i]
-    stop = rows.starts[i + 1]
-    stop = stop if stop < start + PREFETCHED_VALUES else start + PREFETCHED_VALUES
-    for p in range(start, stop + VALUES_PER_LINE - 1, VALUES_PER_LINE):
-        prefetch(rows.values, p)
+    for p in range(0, PREFETCHED_VALUES, VALUES_PER_LINE):
+        prefetch(rows.values, start + p)
     if rows.is_sparse:
-        for p in range(start, stop + FEATURES_PER_LINE - 1, FEATURES_PER_LINE):
-            prefetch(rows.features, p)
+        for p in range(0, PREFETCHED_VALUES, FEATURES_PER_LINE):
+            prefetch(rows.features, start + p)
 
 
 @strict_leaf  # as written, since a vectorised gather is slower than plain loads

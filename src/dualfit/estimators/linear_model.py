@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from dualfit.data.layout import with_layout
 from dualfit.data.linear_function import linear_values
 from dualfit.data.shards import on_used_columns
 from dualfit.data.used_columns import UsedColumns
@@ -54,7 +53,7 @@ class LinearModel(Estimator):
     def _shed(self, keeps_state: bool) -> None:
         """Unless it `keeps_state`, let go of each training row's values, and of what is large."""
         for name in ("support_", "dual_coef_"):
-            if not keeps_state and hasattr(self, name):
+            if not keeps_state and name in vars(self):
                 setattr(self, name, None)
 
     def __sklearn_tags__(self) -> Tags:
@@ -72,7 +71,7 @@ class LinearModel(Estimator):
 
     def _linear_function(self, X: Matrix) -> Array:
         X = inputs.features(self, X, fitting=False, finite=False, by_column=True)
-        values = linear_values(X, with_layout(self.coef_, False).T, thread_count(self.n_jobs))
+        values = linear_values(X, self.coef_.T, thread_count(self.n_jobs))
         values += self.intercept_
         return values
 

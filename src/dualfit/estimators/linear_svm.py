@@ -26,13 +26,15 @@ from dualfit.estimators.parameters import (
     one_of,
 )
 from dualfit.runtime import memory
-from dualfit.runtime.arrays import Array
+from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import combine, warn_unless_converged
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import thread_count
 from dualfit.solvers.svm.linear import machines
-from dualfit.solvers.svm.linear.machines import Guess, Hyperplane, Request
+from dualfit.solvers.svm.linear.chunking import MOST_MACHINES
+from dualfit.solvers.svm.linear.hyperplane import Hyperplane, Multipliers, separated, stacked
+from dualfit.solvers.svm.linear.machines import Request
 from dualfit.solvers.svm.linear.task import Loss
 
 RULES = COMMON | {
@@ -58,7 +60,17 @@ SOLVER_VECTORS = 10  # as long as w, that each machine holds while it is fitted
 
 class _LinearMachine(LinearModel):
     support_: Array | None
-    dual_coef_: Array | None
+
+    @property
+    def dual_coef_(self) -> Array | None:
+        """Fill in the table. It is held sparse, since each of many machines has few of the rows."""
+        inputs.require_fitted(self)
+        table = vars(self)["dual_coef_"]
+        return None if table is None else with_layout(table, False)
+
+    @dual_coef_.setter
+    def dual_coef_(self, table: Matrix | None) -> None:
+        vars(self)["dual_coef_"] = table
 
     def _request(self) -> Request:
         loss = Loss(self.loss.startswith("squared"), bool(self.fit_intercept))
@@ -80,18 +92,19 @@ class _LinearMachine(LinearModel):
         return Chunk(self._on_used_columns(X), y, sample_weight)
 
     def _require_memory(self, n_machines: int) -> None:
-        size = 8.0 * n_machines * (SOLVER_VECTORS * len(self._columns) + self._columns.width)
+        vectors = 2 * n_machines + SOLVER_VECTORS * min(n_machines, MOST_MACHINES)
+        size = 8.0 * (vectors * len(self._columns) + n_machines * self._columns.width)
         memory.require(size, "The coefficients", "Use fewer features.")
 
-    def _guesses(self, n_machines: int, rows: Chunk | Shards) -> list[Guess]:
+    def _guesses(self, n_machines: int, rows: Chunk | Shards) -> list[Multipliers]:
         """Return the last fit's multipliers for each machine, if they may start this one."""
         if not (self.warm_start and hasattr(self, "coef_")) or isinstance(rows, Shards):
             return []
-        if self.support_ is None or self.dual_coef_ is None or len(self.dual_coef_) != n_machines:
+        if self.support_ is None or (table := vars(self)["dual_coef_"]) is None:
             return []
-        if self.support_.max(initial=0) >= len(rows.y):
+        if table.shape[0] != n_machines or self.support_.max(initial=0) >= len(rows.y):
             return []
-        return [Guess(self.support_, beta) for beta in self.dual_coef_]
+        return separated(self.support_, table)
 
     def _store(self, planes: list[Hyperplane]) -> None:
         self.coef_ = self._columns.widen(np.array([plane.w for plane in planes]))
@@ -100,9 +113,8 @@ class _LinearMachine(LinearModel):
             self.intercept_ = np.array([plane.intercept for plane in planes])
         self.support_ = None
         self.dual_coef_ = None
-        if betas := [plane.beta for plane in planes if plane.beta is not None]:
-            self.support_ = np.any(betas, axis=0).nonzero()[0]
-            self.dual_coef_ = np.array([beta[self.support_] for beta in betas])
+        if found := [plane.multipliers for plane in planes if plane.multipliers is not None]:
+            self.support_, self.dual_coef_ = stacked(found)
         self.n_iter_ = max(1, *(plane.certificate.iterations for plane in planes))
         self.certificate_ = combine(plane.certificate for plane in planes)
         warn_unless_converged(self.certificate_)

@@ -82,6 +82,17 @@ def together(parts: list[Terms]) -> Terms:
     return sums._replace(rise=rise, fall=fall, violation=rise - fall)
 
 
+def with_others(state: Optimality, others: Terms) -> Optimality:
+    """Describe the same model on more variables, whose β are zero. The violation is a bound."""
+    return state._replace(
+        primal=state.primal + others.loss,
+        gap=state.gap + others.slack,
+        violation=state.violation + others.rise - others.fall,
+        gap_error=state.gap_error + others.gap_error,
+        zero_loss=state.zero_loss + others.zero_loss,
+    )
+
+
 def chosen_bias(
     problem: Problem, beta: Array, residual: Array, rounding: float, aim: float, settings: Settings
 ) -> Array:

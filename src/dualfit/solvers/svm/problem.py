@@ -71,6 +71,7 @@ class Settings:
     most_aim: float = np.inf  # the most that a solver may aim beyond a margin, or within a tube
     encloses: bool = False  # whether the bias must put every row with room to rise on its side
     needs_gap: bool = True  # a fold's model is never returned, so its violation suffices
+    is_whole: bool = True  # or else it is a part of a problem, and no small one in its own right
     # What was subtracted from each row and from each target. The intercept takes on their rounding.
     origin: Array | None = None
     offset: float = 0.0

@@ -3,6 +3,9 @@
 A single β cannot move and keep Σβ fixed. So the bias acts as a multiplier: it follows the sum's
 excess within an epoch, like a constant feature, and keeps its value for the next. That is our own.
 
+A variable that is held at a bound *rests* until the end of the turn. One that is held firmly is
+*retired* for longer, and the judge finds out if that was wrong.
+
 Rows come in random order, so the time would go in waiting for memory. Each variable therefore has
 one record, and records and rows are asked for some visits ahead.
 """
@@ -12,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualfit.data import gather
 from dualfit.data.gather import add_row, row_dot
 from dualfit.data.rows import Rows, prefetch_row
 from dualfit.runtime.arrays import Array
@@ -19,20 +23,30 @@ from dualfit.runtime.budget import Budget
 from dualfit.runtime.jit import integer, jit, leaf
 from dualfit.runtime.lanes import aligned, prefetch
 from dualfit.solvers.svm.linear import costs
+from dualfit.solvers.svm.linear.primal_dual import EXACT_SIZE
 from dualfit.solvers.svm.linear.task import LinearTask
 
-SHRINKING = 0.03  # of the violation: a variable held at a bound by more is left out for a while
-# Those left out go stale, so a turn ends after so many epochs' worth, or at this reduction.
+# Of the violation: a variable that is held at a bound by more rests, or is retired.
+RESTING = 0.03
+RETIRING = 0.5
+# Those that rest go stale, so a turn ends after so many epochs' worth, or at this reduction.
 TURN_EPOCHS = 4
-TURN_REDUCTION = 0.05
+TURN_REDUCTION = 0.03
+RETIRED_EPOCHS = 6  # of work, after which all return: that bounds what a wrong guess can waste
+OVER_RELAXATION = (
+    1.3  # it saves a sixth of the visits on text and embeddings, and more at a large C
+)
 EPOCH_VISITS = 4  # what an epoch itself costs
 FEWEST_VISITS = 4000  # in a turn, since each turn costs Python's time
 MOST_VALUES = 10**8  # a compiled call that read more would keep Ctrl-C waiting
-STIFFNESS = 0.1  # of the bias, beside a typical row's: more would shorten every step
+STIFFNESS = 0.05  # of the bias, beside a typical row's: more would shorten every step
+MOST_PACKED_VALUES = 2**23  # a larger copy would not stay in the last cache
+SINGLE_EPS = 2.0**-23
+LARGEST_SINGLE_SQUARES = 1e70  # beyond it, a value may overflow float32
 AHEAD = 6  # visits that pass while memory answers
 
-# A record fills one cache line. SOFTNESS is the squared loss's D, and STEP_SIZE is the inverse of
-# the curvature ‖row‖² + D + stiffness.
+# A record fills one cache line. SOFTNESS is the squared loss's D, and STEP_SIZE is the relaxation
+# over the curvature ‖row‖² + D + stiffness.
 BETA, TARGET, LOWER, UPPER, SOFTNESS, STEP_SIZE, ROW, GROUP = FIELDS = range(8)
 
 # Knuth's linear congruential generator, whose upper half is the random part.
@@ -48,6 +62,7 @@ class _State(NamedTuple):
     excess: Array  # of each group's sum
     stiffness: float  # how fast the bias follows the excess
     order: Array  # the active variables come first
+    is_retired: Array
 
 
 @leaf
@@ -60,8 +75,10 @@ def _shuffle(order: Array, seed: int) -> None:
 
 
 @leaf
-def _epoch(rows: Rows, origin: Array, state: _State, count: int, reach: float) -> tuple[int, float]:
-    """Visit the `count` active variables, and drop those held at a bound by more than `reach`.
+def _epoch(
+    rows: Rows, origin: Array, state: _State, count: int, violation: float
+) -> tuple[int, float]:
+    """Visit the `count` active variables, and drop those held by enough of the last `violation`.
 
     Return how many stay active, and the largest projected gradient.
     """
@@ -84,7 +101,8 @@ def _epoch(rows: Rows, origin: Array, state: _State, count: int, reach: float) -
         gradient = row_dot(rows, origin, row, state.w) - record[TARGET]
         gradient += record[SOFTNESS] * beta + (state.bias[group] if has_bias else 0.0)
         if beta == (record[UPPER] if gradient < 0 else record[LOWER]):
-            if abs(gradient) > reach:
+            if abs(gradient) > RESTING * violation:
+                state.is_retired[order[k]] = abs(gradient) > RETIRING * violation
                 continue
         elif gradient != 0:
             largest = abs(gradient) if abs(gradient) > largest else largest
@@ -107,21 +125,41 @@ def _epochs(
     origin: Array,
     state: _State,
     count: int,
-    reach: float,
+    violation: float,
     goal: float,
     visits: int,
     most_visits: int,
-) -> tuple[int, float, int]:
-    """Run at least one epoch. Return the active count, the violation and the visits so far."""
+) -> tuple[int, float, float, int]:
+    """Run at least one epoch. Return the active count, the violation and the visits so far.
+
+    The violation comes without, and then with, that of the groups' sums.
+    """
     while True:
         _shuffle(state.order[:count], visits)
         visits += count + EPOCH_VISITS
-        count, largest = _epoch(rows, origin, state, count, reach)
+        count, largest = _epoch(rows, origin, state, count, violation)
+        violation = 2 * largest
         for excess in state.excess:
             imbalance = abs(excess) * state.stiffness / STIFFNESS
             largest = imbalance if imbalance > largest else largest
         if visits >= most_visits or 2 * largest <= goal:
-            return count, 2 * largest, visits
+            return count, violation, 2 * largest, visits
+
+
+def _wants_packing(task: LinearTask, squares: Array) -> bool:
+    """Tell whether to descend on a float32 copy of rows with these `squares`.
+
+    The errors that it makes in a margin add up as a random walk. The judge reads the true rows.
+    """
+    n = len(squares)
+    d = task.matrix.n_columns
+    if task.matrix.costs.density < 1 or n * d > MOST_PACKED_VALUES:
+        return False
+    if task.settings.is_whole and n <= EXACT_SIZE:
+        return False
+    largest = float(squares.max())
+    rounding = SINGLE_EPS * math.sqrt(n / d) * task.census.largest_price * largest
+    return rounding < task.settings.tol * task.census.margin and largest < LARGEST_SINGLE_SQUARES
 
 
 class CoordinateSteps:
@@ -143,23 +181,32 @@ class CoordinateSteps:
         records[:, UPPER] = problem.upper
         records[:, SOFTNESS] = softness
         with np.errstate(divide="ignore"):  # an empty row goes straight to its bound
-            records[:, STEP_SIZE] = 1 / (squares + softness + stiffness)
-        records[:, ROW] = problem.rows
+            records[:, STEP_SIZE] = OVER_RELAXATION / (squares + softness + stiffness)
+        self._rows = self._matrix.compiled_rows
+        places = problem.rows
+        if _wants_packing(task, squares):
+            self._rows = gather.packed(self._rows, problem.rows)
+            places = np.arange(n)
+        records[:, ROW] = places
         records[:, GROUP] = 0
         for number, group in enumerate(plane.groups):
             records[group, GROUP] = number
-        w, sums = np.split(plane.transposed(variables.beta), [plane.n_features])
-        self._state = _State(records, w, bias, sums - task.totals, stiffness, np.arange(n))
+        (w,) = aligned(1, plane.n_features, np.float64)
+        w[:] = gather.rmatmul(self._rows, places, variables.beta, self._matrix.threads)
+        excess = plane.sums(variables.beta) - task.totals
+        self._state = _State(records, w, bias, excess, stiffness, np.arange(n), np.zeros(n, bool))
         self._visits = 0
+        self._visits_at_recall = 0
+        self._variables_violation = math.inf
         self.beta = records[:, BETA]
         self.n_active = n
         self.violation = math.inf
 
     def _sweep(self, count: int, goal: float, visits: int) -> tuple[int, float]:
-        rows, origin, _ = self._matrix.compiled_rows
-        reach = SHRINKING * self.violation
-        count, violation, self._visits = _epochs(
-            rows, origin, self._state, count, reach, goal, self._visits, self._visits + visits
+        rows, origin, _ = self._rows
+        visited = (self._visits, self._visits + visits)
+        count, self._variables_violation, violation, self._visits = _epochs(
+            rows, origin, self._state, count, self._variables_violation, goal, *visited
         )
         return count, violation
 
@@ -171,11 +218,18 @@ class CoordinateSteps:
     def work(self) -> float:
         return self._visits * costs.visit(self._matrix)
 
+    def recall(self) -> None:
+        self._state.is_retired[:] = False
+        self._visits_at_recall = self._visits
+
     def measure(self) -> None:
-        self._state.order[:] = np.arange(len(self.beta))
-        self.n_active, self.violation = self._sweep(len(self.beta), 0.0, 0)
+        if self._visits > self._visits_at_recall + RETIRED_EPOCHS * len(self.beta):
+            self.recall()
+        serving = np.flatnonzero(~self._state.is_retired)
+        self._state.order[: len(serving)] = serving
+        self.n_active, self.violation = self._sweep(len(serving), 0.0, 0)
 
     def improve(self, tol: float) -> None:
         visits = max(TURN_EPOCHS * len(self.beta), FEWEST_VISITS)
-        visits = min(visits, int(MOST_VALUES / self._matrix.compiled_rows.row_length))
+        visits = min(visits, int(MOST_VALUES / self._rows.row_length))
         self._sweep(self.n_active, max(TURN_REDUCTION * self.violation, tol / 2), visits)

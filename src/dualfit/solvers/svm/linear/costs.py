@@ -3,6 +3,7 @@
 import math
 
 from dualfit.data.local import LocalMatrix
+from dualfit.data.matrix import DataMatrix
 from dualfit.runtime import memory
 from dualfit.runtime.cost import WORK_PER_NANOSECOND
 
@@ -14,6 +15,8 @@ ROW_VECTORS = 3 * WORK_PER_NANOSECOND  # the vectors of conjugate gradients, for
 FEATURE_VECTORS = 4 * WORK_PER_NANOSECOND  # and for each feature
 GRADIENT_STEP_PYTHON = 20_000 * WORK_PER_NANOSECOND
 NEWTON_STEP_PYTHON = 100_000 * WORK_PER_NANOSECOND
+ROUND_PYTHON = 300_000 * WORK_PER_NANOSECOND
+ROUND_FEATURE_VECTORS = 20 * WORK_PER_NANOSECOND
 
 MATRIX_COPIES = 5  # of the Newton system, at the worst moment of a step
 NEW_GRAM_SHARE = (
@@ -22,12 +25,18 @@ NEW_GRAM_SHARE = (
 FIRST_STEP = 6  # times a later one, since all of its Gram matrix is new
 # The usual numbers of steps on the benchmarks, by whether the loss is squared.
 NEWTON_STEPS = {True: 6, False: 50}
+NEWTON_PASSES = {True: 6, False: 20}  # over all the variables; the other steps are screened
 GRADIENT_STEPS = {True: 40, False: 200}  # of conjugate gradients, within one Newton step
 
 
-def visit(matrix: LocalMatrix) -> float:
+def visit(matrix: DataMatrix) -> float:
     """Return the work of one step of coordinate descent."""
     return matrix.costs.row + RANDOM_ROW
+
+
+def chunking_round(matrix: DataMatrix) -> float:
+    """Return what it takes to pose and to judge a working set, beside solving it."""
+    return ROUND_PYTHON + ROUND_FEATURE_VECTORS * matrix.n_columns
 
 
 def row_products(matrix: LocalMatrix) -> float:
@@ -52,9 +61,11 @@ def gradient_step(matrix: LocalMatrix, free: int) -> float:
     return on_rows + FEATURE_VECTORS * matrix.n_columns + GRADIENT_STEP_PYTHON
 
 
-def newton(matrix: LocalMatrix, free: int, is_squared: bool, has_products: bool) -> float:
-    """Return the work of all the steps of Newton's method."""
+def newton(
+    matrix: LocalMatrix, size: int, free: int, is_squared: bool, has_products: bool
+) -> float:
+    """Return the work of all the steps of Newton's method, on so many variables and `free` ones."""
     factored = factored_step(matrix, free, has_products)
     iterative = GRADIENT_STEPS[is_squared] * gradient_step(matrix, free)
     step = min(factored, iterative) + free * visit(matrix) + NEWTON_STEP_PYTHON
-    return NEWTON_STEPS[is_squared] * step
+    return NEWTON_STEPS[is_squared] * step + NEWTON_PASSES[is_squared] * size * visit(matrix)

@@ -18,7 +18,9 @@ from dualfit.solvers.svm.linear.task import LinearTask
 
 EARLY = 0.02  # of Newton's work: before this, a rate says little
 RECENT = 0.6  # the rate is that since this share of the work so far
-REGRET = 0.08  # what is spent before giving up on a method that needs as long as Newton's again
+REGRET = 0.2  # what is spent before giving up on a method that needs as long as Newton's again
+MISSED = 3  # times the goal: so large a violation comes from variables that were not looked at
+MISSED_TIGHTENING = 0.7  # so that rounding cannot be taken for that for ever
 MOST_TIGHTENING = 100  # of the goal at once, since the gap is only roughly in step with it
 
 
@@ -40,6 +42,9 @@ class DualSteps(Protocol):
 
     def measure(self) -> None:
         """Bring `beta`, `violation` and `n_active` up to date."""
+
+    def recall(self) -> None:
+        """Have the next `measure` look at every variable."""
 
     def improve(self, tol: float) -> None:
         """Take a turn of steps, or fewer if they bring the violation within `tol`."""
@@ -90,7 +95,9 @@ class DualRace(PrimalDual):
             budget.report([task.part], "violation", violation, tol)
             limit = monitor.check(steps=self.steps)
             has_products = task.row_products is not None
-            rival = costs.newton(matrix, method.n_active, task.is_squared, has_products)
+            rival = costs.newton(
+                matrix, task.census.size, method.n_active, task.is_squared, has_products
+            )
             is_lost = violation > goal and (
                 method.is_stalled or rate.is_too_slow(method.work, violation, goal, rival)
             )
@@ -105,6 +112,10 @@ class DualRace(PrimalDual):
                     return limit
                 if is_lost:
                     break
+                method.recall()
+                if state.violation - 2 * self.aim > MISSED * goal:
+                    goal *= MISSED_TIGHTENING
+                    continue
                 goal = violation / min(2 * excess, MOST_TIGHTENING)
             method.improve(goal)
         self.has_lost = True

@@ -12,7 +12,7 @@ from dualfit.solvers import loop
 from dualfit.solvers.loop import Outcome
 from dualfit.solvers.svm.iterates import Candidate
 from dualfit.solvers.svm.linear.plan import plan, wants_row_products
-from dualfit.solvers.svm.linear.task import LinearTask, Loss
+from dualfit.solvers.svm.linear.task import LinearTask, Loss, Start
 from dualfit.solvers.svm.linear.variables import Variables
 from dualfit.solvers.svm.problem import Settings
 
@@ -40,10 +40,16 @@ class LinearProblems(NamedTuple):
         return self._replace(matrix=self.matrix.with_threads(threads))
 
     def solve(
-        self, variables: BlockState[Variables], settings: Settings, budget: Budget, part: int
+        self,
+        variables: BlockState[Variables],
+        settings: Settings,
+        budget: Budget,
+        part: int,
+        start: Start | None = None,
     ) -> Outcome[Candidate]:
         """Run the plan of one problem, whose `variables` have been posed with the loss."""
         if not settings.needs_gap:  # only the gap shows that w is right
             settings = replace(settings, needs_gap=True)
         task = LinearTask.of(self.matrix, variables, self.loss, settings, part, self.row_products)
+        task = task._replace(start=start)
         return loop.solve(task, plan(task), budget)

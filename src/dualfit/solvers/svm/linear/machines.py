@@ -15,7 +15,6 @@ from dualfit.data.state import BlockState
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.budget import Budget
-from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.threads import parallel_map
 from dualfit.solvers.lasso import l1_svm
 from dualfit.solvers.least_squares import Limits
@@ -23,7 +22,11 @@ from dualfit.solvers.svm import reductions
 from dualfit.solvers.svm.certificate import idle_certificate
 from dualfit.solvers.svm.hard_margin import LinearGeometry, solve_hard_margin
 from dualfit.solvers.svm.iterates import solutions_of
+from dualfit.solvers.svm.linear.chunking import ChunkedMachine, Classes, fit_together, groups
 from dualfit.solvers.svm.linear.fit import LinearProblems
+from dualfit.solvers.svm.linear.hyperplane import Hyperplane, Multipliers
+from dualfit.solvers.svm.linear.plan import wants_chunking
+from dualfit.solvers.svm.linear.simultaneous import SimultaneousDescent
 from dualfit.solvers.svm.linear.task import Loss
 from dualfit.solvers.svm.linear.variables import Variables
 from dualfit.solvers.svm.machines import centre_and_spread
@@ -48,38 +51,22 @@ class Request(NamedTuple):
         return Settings(self.tol, self.most_steps)
 
 
-class Guess(NamedTuple):
-    """The multipliers of an earlier fit."""
-
-    support: Array  # the rows whose multipliers were not zero
-    beta: Array
-
-    def of_rows(self, n_rows: int) -> Array:
-        """Return a multiplier for each row."""
-        every = np.zeros(n_rows)
-        every[self.support] = self.beta
-        return every
-
-
-class Hyperplane(NamedTuple):
-    """One fitted machine."""
-
-    w: Array
-    intercept: float
-    beta: Array | None  # for each of the user's rows, unless those are on other machines
-    certificate: Certificate
-
-
 def positive_classes(n_classes: int) -> range:
     """Return the class that each machine tells from the rest. Two classes need only one."""
     return range(1, 2) if n_classes == 2 else range(n_classes)
 
 
 def one_vs_rest(
-    examples: Examples, totals: Array, request: Request, guesses: Sequence[Guess], budget: Budget
+    examples: Examples,
+    totals: Array,
+    request: Request,
+    guesses: Sequence[Multipliers],
+    budget: Budget,
 ) -> list[Hyperplane]:
     """Fit classes with these `totals` of weight. `guesses` has one for each machine, or none."""
     count = len(positive_classes(len(totals)))
+    if math.inf > request.C and wants_chunking(examples.matrix, count):
+        return _by_chunking(examples, totals, request, guesses, budget)
     threads = _threads_each(examples.matrix, count)
     problems = LinearProblems.prepared(examples.matrix, count, budget, request.loss)
     problems = problems.on_threads(threads)
@@ -90,6 +77,40 @@ def one_vs_rest(
         return _fit(examples, problems, pose, guess, request.settings, budget, machine)
 
     return _each_class(examples.matrix, totals, request, fit, budget)
+
+
+def _by_chunking(
+    examples: Examples,
+    totals: Array,
+    request: Request,
+    guesses: Sequence[Multipliers],
+    budget: Budget,
+) -> list[Hyperplane]:
+    matrix = examples.matrix
+    assert isinstance(matrix, LocalMatrix)
+    labels, weights = examples.sample
+    prices = request.C * weights
+    settings = replace(request.settings, origin=matrix.origin)
+    classes = Classes(
+        LinearProblems(matrix.with_threads(1), request.loss), labels, prices, settings
+    )
+    descent = None
+    if not (guesses or len(matrix.heavy)):  # huge units leave coordinate descent where it starts
+        descent = SimultaneousDescent(matrix, labels, prices, request.loss)
+    positives = positive_classes(len(totals))
+
+    def fit_group(group: range) -> list[Hyperplane]:
+        machines = [
+            ChunkedMachine(classes, positives[k], k, guesses[k] if guesses else None) for k in group
+        ]
+        for k, machine in zip(group, machines, strict=True):
+            machine.found = _idle(matrix, totals, k, request, budget)
+        fit_together(matrix, [one for one in machines if one.found is None], descent, budget)
+        return [machine.found for machine in machines if machine.found is not None]
+
+    budget.parts = len(positives)
+    with budget, serial_blas():
+        return [plane for group in groups(matrix, len(positives)) for plane in fit_group(group)]
 
 
 def sparse_one_vs_rest(
@@ -111,13 +132,18 @@ def sparse_one_vs_rest(
         limits = Limits(request.tol, most_steps, start, budget.silent())
         found = l1_svm.fit(shared, _signs(labels, positive), request.C * weights, limits)
         budget.report([machine], "gap", found.certificate.gap, np.inf)
-        return Hyperplane(*found)
+        w, intercept, beta, certificate = found
+        return Hyperplane(w, intercept, Multipliers.of(np.arange(len(beta)), beta), certificate)
 
     return _each_class(matrix, totals, request, fit, budget)
 
 
 def regression(
-    examples: Examples, epsilon: float, request: Request, guesses: Sequence[Guess], budget: Budget
+    examples: Examples,
+    epsilon: float,
+    request: Request,
+    guesses: Sequence[Multipliers],
+    budget: Budget,
 ) -> Hyperplane:
     """Fit a tube of half-width `epsilon`. `guesses` has one, or none."""
     guess = guesses[0] if guesses else None
@@ -169,41 +195,45 @@ def _each_class(
     classes = positive_classes(len(totals))
 
     def fit_or_idle(machine: int) -> Hyperplane:
-        positive = float(totals[classes[machine]])
-        negative = float(np.delete(totals, classes[machine]).sum())
-        is_one_sided = request.loss.has_bias and not min(positive, negative)
-        if is_one_sided or (machine > 0 and budget.expired()):
-            return _idle(matrix, positive, negative, request)
-        return fit(machine, classes[machine])
+        return _idle(matrix, totals, machine, request, budget) or fit(machine, classes[machine])
 
     budget.parts = len(classes)
     with budget, serial_blas():
         return parallel_map(fit_or_idle, range(len(classes)), _workers(matrix, len(classes)))
 
 
-def _idle(matrix: DataMatrix, positive: float, negative: float, request: Request) -> Hyperplane:
-    """Return w = 0, for two sides of these weights."""
+def _idle(
+    matrix: DataMatrix, totals: Array, machine: int, request: Request, budget: Budget
+) -> Hyperplane | None:
+    """Return w = 0 for a machine that lacks a side, or time, and otherwise None."""
+    own_class = positive_classes(len(totals))[machine]
+    positive = float(totals[own_class])
+    negative = float(np.delete(totals, own_class).sum())
+    is_one_sided = request.loss.has_bias and not min(positive, negative)
+    if not (is_one_sided or (machine > 0 and budget.expired())):
+        return None
     intercept = 0.0
     loss = positive + negative
     if request.loss.has_bias:  # the lighter side's rows are then each 2 short of their margin
         intercept = 1.0 if positive > negative else -1.0
         loss = min(positive, negative) * (4 if request.loss.is_squared else 2)
     certificate = idle_certificate(request.C * loss if loss else 0.0, request.settings)
-    beta = None if matrix.costs.round_trip else np.zeros(matrix.n_rows)
-    return Hyperplane(np.zeros(matrix.n_columns), intercept, beta, certificate)
+    multipliers = (
+        None if matrix.costs.round_trip else Multipliers(np.empty(0, np.intp), np.empty(0))
+    )
+    return Hyperplane(np.zeros(matrix.n_columns), intercept, multipliers, certificate)
 
 
-def _posed(pose: Pose, loss: Loss, guess: Guess | None, y: Array, weights: Array) -> Variables:
+def _posed(
+    pose: Pose, loss: Loss, guess: Multipliers | None, y: Array, weights: Array
+) -> Variables:
     """Pose a block's rows. A hard margin has no loss to square, and no use for a guess."""
     rows = weights.nonzero()[0]
     problem = pose(rows, y[rows], weights[rows])
     if _is_hard(problem):
         return Variables(problem)
     variables = loss.variables(problem)
-    if guess is None:
-        return variables
-    start = guess.of_rows(len(y))[problem.rows]
-    return Variables(reductions.warm_started(variables.posed, start), variables.softness)
+    return variables if guess is None else variables.started(guess.of_rows(len(y))[problem.rows])
 
 
 def _is_hard(problem: Problem) -> bool:
@@ -214,7 +244,7 @@ def _fit(
     examples: Examples,
     problems: LinearProblems,
     pose: Pose,
-    guess: Guess | None,
+    guess: Multipliers | None,
     settings: Settings,
     budget: Budget,
     part: int,
@@ -228,9 +258,11 @@ def _fit(
     else:
         found = solutions_of(problems.solve(variables, settings, budget, part))
     assert found.w is not None
-    beta = None if whole is None else np.bincount(whole.posed.rows, found.beta, matrix.n_rows)
-    intercept = float(found.bias.sum() - matrix.origin @ found.w[0])
-    return Hyperplane(found.w[0], intercept, beta, found.certificate)
+    multipliers = None
+    if whole is not None:
+        beta = np.bincount(whole.posed.rows, found.beta, matrix.n_rows)
+        multipliers = Multipliers.of(np.arange(len(beta)), beta)
+    return Hyperplane.about(matrix.origin, found.w[0], found.bias, multipliers, found.certificate)
 
 
 def _hard_margin(

@@ -61,6 +61,9 @@ class PairSteps:
     def work(self) -> float:
         return self._solver.steps * self._step_work
 
+    def recall(self) -> None:
+        """Do nothing, since each turn ends with all the residuals."""
+
     def measure(self) -> None:
         problem = self._problem
         self.beta, residual, _ = self._solver.point()

@@ -1,6 +1,7 @@
 """Choose the methods for a linear SVM, and whether its problems should share the rows' products."""
 
 from dualfit.data.local import LocalMatrix
+from dualfit.data.matrix import DataMatrix
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import EPS
 from dualfit.runtime.budget import Budget
@@ -15,11 +16,14 @@ from dualfit.solvers.svm.linear.methods import (
 )
 from dualfit.solvers.svm.linear.task import LinearTask, Loss
 
-FEWEST_EPOCHS = 60  # coordinate descent seldom needs fewer, so a cheaper Newton's method goes first
+# Coordinate descent seldom visits the rows fewer times, so a cheaper Newton's method goes first.
+FEWEST_EPOCHS = 15
+FEWEST_WARM_EPOCHS = 5  # the same on a working set, which starts near its optimum
 MOST_ROUNDING = 1e-6  # of a margin: beyond it, some columns' units drown the others in AAᵀ
 ROWS_PER_FEATURE = 4  # with more, the free rows outnumber the features, and AAᵀ is of no use
 EASY_ROWS_PER_FEATURE = 2  # the same, where few Newton steps or no SMO would use it
 MOST_PRODUCT_ROWS = 12_000  # the products of more take as long as a thousand passes over X
+FEWEST_CHUNKED = 5  # with fewer classes, most rows are near some margin
 PRODUCTS_TIME_SHARE = 0.5  # of the time that is left: a deadline cannot cut them short
 
 
@@ -40,8 +44,16 @@ def plan(task: LinearTask) -> list[LinearMethod]:
         if has_products and len(task.totals) and rounding < MOST_ROUNDING:
             return [SMO(), SemismoothNewton()]
         newton = costs.NEWTON_STEPS[task.is_squared] * costs.factored_step(matrix, n, has_products)
-        tries_descent = newton >= FEWEST_EPOCHS * n * costs.visit(matrix)
+        epochs = FEWEST_EPOCHS if task.start is None else FEWEST_WARM_EPOCHS
+        tries_descent = newton >= epochs * n * costs.visit(matrix)
     return [DualCoordinateDescent(), SemismoothNewton()] if tries_descent else [SemismoothNewton()]
+
+
+def wants_chunking(matrix: DataMatrix, n_machines: int) -> bool:
+    """Tell whether the machines of so many classes should be fitted on working sets of rows."""
+    if matrix.costs.round_trip or n_machines < FEWEST_CHUNKED:
+        return False
+    return matrix.n_rows * costs.visit(matrix) > costs.chunking_round(matrix)
 
 
 def wants_row_products(matrix: LocalMatrix, loss: Loss, n_problems: int, budget: Budget) -> bool:

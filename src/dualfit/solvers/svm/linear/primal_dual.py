@@ -56,7 +56,9 @@ class PrimalDual(Solver):
         self._best: tuple[float, Array] | None = None if earlier is None else earlier._best
         # The start of a ν problem is merely feasible; any other that is not zero is a guess.
         census = task.census
-        if earlier is None and census.start_size and census.largest_target and len(self.bias) < 2:
+        if earlier is None and task.start is not None:
+            self._point[:], self.start_violation = task.start
+        elif earlier is None and census.start_size and census.largest_target and len(self.bias) < 2:
             self._resume()
 
     def _margin_rounding(self) -> float:
@@ -93,7 +95,7 @@ class PrimalDual(Solver):
 
     def solve(self, tol: float, most_steps: float, budget: Budget) -> Status:
         census = self.task.census
-        if census.size <= EXACT_SIZE:
+        if census.size <= EXACT_SIZE and self._settings.is_whole:
             tol = min(tol, EXACT_TOL * census.margin)
         return self._improve(tol, most_steps, budget)
 

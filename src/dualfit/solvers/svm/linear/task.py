@@ -65,6 +65,13 @@ class Census(NamedTuple):
         return self.largest_target or 1.0
 
 
+class Start(NamedTuple):
+    """A model that goes with the β from which a problem starts."""
+
+    point: Array  # (w, b)
+    violation: float
+
+
 class LinearTask(NamedTuple):
     """One problem on the rows of a matrix. Its methods improve the `variables` in turn."""
 
@@ -76,6 +83,7 @@ class LinearTask(NamedTuple):
     settings: Settings
     part: int  # the problem's place in the progress of the fit
     row_products: Array | None  # AAᵀ, if the plan wants it
+    start: Start | None = None
 
     @classmethod
     def of(

@@ -58,6 +58,10 @@ class Variables:
         """Tell Dask of the arrays, so that it does not move a state lightly."""
         return 2 * len(self.posed) * self.beta.nbytes
 
+    def started(self, guess: Array) -> "Variables":
+        """Return the same problem, starting from a feasible β near the `guess`."""
+        return Variables(warm_started(self.posed, guess), self.softness) if guess.any() else self
+
     def plane_on(self, block: DataMatrix) -> Plane:
         return self.plane or Plane.of(block, self.posed)
 
