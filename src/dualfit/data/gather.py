@@ -13,7 +13,7 @@ import numpy as np
 from dualfit.data.products import sparse_gram
 from dualfit.data.rows import Rows, span, sparse_add, sparse_dot
 from dualfit.runtime.arrays import Array, multiply
-from dualfit.runtime.jit import jit, leaf
+from dualfit.runtime.jit import inlined, jit
 from dualfit.runtime.lanes import aligned
 from dualfit.runtime.threads import checkpoint, parallel_map, split
 
@@ -83,7 +83,7 @@ def rmatmul(Z: ShiftedRows, index: Array, weights: Array, threads: int) -> Array
 
 
 def gram(Z: ShiftedRows, index: Array, weights: Array, threads: int) -> Array:
-    """Return Z[index]ᵀ diag(weights) Z[index]."""
+    """Return Z[index]ᵀ diag(weights) Z[index], and weights @ Z[index] as one more line."""
     add_up = _sparse_gram if Z.rows.is_sparse else _dense_gram
     work = int(len(index) * Z.row_length * (1 + Z.row_length / GRAM_SPEEDUP))
     parts = split(len(index), min(threads, work // PARALLEL_VALUES)) or [slice(0)]
@@ -96,14 +96,15 @@ def _sparse_gram(Z: ShiftedRows, index: Array, weights: Array) -> Array:
 
 def _dense_gram(Z: ShiftedRows, index: Array, weights: Array) -> Array:
     d = Z.rows.n_features
-    G = np.zeros((d, d))
+    G = np.zeros((d + 1, d))
     roots = np.sqrt(weights)
     height = max(BLOCK_VALUES // d, BLOCK_HEIGHT * d)
     for block in split(len(index), len(index) // height):
         checkpoint()
         A = np.empty((block.stop - block.start, d))
         _gather(Z.rows, Z.origin, index[block], roots[block], A)
-        G += multiply(A.T, A)
+        G[:d] += multiply(A.T, A)
+        G[d] += multiply(roots[block], A)
     return G
 
 
@@ -138,7 +139,7 @@ def row_products(X: Array, w: Array, threads: int) -> Array:
     return out
 
 
-@leaf
+@inlined
 def row_dot(rows: Rows, origin: Array, i: int, w: Array) -> float:
     """Return (row i − origin)ᵀw."""
     if rows.is_sparse:
@@ -154,7 +155,7 @@ def row_dot(rows: Rows, origin: Array, i: int, w: Array) -> float:
     return total
 
 
-@leaf
+@inlined
 def add_row(rows: Rows, origin: Array, i: int, factor: float, w: Array) -> None:
     """Add factor · (row i − origin) to w."""
     if rows.is_sparse:

@@ -281,12 +281,19 @@ class LocalMatrix(DataMatrix):
         self._measured()
         rows = np.arange(self.n_rows) if rows is None else rows
         weights = np.ones(len(rows)) if weights is None else weights
-        G = gather.gram(self.compiled_rows, rows, weights, self.threads)
+        G = gather.gram(self.compiled_rows, rows, weights, self.threads)[:-1]
         if self.centred:
             root = self.root[rows]
             sums = gather.rmatmul(self.compiled_rows, rows, weights * root, self.threads)
             self._centre_gram(G, sums, float(weights @ root**2))
         return G.astype(dtype, copy=False)
+
+    def gram_and_sums(self, rows: Array, weights: Array) -> tuple[Array, Array]:
+        if self.centred:
+            return super().gram_and_sums(rows, weights)
+        self._measured()
+        both = gather.gram(self.compiled_rows, rows, weights, self.threads)
+        return both[:-1], both[-1]
 
     def map_products(
         self, H: Array, use: Callable[[slice, Array], tuple[Array, ...]], width: int = 0

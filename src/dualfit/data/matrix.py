@@ -110,6 +110,10 @@ class DataMatrix(ABC):
     ) -> Array:
         """Return A[rows]ᵀ diag(weights) A[rows], for `weights` that are not negative."""
 
+    def gram_and_sums(self, rows: Array, weights: Array) -> tuple[Array, Array]:
+        """Return the `gram` matrix and A[rows]ᵀ weights, in one pass if the form allows it."""
+        return self.gram(rows, weights), self.rmatmul(weights, rows)
+
     def reduce(
         self,
         function: Callable[["DataMatrix", State], Sums],

@@ -15,15 +15,18 @@ TILE = 128  # lines that are transposed at a time, so that they stay in the firs
 
 
 def sparse_gram(rows: Rows, index: Array | None = None, weights: Array | None = None) -> Array:
-    """Return Σ weight · row rowᵀ, over the rows `index`. Their features must be in order."""
+    """Return Σ weight · row rowᵀ over the rows `index`, and Σ weight · row as one more line.
+
+    Each row's features must be in order.
+    """
     index = np.arange(len(rows.starts) - 1) if index is None else index
     weights = np.ones(len(index)) if weights is None else weights
-    G = np.zeros((rows.n_features,) * 2)
+    G = np.zeros((rows.n_features + 1, rows.n_features))
     lengths = rows.starts[index + 1] - rows.starts[index]
     for part in split(len(index), int((lengths * lengths).sum() / 2 / MOST_GRAM_WORK)):
         checkpoint()
         _add_outer_products(rows, index[part], weights[part], G)
-    mirror(G, 0, len(G))
+    mirror(G[:-1], 0, rows.n_features)
     return G
 
 
@@ -43,12 +46,14 @@ def count_features(rows: Rows, counts: Array) -> None:
 
 @jit
 def _add_outer_products(rows: Rows, index: Array, weights: Array, G: Array) -> None:
-    """Add weight · row rowᵀ to the lower triangle of G, for each of the rows `index`."""
+    """Add weight · row rowᵀ to the lower triangle of G, and weight · row to its last line."""
+    sums = G[len(G) - 1]
     for k in range(len(index)):
         start, stop = span(rows, index[k])
         for p in range(start, stop):
             line = G[rows.features[p]]
             value = weights[k] * rows.values[p]
+            sums[rows.features[p]] += value
             for q in range(start, p + np.uint64(1)):
                 line[rows.features[q]] += value * rows.values[q]
 

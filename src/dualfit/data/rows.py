@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualfit.runtime.arrays import EPS, SMALLEST_SQUARES, Array, Matrix, read_only
-from dualfit.runtime.jit import jit, leaf, strict_leaf
+from dualfit.runtime.jit import inlined, jit, leaf, strict_leaf
 from dualfit.runtime.lanes import prefetch
 
 PREFETCHED_VALUES = 64  # after so many, the processor fetches the rest of a row by itself
@@ -75,7 +75,7 @@ def span(rows: Rows, i: int) -> tuple[int, int]:
     return np.uint64(rows.starts[i]), np.uint64(rows.starts[i + 1])  # type: ignore[return-value]
 
 
-@leaf
+@inlined
 def prefetch_row(rows: Rows, i: int) -> None:
     """Ask memory for the start of row i. A fixed length spares the loops a mispredicted end."""
     start = rows.starts[i]

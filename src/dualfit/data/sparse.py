@@ -88,7 +88,7 @@ class SparseMatrix(LocalMatrix):
         return squares
 
     def _block_gram(self, Z: Matrix, dtype: type) -> Array:
-        return products.sparse_gram(Rows.of(Z)).astype(dtype, copy=False)
+        return products.sparse_gram(Rows.of(Z))[:-1].astype(dtype, copy=False)
 
     def _row_gram(self, factors: Array | None, dtype: type, rows: Array | None) -> Array:
         Z = self.Z if rows is None else self.Z[rows]

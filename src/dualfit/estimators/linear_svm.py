@@ -70,7 +70,7 @@ class _LinearMachine(LinearModel):
 
     @dual_coef_.setter
     def dual_coef_(self, table: Matrix | None) -> None:
-        vars(self)["dual_coef_"] = table
+        self.__dict__["dual_coef_"] = table
 
     def _request(self) -> Request:
         loss = Loss(self.loss.startswith("squared"), bool(self.fit_intercept))

@@ -20,8 +20,8 @@ class Multipliers(NamedTuple):
     @classmethod
     def of(cls, rows: Array, beta: Array) -> "Multipliers":
         """Take a β for each of some ascending `rows`."""
-        is_support = beta != 0
-        return cls(rows[is_support], beta[is_support])
+        places = np.flatnonzero(beta != 0)
+        return cls(rows[places], beta[places])
 
     def of_rows(self, n_rows: int) -> Array:
         """Return a multiplier for each row."""

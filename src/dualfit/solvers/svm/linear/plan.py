@@ -17,7 +17,7 @@ from dualfit.solvers.svm.linear.methods import (
 from dualfit.solvers.svm.linear.task import LinearTask, Loss
 
 # Coordinate descent seldom visits the rows fewer times, so a cheaper Newton's method goes first.
-FEWEST_EPOCHS = 15
+FEWEST_EPOCHS = {True: 15, False: 60}  # by whether the loss is squared
 FEWEST_WARM_EPOCHS = 5  # the same on a working set, which starts near its optimum
 MOST_ROUNDING = 1e-6  # of a margin: beyond it, some columns' units drown the others in AAᵀ
 ROWS_PER_FEATURE = 4  # with more, the free rows outnumber the features, and AAᵀ is of no use
@@ -44,7 +44,7 @@ def plan(task: LinearTask) -> list[LinearMethod]:
         if has_products and len(task.totals) and rounding < MOST_ROUNDING:
             return [SMO(), SemismoothNewton()]
         newton = costs.NEWTON_STEPS[task.is_squared] * costs.factored_step(matrix, n, has_products)
-        epochs = FEWEST_EPOCHS if task.start is None else FEWEST_WARM_EPOCHS
+        epochs = FEWEST_EPOCHS[task.is_squared] if task.start is None else FEWEST_WARM_EPOCHS
         tries_descent = newton >= epochs * n * costs.visit(matrix)
     return [DualCoordinateDescent(), SemismoothNewton()] if tries_descent else [SemismoothNewton()]
 

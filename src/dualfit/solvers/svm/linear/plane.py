@@ -75,9 +75,12 @@ class Plane:
         slopes = slopes[variables]
         edges = np.searchsorted(variables, self.edges).tolist()
         G = np.zeros((d + len(self.groups),) * 2)
-        G[:d, :d] = self.matrix.gram(rows, slopes)
+        if not self.groups:
+            G[:] = self.matrix.gram(rows, slopes)
         for place, group in enumerate(map(slice, edges, edges[1:]), d):
-            G[place, :d] = G[:d, place] = self.matrix.rmatmul(slopes[group], rows[group])
+            on_w, sums = self.matrix.gram_and_sums(rows[group], slopes[group])
+            G[:d, :d] += on_w
+            G[place, :d] = G[:d, place] = sums
             G[place, place] = slopes[group].sum()
         return G
 
