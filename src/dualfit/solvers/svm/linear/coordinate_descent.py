@@ -32,7 +32,7 @@ RETIRING = 0.5
 # Those that rest go stale, so a turn ends after so many epochs' worth, or at this reduction.
 TURN_EPOCHS = 4
 TURN_REDUCTION = 0.03
-RETIRED_EPOCHS = 6  # of work, after which all return: that bounds what a wrong guess can waste
+RETIRED_EPOCHS = 10  # of work, after which all return: that bounds what a wrong guess can waste
 OVER_RELAXATION = (
     1.3  # it saves a sixth of the visits on text and embeddings, and more at a large C
 )

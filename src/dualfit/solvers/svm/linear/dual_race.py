@@ -62,6 +62,8 @@ class Rate:
 
     def is_too_slow(self, work: float, violation: float, tol: float, rival: float) -> bool:
         """Tell whether the recent rate promises more work than the `rival`: far more, early on."""
+        if self._history and violation > MISSED * self._history[-1][1] and work < rival:
+            self._history.clear()  # it was that of too few variables
         least = min(violation, self._history[-1][1]) if self._history else violation
         past = [entry for entry in self._history if entry[0] <= RECENT * work]
         self._history.append((work, least))
