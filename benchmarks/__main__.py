@@ -21,6 +21,7 @@ from benchmarks import (  # noqa: E402
     least_squares,
     linear_svm,
     many_targets,
+    outputs,
     resources,
     shapes,
     start_up,
@@ -85,6 +86,7 @@ def main(words, saves):
         | commands.MEASURES
         | cluster.MEASURES
         | width.MEASURES
+        | outputs.MEASURES
         | shapes.MEASURES
         | start_up.MEASURES
         | large_kernel_ridge.MEASURES
