@@ -106,7 +106,6 @@ def test_a_fit_that_had_no_time_ends_the_search():
 @pytest.mark.parametrize(
     ("name", "plain"),
     [
-        ("LassoCV", lambda found: dualfit.Lasso(found.alpha_)),
         ("KernelRidgeCV", lambda f: dualfit.KernelRidge(f.alpha_, kernel="rbf", gamma=f.gamma_)),
         ("SVRCV", lambda found: dualfit.SVR(**found.best_params_)),
     ],
@@ -116,3 +115,11 @@ def test_the_certificate_names_the_method_of_the_final_fit(rng, name, plain):
     y = X[:, 0] + np.sin(2 * X[:, 1]) + rng.standard_normal(80)
     found = getattr(dualfit, name)().fit(X, y)
     assert found.certificate_.method == plain(found).fit(X, y).certificate_.method != ""
+
+
+def test_a_lasso_search_names_the_method_of_its_path(rng):
+    X = rng.standard_normal((80, 6))
+    y = X[:, 0] + rng.standard_normal(80)
+    found = dualfit.LassoCV().fit(X, y)
+    path = dualfit.solve_lasso(X, y, len(y) * found.alphas_)
+    assert found.certificate_.method == path.certificate.method != ""
