@@ -96,7 +96,7 @@ class RidgePath(LinearPath):
     def score(self, line: Line, folds: Folds, scorer: Scoring, budget: Budget) -> Scores:
         alphas = line.penalties
         reads_rows = isinstance(scorer, Scorer) and scorer.reads_rows
-        K = None if reads_rows else self._shared_row_gram(folds.problem)
+        K = None if reads_rows else self._shared_row_gram(folds)
 
         def score_fold(fold: int, threads: int) -> Scores:
             if K is not None:
@@ -131,10 +131,10 @@ class RidgePath(LinearPath):
         with blas_for(self.problem.design):
             return Scores.stacked(folds.map(score_fold, len(folds.splits)))
 
-    def _shared_row_gram(self, problem: Regression) -> Array | None:
-        """Return the K of a wide problem, if it can stand for the rows in every fold."""
-        design = problem.design
-        if not is_wide(design.n_rows, design.n_columns) or problem is not self.problem:
+    def _shared_row_gram(self, folds: Folds) -> Array | None:
+        """Return the K of a wide problem, if it can stand for the rows in each of several folds."""
+        design = self.problem.design
+        if not is_wide(design.n_rows, design.n_columns) or len(folds.splits) == 1:
             return None
         if self.estimator.positive or self._is_iterative() or design.costs.round_trip:
             return None

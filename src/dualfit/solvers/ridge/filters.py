@@ -22,6 +22,8 @@ MOST_CANCELLATION = 30  # among the terms of a mixture, whose rounding then cost
 LEAST_WEIGHT = 1e-3  # of the largest coordinate: even a direction that y lacks keeps some digits
 SINGLE_WORK = 1e8  # multiply-adds for each λ: on fewer, float32 would save only milliseconds
 SINGLE_VARIANCES = (1e-10, 1e10)  # within these, float32 holds the errors' fourth powers
+LEAST_SINGLE_FACTOR = 1e-15  # smaller ones would take their products out of float32's range
+MOST_SINGLE_ROWS = 128  # of a block, so that a sum over them in float32 keeps six digits
 PRODUCT_ROWS = 768  # of one matrix product, enough to repay reading Z
 CACHED_VALUES = 2**17  # of a block of results, which then stays in the second-level cache
 
@@ -50,8 +52,12 @@ class Filters(NamedTuple):
         """Compress the factors if that pays, for products in the precision `dtype`."""
         if Z.shape[1] < MANY_TARGETS or not len(Z):
             return cls(factors, None, Z)
-        left, right = _low_rank(factors, Z, ACCURACY[dtype])
-        return cls(left.astype(dtype), right, Z.astype(dtype, copy=False))
+        if (compressed := _low_rank(factors, Z, ACCURACY[dtype])) is not None:
+            left, right = compressed
+            return cls(left.astype(dtype), right, Z.astype(dtype, copy=False))
+        if abs(factors).max(axis=0).min() < LEAST_SINGLE_FACTOR:
+            dtype = np.float64
+        return cls(factors.astype(dtype), None, Z.astype(dtype, copy=False))
 
     def blocks(self, W: Array, base: Array, scales: Array) -> Iterator[tuple[slice, Array]]:
         """Yield some rows, and their scales · (base + W diag(f) Z), as rows × λ × targets.
@@ -59,21 +65,24 @@ class Filters(NamedTuple):
         `base` is rows × targets, and `scales` is rows × λ.
         """
         dtype = self.Z.dtype
-        width = scales.shape[1] * base.shape[1]
+        height = CACHED_VALUES // (scales.shape[1] * base.shape[1]) + 1
+        if dtype == np.float32:
+            height = min(height, MOST_SINGLE_ROWS)
         for rows, products in self._products(W.astype(dtype, copy=False)):
-            if self.right is None:
-                products += base[rows, None]
-                products *= scales[rows, :, None]
-                yield rows, products
-                continue
-            mixtures = np.column_stack([np.ones(scales.shape[1]), self.right.T])
-            mixtures = mixtures * scales[rows, :, None]
-            mixtures[~base[rows].any(axis=1), :, 0] = 0  # their scales may be out of range
-            mixtures = mixtures.astype(dtype, copy=False)
-            for part in split(len(products), len(products) * width // CACHED_VALUES):
+            for part in split(len(products), len(products) // height):
                 own = slice(rows.start + part.start, rows.start + part.stop)
-                terms = np.concatenate([base[own, None], products[part]], axis=1, dtype=dtype)
-                yield own, mixtures[part] @ terms
+                yield own, self._mixed(products[part], base[own], scales[own])
+
+    def _mixed(self, products: Array, base: Array, scales: Array) -> Array:
+        dtype = products.dtype
+        if self.right is None:
+            products += base[:, None].astype(dtype, copy=False)
+            products *= scales[:, :, None].astype(dtype, copy=False)
+            return products
+        mixtures = np.column_stack([np.ones(scales.shape[1]), self.right.T]) * scales[:, :, None]
+        mixtures[~base.any(axis=1), :, 0] = 0  # their scales may be out of float32's range
+        terms = np.concatenate([base[:, None], products], axis=1, dtype=dtype)
+        return np.asarray(mixtures.astype(dtype, copy=False) @ terms)
 
     def _products(self, W: Array) -> Iterator[tuple[slice, Array]]:
         """Yield some rows, and their W diag(f) Z for each column f of `left`."""
@@ -94,10 +103,10 @@ class Filters(NamedTuple):
             yield rows, (W[rows] @ terms).reshape(-1, count, targets)
 
 
-def _low_rank(factors: Array, Z: Array, accuracy: float) -> tuple[Array, Array]:
+def _low_rank(factors: Array, Z: Array, accuracy: float) -> tuple[Array, Array] | None:
     """Truncate the SVD of the factors, weighted by the coordinates that they multiply.
 
-    If no rank keeps every diag(f) z to this `accuracy`, the factors are only normalised.
+    Return None if no lower rank keeps every diag(f) z to this `accuracy`.
     """
     largest = abs(factors).max(axis=0) + 1e-300
     factors = factors / largest
@@ -119,4 +128,4 @@ def _low_rank(factors: Array, Z: Array, accuracy: float) -> tuple[Array, Array]:
             if (abs(right[:rank]).T @ sizes(left[:, :rank]) <= MOST_CANCELLATION * wanted).all():
                 return left[:, :rank], right[:rank] * largest
             break
-    return factors, np.diag(largest)
+    return None
