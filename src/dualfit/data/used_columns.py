@@ -1,6 +1,7 @@
 """The columns of a sparse matrix that hold any value. The others play no part in a fit."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
@@ -55,7 +56,7 @@ class UsedColumns:
             return X
         if isinstance(X, np.ndarray) or X.format == "csc":
             return X[:, self.index]
-        if self.width > X.nnz:
+        if self.width > SORTED_VALUE_COLUMNS * X.nnz:
             places = np.searchsorted(self.index, X.indices)
         else:
             places = self.widen(np.arange(len(self), dtype=X.indices.dtype))[X.indices]
@@ -71,9 +72,8 @@ class UsedColumns:
         if self.index is None:
             return values
         shape = (*values.shape[:-1], self.width)
-        wide = np.zeros(
-            shape, values.dtype, "F" if values.flags.fnc else "C"
-        )  # pages stay untouched
+        order: Literal["C", "F"] = "F" if values.flags.fnc else "C"
+        wide = np.zeros(shape, values.dtype, order)  # pages stay untouched
         if fill != 0:
             wide[:] = fill
         wide[..., self.index] = values

@@ -107,7 +107,8 @@ class _LinearMachine(LinearModel):
         return separated(self.support_, table)
 
     def _store(self, planes: list[Hyperplane]) -> None:
-        self.coef_ = self._columns.widen(np.array([plane.w for plane in planes]))
+        # Sparse rows are predicted quickest with each feature's coefficients side by side.
+        self.coef_ = self._columns.widen(np.array([plane.w for plane in planes], order="F"))
         self.intercept_ = 0.0
         if self.fit_intercept:
             self.intercept_ = np.array([plane.intercept for plane in planes])

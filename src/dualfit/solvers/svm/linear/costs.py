@@ -3,7 +3,6 @@
 import math
 
 from dualfit.data.local import LocalMatrix
-from dualfit.data.matrix import DataMatrix
 from dualfit.runtime import memory
 from dualfit.runtime.cost import WORK_PER_NANOSECOND
 
@@ -15,8 +14,6 @@ ROW_VECTORS = 3 * WORK_PER_NANOSECOND  # the vectors of conjugate gradients, for
 FEATURE_VECTORS = 4 * WORK_PER_NANOSECOND  # and for each feature
 GRADIENT_STEP_PYTHON = 20_000 * WORK_PER_NANOSECOND
 NEWTON_STEP_PYTHON = 100_000 * WORK_PER_NANOSECOND
-ROUND_PYTHON = 300_000 * WORK_PER_NANOSECOND
-ROUND_FEATURE_VECTORS = 20 * WORK_PER_NANOSECOND
 
 MATRIX_COPIES = 5  # of the Newton system, at the worst moment of a step
 NEW_GRAM_SHARE = (
@@ -29,14 +26,9 @@ NEWTON_PASSES = {True: 6, False: 20}  # over all the variables; the other steps 
 GRADIENT_STEPS = {True: 40, False: 200}  # of conjugate gradients, within one Newton step
 
 
-def visit(matrix: DataMatrix) -> float:
+def visit(matrix: LocalMatrix) -> float:
     """Return the work of one step of coordinate descent."""
     return matrix.costs.row + RANDOM_ROW
-
-
-def chunking_round(matrix: DataMatrix) -> float:
-    """Return what it takes to pose and to judge a working set, beside solving it."""
-    return ROUND_PYTHON + ROUND_FEATURE_VECTORS * matrix.n_columns
 
 
 def row_products(matrix: LocalMatrix) -> float:

@@ -14,6 +14,8 @@ from dualfit.solvers.svm.linear.methods import (
     LinearMethod,
     SemismoothNewton,
 )
+from dualfit.solvers.svm.linear.plane import FEW_FEATURES
+from dualfit.solvers.svm.linear.primal_dual import EXACT_SIZE
 from dualfit.solvers.svm.linear.task import LinearTask, Loss
 
 # Coordinate descent seldom visits the rows fewer times, so a cheaper Newton's method goes first.
@@ -24,6 +26,8 @@ ROWS_PER_FEATURE = 4  # with more, the free rows outnumber the features, and AAá
 EASY_ROWS_PER_FEATURE = 2  # the same, where few Newton steps or no SMO would use it
 MOST_PRODUCT_ROWS = 12_000  # the products of more take as long as a thousand passes over X
 FEWEST_CHUNKED = 5  # with fewer classes, most rows are near some margin
+FEWEST_NARROW_CHUNKED = 20  # Newton's method on few features takes only some passes, in order
+WIDE = 2  # dense features for each row: then every row supports, and AAáµ€ serves all the machines
 PRODUCTS_TIME_SHARE = 0.5  # of the time that is left: a deadline cannot cut them short
 
 
@@ -51,9 +55,12 @@ def plan(task: LinearTask) -> list[LinearMethod]:
 
 def wants_chunking(matrix: DataMatrix, n_machines: int) -> bool:
     """Tell whether the machines of so many classes should be fitted on working sets of rows."""
-    if matrix.costs.round_trip or n_machines < FEWEST_CHUNKED:
+    n, d = matrix.n_rows, matrix.n_columns
+    if matrix.costs.round_trip or n <= EXACT_SIZE:
         return False
-    return matrix.n_rows * costs.visit(matrix) > costs.chunking_round(matrix)
+    if matrix.costs.density == 1 and d >= WIDE * n:
+        return False
+    return n_machines >= (FEWEST_NARROW_CHUNKED if d < FEW_FEATURES else FEWEST_CHUNKED)
 
 
 def wants_row_products(matrix: LocalMatrix, loss: Loss, n_problems: int, budget: Budget) -> bool:
