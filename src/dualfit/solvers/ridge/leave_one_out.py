@@ -160,7 +160,8 @@ class _Formula:
                 UF = np.tensordot(U, self.border, 1)
                 left = np.maximum(1 - np.einsum("ilm,ilm->il", UF, UF) / complement, EPS)
                 complement *= left
-            is_doubtful = (outside < DOUBTFUL) & (left.min(axis=1) < DOUBTFUL)
+            is_doubtful = outside < DOUBTFUL
+            is_doubtful[is_doubtful] = left[is_doubtful].min(axis=1) < DOUBTFUL
 
             sums = np.zeros((2, n_penalties, targets if self.apart else 1))
             for part, errors in self.filters.blocks(U, residual, 1 / complement):
