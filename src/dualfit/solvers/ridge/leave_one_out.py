@@ -162,17 +162,18 @@ class _Formula:
                 complement *= left
             is_doubtful = outside < DOUBTFUL
             is_doubtful[is_doubtful] = left[is_doubtful].min(axis=1) < DOUBTFUL
+            most_left = np.zeros(len(U))
+            most_left[is_doubtful] = left[is_doubtful].max(axis=1)
+            scales = np.divide(1, complement, out=complement)
 
             sums = np.zeros((2, n_penalties, targets if self.apart else 1))
-            for part, errors in self.filters.blocks(U, residual, 1 / complement):
+            for part, errors in self.filters.blocks(U, residual, scales):
                 if self.border is not None:
-                    scaled = (UF[part] / complement[part, :, None]).swapaxes(0, 1)
+                    scaled = (UF[part] * scales[part, :, None]).swapaxes(0, 1)
                     errors -= (scaled @ border_coordinates).swapaxes(0, 1)
                 for i in np.flatnonzero(is_doubtful[part]).tolist():
                     row = part.start + i
-                    doubts.append(
-                        _Doubt(left[row].max(), rows.start + row, errors[i].astype(float))
-                    )
+                    doubts.append(_Doubt(most_left[row], rows.start + row, errors[i].astype(float)))
                     errors[i] = 0
                 if kept is not None:
                     kept[rows][part] = errors
