@@ -16,10 +16,11 @@ COPIED_VALUES = 2**15  # so few coefficients are copied before the used ones are
 
 def linear_values(X: Matrix, coef: Matrix, threads: int) -> Array:
     """Return X @ coef, or raise a ValueError if X is not finite."""
-    if not isinstance(coef, np.ndarray):
+    is_dense = isinstance(X, np.ndarray)
+    if not (is_dense or isinstance(coef, np.ndarray)):
         require_finite(X, "X")
         return np.asarray(with_layout(X @ coef, False), np.float64)
-    is_dense = isinstance(X, np.ndarray)
+    coef = with_layout(coef, False)
     has_one_output = coef.size == len(coef)
     is_compiled = is_dense and X.flags.forc and has_one_output and X.size > COMPILED_VALUES
     with np.errstate(invalid="ignore"):
