@@ -10,9 +10,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.model_selection import KFold, TimeSeriesSplit
+from sklearn.utils import estimator_html_repr
 from truth import numpy_ridge
 
-from dualfit import KernelRidge, Ridge, RidgeClassifierCV, RidgeCV
+from dualfit import KernelRidge, LinearRegression, Ridge, RidgeClassifierCV, RidgeCV
 from dualfit.selection import ridge_path
 from dualfit.solvers.ridge import batches, filters, left_out_block, solver
 
@@ -189,3 +190,26 @@ def test_a_large_path_is_solved_only_when_it_is_wanted(rng, monkeypatch, cv):
     X.data[:] = 0
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert_allclose(twin.coef_path_[7, 2], expected, atol=1e-7)
+
+
+def test_showing_a_model_computes_nothing_large():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1100, 30))
+    Y = rng.standard_normal((1100, 1000))
+    models = {
+        "dual_coef_": Ridge().fit(X, Y),
+        "coef_path_": RidgeCV(np.geomspace(1, 1e4, 80)).fit(X, Y),
+        "rank_": LinearRegression().fit(Y[:, :510], X[:, 0]),
+    }
+    for name, model in models.items():
+        listed = dir(model)
+        tracemalloc.start()
+        estimator_html_repr(model)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 4e6
+        assert name not in listed
+        assert {"coef_", "predict"} <= set(listed)
+        assert getattr(model, name) is not None
+    assert "coef_path_" in dir(RidgeCV().fit(X, Y[:, 0]))
+    assert "dual_coef_" in dir(models["dual_coef_"])

@@ -17,6 +17,7 @@ from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.threads import thread_count
 
 SPARE_BYTES = 30_000  # of a stored model, for what predictions do not need
+SHOWN_VALUES = 2**20  # an attribute with more is not computed merely to be shown
 NOT_STORED = "{} was left out when this model was stored. Fit it with store_training_state=True."
 
 
@@ -29,6 +30,15 @@ class LinearModel(Estimator):
     _columns: UsedColumns  # the problem is posed on these
     #: Whether the state came from `partial_fit` or from a file, and so is stored as it stands.
     _keeps_state = False
+
+    def __dir__(self) -> list[str]:
+        """Leave out what is costly to compute, since notebooks and debuggers read all of these."""
+        costly = self._costly_attributes() if self.__sklearn_is_fitted__() else set()
+        return [name for name in object.__dir__(self) if name not in costly and hasattr(self, name)]
+
+    def _costly_attributes(self) -> set[str]:
+        """Name the fitted attributes that would take much time or memory to read."""
+        return set()
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

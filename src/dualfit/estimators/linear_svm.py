@@ -14,7 +14,7 @@ from dualfit.estimators import inputs, lazy
 from dualfit.estimators.base import Regressor
 from dualfit.estimators.classes import Classes, with_class_totals
 from dualfit.estimators.lazy import lazily
-from dualfit.estimators.linear_model import LinearClassifier, LinearModel
+from dualfit.estimators.linear_model import SHOWN_VALUES, LinearClassifier, LinearModel
 from dualfit.estimators.parameters import (
     BOOLEAN,
     COMMON,
@@ -71,6 +71,11 @@ class _LinearMachine(LinearModel):
     @dual_coef_.setter
     def dual_coef_(self, table: Matrix | None) -> None:
         self.__dict__["dual_coef_"] = table
+
+    def _costly_attributes(self) -> set[str]:
+        table = vars(self).get("dual_coef_")
+        is_large = sparse.issparse(table) and math.prod(np.shape(table)) > SHOWN_VALUES
+        return {"dual_coef_"} if is_large else set()
 
     def _request(self) -> Request:
         loss = Loss(self.loss.startswith("squared"), bool(self.fit_intercept))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dualfit.estimators.parameters import check_value, number, one_of
-from dualfit.estimators.ridge_base import RidgeBase, RidgeRegressor
+from dualfit.estimators.ridge_base import QUICK_STATISTICS, RidgeBase, RidgeRegressor
 from dualfit.estimators.squares_model import LeastSquaresClassifier
 from dualfit.runtime.arrays import Array
 from dualfit.solvers.least_squares import Fit
@@ -114,6 +114,14 @@ class LinearRegression(RidgeRegressor):
         super()._store(fit, y, scale)
         if y.ndim == 2:
             self.coef_ = np.atleast_2d(self.coef_)
+
+    def _costly_attributes(self) -> set[str]:
+        costly = super()._costly_attributes()
+        if getattr(self, "_factor", None) is None or self._statistics is not None:
+            return costly
+        assert self._factor is not None
+        is_quick = min(len(self._columns), self._factor.count) <= QUICK_STATISTICS
+        return costly if is_quick else costly | {"singular_", "rank_"}
 
     @property
     def singular_(self) -> Array:

@@ -99,6 +99,9 @@ class RidgeBase(LeastSquaresModel):
             raise AttributeError(f"{type(self).__name__} has no dual_coef_ before it is fitted.")
         return self._deferred_dual()
 
+    def _costly_attributes(self) -> set[str]:
+        return set() if "dual_coef_" in vars(self) else {"dual_coef_"}
+
     def _shed(self, keeps_state: bool) -> None:
         if "_deferred_dual" in vars(self):
             self.dual_coef_ = self.dual_coef_ if keeps_state else None

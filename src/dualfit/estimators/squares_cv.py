@@ -13,7 +13,7 @@ from dualfit.data.regression import Regression
 from dualfit.data.selections import Selection, Split, consecutive
 from dualfit.data.shards import Shards
 from dualfit.estimators import inputs
-from dualfit.estimators.linear_model import NOT_STORED, SPARE_BYTES
+from dualfit.estimators.linear_model import NOT_STORED, SHOWN_VALUES, SPARE_BYTES
 from dualfit.estimators.squares_model import Data, LeastSquaresModel
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix
@@ -81,6 +81,10 @@ class LeastSquaresCV(LeastSquaresModel):
             path = path.coefficients()
         path = self._columns.widen(path.transpose(0, 2, 1))
         return np.asarray(path[:, 0] if self.coef_.ndim == 1 else path)
+
+    def _costly_attributes(self) -> set[str]:
+        size = self.coef_.size * self.alphas_.shape[-1]
+        return {"coef_path_"} if size > SHOWN_VALUES else set()
 
     def _shed(self, keeps_state: bool) -> None:
         """Keep the scores if they fit in the spare bytes, and the path if it fits in the rest."""
