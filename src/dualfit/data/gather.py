@@ -95,6 +95,10 @@ def _sparse_gram(Z: ShiftedRows, index: Array, weights: Array) -> Array:
 
 
 def _dense_gram(Z: ShiftedRows, index: Array, weights: Array) -> Array:
+    if (is_negative := weights < 0).any():
+        G = _dense_gram(Z, index[~is_negative], weights[~is_negative])
+        G -= _dense_gram(Z, index[is_negative], -weights[is_negative])
+        return G
     d = Z.rows.n_features
     G = np.zeros((d + 1, d))
     roots = np.sqrt(weights)

@@ -22,8 +22,11 @@ def sparse_gram(rows: Rows, index: Array | None = None, weights: Array | None = 
     index = np.arange(len(rows.starts) - 1) if index is None else index
     weights = np.ones(len(index)) if weights is None else weights
     G = np.zeros((rows.n_features + 1, rows.n_features))
-    lengths = rows.starts[index + 1] - rows.starts[index]
-    for part in split(len(index), int((lengths * lengths).sum() / 2 / MOST_GRAM_WORK)):
+    pairs = min(len(index) * rows.n_features, len(rows.values)) * rows.n_features / 2  # at most
+    if pairs > 2 * MOST_GRAM_WORK:
+        lengths = rows.starts[index + 1] - rows.starts[index]
+        pairs = (lengths * lengths).sum() / 2
+    for part in split(len(index), int(pairs / MOST_GRAM_WORK)):
         checkpoint()
         _add_outer_products(rows, index[part], weights[part], G)
     mirror(G[:-1], 0, rows.n_features)

@@ -29,8 +29,7 @@ class Classes:
         self.y = inputs.class_labels(on_host(collected(y)))
         inputs.require_length(len(self.y), "y", n_rows)
         weights = inputs.row_weights(sample_weight, n_rows)
-        self.names = np.unique(self.y)
-        self.labels = np.searchsorted(self.names, self.y)
+        self.names, self.labels = _numbered(self.y)
         require_several(len(self.names))
         totals = np.bincount(self.labels, weights)
         self.factors = _class_factors(estimator.class_weight, self.names, totals)
@@ -38,6 +37,17 @@ class Classes:
         self.totals = totals * self.factors
         if not self.totals.any():
             raise ValueError("class_weight is zero for every class whose rows have any weight.")
+
+
+def _numbered(y: Array) -> tuple[Array, Array]:
+    """Return the labels in order, and each row's place among them. Two numbers need no sorting."""
+    if y.dtype.kind in "iufb" and len(y):
+        ends = y[[y.argmin(), y.argmax()]]
+        is_last = y == ends[1]
+        if (is_last ^ (y == ends[0])).all():
+            return ends, is_last.astype(np.intp)
+    names = np.unique(y)
+    return names, np.searchsorted(names, y)
 
 
 def require_several(n_classes: int) -> None:

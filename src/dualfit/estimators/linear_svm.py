@@ -73,8 +73,8 @@ class _LinearMachine(LinearModel):
         self.__dict__["dual_coef_"] = table
 
     def _costly_attributes(self) -> set[str]:
-        table = vars(self).get("dual_coef_")
-        is_large = sparse.issparse(table) and math.prod(np.shape(table)) > SHOWN_VALUES
+        table: Any = vars(self).get("dual_coef_")
+        is_large = sparse.issparse(table) and math.prod(table.shape) > SHOWN_VALUES
         return {"dual_coef_"} if is_large else set()
 
     def _request(self) -> Request:

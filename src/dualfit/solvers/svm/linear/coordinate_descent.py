@@ -6,6 +6,9 @@ excess within an epoch, like a constant feature, and keeps its value for the nex
 A variable that is held at a bound *rests* until the end of the turn. One that is held firmly is
 *retired* for longer, and the judge finds out if that was wrong.
 
+Nearly equal rows pull against each other, and lag long after the rest have settled. So each epoch
+ends with more passes over its few *laggards*.
+
 Rows come in random order, so the time would go in waiting for memory. Each variable therefore has
 one record, and records and rows are asked for some visits ahead.
 """
@@ -33,9 +36,12 @@ RETIRING = 0.5
 TURN_EPOCHS = 4
 TURN_REDUCTION = 0.03
 RETIRED_EPOCHS = 10  # of work, after which all return: that bounds what a wrong guess can waste
-OVER_RELAXATION = (
-    1.3  # it saves a sixth of the visits on text and embeddings, and more at a large C
-)
+OVER_RELAXATION = 1.3  # it saves a sixth of the visits on text and embeddings, more at a large C
+# Variables with this share of an epoch's largest projected gradient lag, and get at most this share
+# of its visits again. On text, that saves a tenth of the visits, and with the hinge over a quarter.
+LAGGING = 0.2
+REVISITS = 0.5
+MOST_LAGGARDS = 0.15  # of the active variables: if more lag, whole epochs serve them better
 EPOCH_VISITS = 4  # what an epoch itself costs
 FEWEST_VISITS = 4000  # in a turn, since each turn costs Python's time
 MOST_VALUES = 10**8  # a compiled call that read more would keep Ctrl-C waiting
@@ -63,6 +69,8 @@ class _State(NamedTuple):
     stiffness: float  # how fast the bias follows the excess
     order: Array  # the active variables come first
     is_retired: Array
+    sizes: Array  # of the projected gradients in the last pass, in its order
+    laggards: Array
 
 
 @leaf
@@ -75,18 +83,16 @@ def _shuffle(order: Array, seed: int) -> None:
 
 
 @leaf
-def _epoch(
-    rows: Rows, origin: Array, state: _State, count: int, violation: float
+def _pass(
+    rows: Rows, origin: Array, state: _State, order: Array, violation: float
 ) -> tuple[int, float]:
-    """Visit the `count` active variables, and drop those held by enough of the last `violation`.
+    """Visit the variables in `order`, and drop those held by enough of the last `violation`.
 
     Return how many stay active, and the largest projected gradient.
     """
-    order = state.order
+    count = len(order)
     records = state.records
     has_bias = len(state.bias) > 0
-    for group in range(len(state.bias)):
-        state.bias[group] += state.stiffness * state.excess[group]
     kept = 0
     largest = 0.0
     for k in range(count):
@@ -104,6 +110,7 @@ def _epoch(
             if abs(gradient) > RESTING * violation:
                 state.is_retired[order[k]] = abs(gradient) > RETIRING * violation
                 continue
+            gradient = 0.0
         elif gradient != 0:
             largest = abs(gradient) if abs(gradient) > largest else largest
             value = beta - gradient * record[STEP_SIZE]
@@ -115,8 +122,27 @@ def _epoch(
                 state.excess[group] += value - beta
                 state.bias[group] += state.stiffness * (value - beta)
         order[kept] = order[k]
+        state.sizes[kept] = abs(gradient)
         kept += 1
     return kept, largest
+
+
+@leaf
+def _revisit(rows: Rows, origin: Array, state: _State, count: int, largest: float) -> int:
+    """Pass over the laggards among `count` active variables, if they are few. Return the visits."""
+    n_laggards = 0
+    for k in range(count):
+        state.laggards[n_laggards] = state.order[k]
+        n_laggards += 1 if state.sizes[k] > LAGGING * largest else 0
+    if not 1 < n_laggards <= MOST_LAGGARDS * count:
+        return 0
+    laggards = state.laggards[:n_laggards]
+    visits = 0
+    while visits + n_laggards <= REVISITS * count:
+        visits += n_laggards
+        if _pass(rows, origin, state, laggards, math.inf)[1] < LAGGING * largest:
+            break
+    return visits
 
 
 @jit
@@ -137,7 +163,11 @@ def _epochs(
     while True:
         _shuffle(state.order[:count], visits)
         visits += count + EPOCH_VISITS
-        count, largest = _epoch(rows, origin, state, count, violation)
+        for group in range(len(state.bias)):
+            state.bias[group] += state.stiffness * state.excess[group]
+        count, largest = _pass(rows, origin, state, state.order[:count], violation)
+        if visits < most_visits:
+            visits += _revisit(rows, origin, state, count, largest)
         violation = 2 * largest
         for excess in state.excess:
             imbalance = abs(excess) * state.stiffness / STIFFNESS
@@ -194,7 +224,17 @@ class CoordinateSteps:
         (w,) = aligned(1, plane.n_features, np.float64)
         w[:] = gather.rmatmul(self._rows, places, variables.beta, self._matrix.threads)
         excess = plane.sums(variables.beta) - task.totals
-        self._state = _State(records, w, bias, excess, stiffness, np.arange(n), np.zeros(n, bool))
+        self._state = _State(
+            records,
+            w,
+            bias,
+            excess,
+            stiffness,
+            order=np.arange(n),
+            is_retired=np.zeros(n, bool),
+            sizes=np.empty(n),
+            laggards=np.empty(n, np.int64),
+        )
         self._visits = 0
         self._visits_at_recall = 0
         self._variables_violation = math.inf
@@ -229,7 +269,12 @@ class CoordinateSteps:
         self._state.order[: len(serving)] = serving
         self.n_active, self.violation = self._sweep(len(serving), 0.0, 0)
 
-    def improve(self, tol: float) -> None:
+    def improve(self, tol: float, most_epochs: float) -> None:
         visits = max(TURN_EPOCHS * len(self.beta), FEWEST_VISITS)
         visits = min(visits, int(MOST_VALUES / self._rows.row_length))
-        self._sweep(self.n_active, max(TURN_REDUCTION * self.violation, tol / 2), visits)
+        left = (most_epochs - 1) * len(self.beta) - self._visits  # `measure` may take an epoch
+        if left > 0:
+            goal = max(TURN_REDUCTION * self.violation, tol / 2)
+            self._sweep(self.n_active, goal, int(min(visits, left)))
+        else:
+            self.recall()

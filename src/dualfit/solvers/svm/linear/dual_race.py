@@ -46,8 +46,11 @@ class DualSteps(Protocol):
     def recall(self) -> None:
         """Have the next `measure` look at every variable."""
 
-    def improve(self, tol: float) -> None:
-        """Take a turn of steps, or fewer if they bring the violation within `tol`."""
+    def improve(self, tol: float, most_epochs: float) -> None:
+        """Take a turn of steps, or fewer if they bring the violation within `tol`.
+
+        `most_epochs` bounds all its `epochs`, from the start.
+        """
 
 
 #: Starts a dual method from the task's multipliers and from these biases.
@@ -119,6 +122,6 @@ class DualRace(PrimalDual):
                     goal *= MISSED_TIGHTENING
                     continue
                 goal = violation / min(2 * excess, MOST_TIGHTENING)
-            method.improve(goal)
+            method.improve(goal, most_steps - first_step)
         self.has_lost = True
         return Status.STALLED

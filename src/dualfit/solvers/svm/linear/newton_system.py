@@ -31,6 +31,7 @@ MOST_GRADIENT_STEPS = 2000  # beyond these, even a poor step is better than wait
 SHORT_WORK = 1e8 * WORK_PER_NANOSECOND  # 0.1 s, by which any solver may pass a deadline
 STALE_DIAGONAL = 1e-4  # an updated Gram matrix that has shrunk this far has lost its digits
 HARMLESS_DIAGONAL = 1e8  # unless it was below this, whose rounding vanishes beside the identity
+FEWEST_SPARED_ROWS = 3000  # a pass over fewer is as quick as the Python that would spare it
 RIDGE_GROWTH = 100
 MOST_RIDGES = 8  # the last is as large as the diagonal itself
 
@@ -48,12 +49,13 @@ def free_gram(plane: Plane, free: Array, slopes: Array, last: FreeGram | None = 
     if last is not None:
         changed = (free != last.free).nonzero()[0]
         if 2 * len(changed) < np.count_nonzero(free):
-            G = last.G + plane.gram(changed[free[changed]], slopes)
+            G = plane.gram(changed, np.where(free[changed], 1.0, -1.0) * slopes[changed])
+            G += last.G
             peak = np.maximum(last.peak, G.diagonal())
-            G -= plane.gram(changed[~free[changed]], slopes)
             if ((G.diagonal() >= STALE_DIAGONAL * peak) | (peak < HARMLESS_DIAGONAL)).all():
                 return FreeGram(G, free.copy(), peak)
-    G = plane.gram(free.nonzero()[0], slopes)
+    variables = free.nonzero()[0]
+    G = plane.gram(variables, slopes[variables])
     return FreeGram(G, free.copy(), G.diagonal().copy())
 
 
@@ -118,6 +120,7 @@ class NewtonSystem:
         self._row_products = row_products
         self._stand_in = float(slopes[0] or slopes.max() or 1.0)
         self._gram: FreeGram | None = None
+        self._is_gram_current = False  # whether the last step was solved with it
         self._is_ill_conditioned = False  # as conjugate gradients have found
 
     def solve(self, free: Array, right: Array, budget: Budget) -> Array:
@@ -125,6 +128,7 @@ class NewtonSystem:
         matrix = self._matrix
         d = matrix.n_columns
         count = int(np.count_nonzero(free))
+        self._is_gram_current = False
         has_products = self._row_products is not None
         factor_work = costs.factored_step(matrix, count, has_products)
         longest_call = costs.FIRST_STEP * factor_work
@@ -140,10 +144,27 @@ class NewtonSystem:
         # The features' Gram matrix is only updated, whereas the rows' is new each time.
         if count > (d if has_products else d // 2) or d < FEW_FEATURES:
             self._gram = free_gram(self._plane, free, self._slopes, self._gram)
+            self._is_gram_current = True
             return solve_in_features(self._gram.G, d, right, self._stand_in)
         if not count:
             return np.concatenate([right[:d], right[d:] / self._stand_in])
         return self._in_rows(free.nonzero()[0], right)
+
+    def implied_change(self, move: Array, change: Array, free: Array) -> Array:
+        """Return [A E]ᵀ`change`, where a `move` of the point along the last step changed β so.
+
+        The Gram matrix of that step accounts for all the variables that have stayed `free`.
+        """
+        gram = self._gram
+        n_free = np.count_nonzero(free)
+        if gram is None or not self._is_gram_current or n_free < FEWEST_SPARED_ROWS:
+            return self._plane.transposed(change)
+        others = np.flatnonzero((gram.free != free) | (~free & (change != 0)))
+        if 2 * len(others) > n_free:
+            return self._plane.transposed(change)
+        part = self._plane.take(others)
+        foreseen = -self._slopes[others] * gram.free[others] * part.values(move)
+        return np.asarray(part.transposed(change[others] - foreseen) - gram.G @ move)
 
     def _by_conjugate_gradients(
         self, free: Array, right: Array, most_steps: int, budget: Budget

@@ -73,6 +73,9 @@ class PairSteps:
         is_free = (problem.lower < self.beta) & (self.beta < problem.upper)
         self.n_active = int(np.count_nonzero(is_free))
 
-    def improve(self, tol: float) -> None:
+    def improve(self, tol: float, most_epochs: float) -> None:
         most_steps = int(self._solver.steps * (1 + TURN_GROWTH)) + TURN_STEPS * len(self.beta)
-        self.is_stalled = self._solver.solve(tol, most_steps, self._budget) is Status.STALLED
+        status = self._solver.solve(
+            tol, min(most_steps, most_epochs * len(self.beta)), self._budget
+        )
+        self.is_stalled = status is Status.STALLED

@@ -49,7 +49,9 @@ class Plane:
         if self.array is not None:
             return self.array[:, : len(point)] @ point
         w = point[: self.n_features]
-        if self._is_paired:
+        if not w.any():
+            values = np.zeros(len(self.rows))
+        elif self._is_paired:
             values = self.matrix.matmul(w, self.rows[: len(self.rows) // 2])
             values = np.concatenate([values, values])
         else:
@@ -68,20 +70,19 @@ class Plane:
             return beta @ self.array
         return np.concatenate([self.matrix.rmatmul(beta, self.rows), self.sums(beta)])
 
-    def gram(self, variables: Array, slopes: Array) -> Array:
-        """Return [A E]ᵀ diag(slopes) [A E] over some variables, which are in ascending order."""
+    def gram(self, variables: Array, weights: Array) -> Array:
+        """Return [A E]ᵀ diag(weights) [A E] over some variables, which are in ascending order."""
         d = self.n_features
         rows = self.rows[variables]
-        slopes = slopes[variables]
+        if not self.groups:
+            return self.matrix.gram(rows, weights)
         edges = np.searchsorted(variables, self.edges).tolist()
         G = np.zeros((d + len(self.groups),) * 2)
-        if not self.groups:
-            G[:] = self.matrix.gram(rows, slopes)
         for place, group in enumerate(map(slice, edges, edges[1:]), d):
-            on_w, sums = self.matrix.gram_and_sums(rows[group], slopes[group])
+            on_w, sums = self.matrix.gram_and_sums(rows[group], weights[group])
             G[:d, :d] += on_w
             G[place, :d] = G[:d, place] = sums
-            G[place, place] = slopes[group].sum()
+            G[place, place] = weights[group].sum()
         return G
 
 

@@ -78,7 +78,7 @@ class ScreenedNewton:
         wanted = max(NEAR_PER_FREE * int(np.count_nonzero(free)), FEWEST_NEAR)
         while True:
             gradient[:] = np.concatenate([point[:d], self._task.totals]) - plane.transposed(beta)
-            if 2 * wanted > n:
+            if 2 * wanted > n or not point.any():  # at zero, all are equally near
                 return self._newton(plane, loss, now, accuracy, math.inf, steps)[0]
             distances = loss.distances(errors)
             sample = distances[:: n // SAMPLED_DISTANCES + 1]
@@ -124,8 +124,9 @@ class ScreenedNewton:
             steps.taken += 1
             step = system.solve(now.free, -now.gradient, steps.budget)
             change = plane.values(step)
+            start = now.point.copy()
             outcome = advance(loss, now, step, change, accuracy, radius)
             if outcome != UNFINISHED:
                 break
-            now.gradient[:] -= plane.transposed(change)
+            now.gradient[:] -= system.implied_change(now.point - start, change, now.free)
         return None, outcome
