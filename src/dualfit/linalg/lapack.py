@@ -84,7 +84,15 @@ def pivoted_cholesky(S: Array, threshold: float) -> tuple[Array, Array]:
     order = np.empty(n, np.intc)
     rank = np.empty(1, np.intc)
     _call("dpstrf", b"L", n, factor, n, order, rank, float(threshold), np.empty(2 * n))
-    return order - 1, np.tril(factor[:, : rank[0]])
+    return order - 1, np.triu(factor.T[: rank[0]]).T  # which reads it in the order of memory
+
+
+def lower_inverse(L: Array) -> Array:
+    """Return L⁻¹ for a lower triangle L, in a third of the work of solving for the identity."""
+    inverse = np.array(L, np.float64, order="F")
+    if len(L) and _call("dtrtri", b"L", b"N", len(L), inverse, len(L)):
+        raise np.linalg.LinAlgError("A triangular factor is singular.")
+    return inverse
 
 
 def solve_lower(L: Array, B: Array, *, transposed: bool = False) -> Array:

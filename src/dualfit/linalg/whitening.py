@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy import linalg
 
-from dualfit.linalg.lapack import pivoted_cholesky, solve_lower
+from dualfit.linalg.lapack import lower_inverse, pivoted_cholesky, solve_lower
 from dualfit.runtime.arrays import EPS, ROUNDINGS, Array, column_dots
 
 # A pivot is accepted above this share of its squared norm. The stricter bound costs more passes.
@@ -110,22 +110,29 @@ def _orthonormalise(A: Columns, G: Array, magnitudes: Array) -> tuple[Array, Arr
     null = np.empty((k, 0))
     # A·V is what is left of the pending columns. Its Gram matrix is F, and its norms are `sizes`.
     pending = norms.nonzero()[0]
-    V = np.eye(k)[:, pending]
-    F = G[np.ix_(pending, pending)]
+    V = np.empty((k, 0))  # in the first pass it is the identity, which is not formed
+    F = G.take(pending, 0).take(pending, 1)
     sizes = norms[pending]
     threshold = CLEAR_PIVOT if A.stored * k <= CHEAP_PASS_WORK else CHEAP_PIVOT
-    for _ in range(MOST_PASSES):
-        order, lower = pivoted_cholesky(F / sizes / sizes[:, None], threshold)
+    for n_passes in range(MOST_PASSES):
+        F /= sizes
+        F /= sizes[:, None]
+        order, lower = pivoted_cholesky(F, threshold)
         rank = lower.shape[1]
-        lower = lower * sizes[order, None]
+        lower *= sizes[order, None]
         pending = pending[order]
-        V = V[:, order]
-        accepted = solve_lower(lower[:rank], V[:, :rank].T).T
-        J = np.hstack([J, accepted])
-        R = np.vstack([R, np.zeros((rank, k))])
-        R[len(R) - rank :, pending] = lower.T
+        if n_passes == 0:
+            J = accepted = np.zeros((k, rank))
+            accepted[pending[:rank]] = lower_inverse(lower[:rank]).T
+            R = _at_columns(lower.T, pending, k)
+            V = _at_columns(np.eye(len(pending) - rank), pending[rank:], k).T
+        else:
+            accepted = solve_lower(lower[:rank], V[:, order[:rank]].T).T
+            J = np.hstack([J, accepted])
+            R = np.vstack([R, _at_columns(lower.T, pending, k)])
+            V = V[:, order[rank:]]
         pending = pending[rank:]
-        V = V[:, rank:] - accepted @ lower[rank:].T
+        V = V - accepted @ lower[rank:].T
         if not len(pending):
             break
 
@@ -143,7 +150,20 @@ def _orthonormalise(A: Columns, G: Array, magnitudes: Array) -> tuple[Array, Arr
         F = F[np.ix_(is_real, is_real)]
         sizes = sizes[is_real]
         threshold = CLEAR_PIVOT
+        if not len(pending):
+            break
     return J, R, np.hstack([null, V])
+
+
+def _at_columns(M: Array, places: Array, width: int) -> Array:
+    """Return a wider matrix, which has M's columns in these `places`, and zeros in the others."""
+    if not M.size:
+        return np.zeros((len(M), width))
+    sources = np.full(width, -1)
+    sources[places] = np.arange(len(places))
+    wide = M.take(sources, axis=1)  # several times as quick as assigning to the columns
+    wide[:, sources < 0] = 0
+    return wide
 
 
 def _cleaned(null: Array, norms: Array) -> Array:
@@ -163,7 +183,14 @@ def _norm_weights(penalty: Array, norms: Array) -> Array:
 
 def _projector(N: Array, root: Array) -> Callable[[Array], Array]:
     factor = linalg.cho_factor(N.T @ N)
-    return lambda M: M - N @ linalg.cho_solve(factor, N.T @ (M * root)) / root
+    weighted = (N * root).T
+    null = N / root
+
+    def project(M: Array) -> Array:
+        along = null @ linalg.cho_solve(factor, weighted @ M, check_finite=False)
+        return np.asarray(np.subtract(M, along, out=along))
+
+    return project
 
 
 def _well_conditioned(N: Array) -> Array:

@@ -24,6 +24,8 @@ class PrimalCholesky(PrimalMethod):
         data = problem.data
         lam = problem.lam[0]
         G, cross = data.normal_equations
+        if lam == 0 and np.count_nonzero(G.diagonal()) > data.design.n_rows:
+            return None  # it is singular
         factor = Cholesky(G, lam * data.penalty)
         # Refinement helps neither standard errors, nor a design that only stands for the data.
         is_strict = (primal.is_small(problem) and lam == 0) or data.magnitudes is not None

@@ -49,8 +49,7 @@ class Spectrum:
         penalty = data.penalty
         whitening = data.whitening(penalty)
         J, R, project, basic, *_ = whitening
-        M = J * np.sqrt(penalty)[:, None]
-        if largest == 0 or not M.any():
+        if largest == 0 or not (M := J * np.sqrt(penalty)[:, None]).any():
             return cls(J, np.zeros(J.shape[1]), R, (basic,))
         s, V = np.linalg.eigh(M.T @ M)
         unpenalised = min(int(np.count_nonzero(penalty == 0)), len(s) - 1)
@@ -94,7 +93,7 @@ class Spectrum:
 
     def condition(self, design: DataMatrix) -> float:
         """Estimate the scaled Gram matrix's condition number by the trace of its inverse."""
-        return float(design.squared_norms @ (self.directions**2).sum(axis=1))
+        return float(design.squared_norms @ np.einsum("ij,ij->i", self.directions, self.directions))
 
     def coordinates(self, data: Regression) -> Array:
         """Return Uᵀb. The Gram matrix's rounding leaves U skew, which one step makes up for."""
