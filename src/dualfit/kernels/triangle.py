@@ -92,7 +92,9 @@ def symmetric_matmul(kernel: KernelMatrix, rows: Array, V: Array, threads: int) 
 def is_worth_holding(kernel: KernelMatrix, cache_bytes: float) -> TypeGuard[FeatureKernel]:
     """Tell whether a kernel that is to give many products should be a `HeldKernel`."""
     n = len(kernel.diagonal)
-    if not isinstance(kernel, FeatureKernel) or n < FEWEST_ROWS:
+    if not isinstance(kernel, FeatureKernel):
+        return False
+    if n < FEWEST_ROWS and (n < SIDE or kernel.entry_work < VERY_COSTLY_WORK):
         return False
     size = _first_square(-(-n // SIDE)) * SIDE**2 * kernel.dtype.itemsize
     if kernel.entry_work < (COSTLY_WORK if size <= cache_bytes else VERY_COSTLY_WORK):
@@ -122,17 +124,24 @@ class HeldKernel(KernelMatrix):
 
     @classmethod
     def of(cls, kernel: FeatureKernel, threads: int) -> "HeldKernel":
-        bands = _in_bands(np.arange(len(kernel.diagonal)))
-        values = aligned(_first_square(len(bands)) * SIDE, SIDE, kernel.dtype)
+        n = len(kernel.diagonal)
+        count = -(-n // SIDE)
+        values = aligned(_first_square(count) * SIDE, SIDE, kernel.dtype)
+        values[_first_square(count - 1) * SIDE + n :] = 0  # the last band is filled up with zeros
 
-        def fill(band: int) -> None:
-            columns = bands[: band + 1].ravel()
+        def fill(task: tuple[int, slice]) -> None:
+            band, part = task
+            rows = np.arange(band * SIDE, min((band + 1) * SIDE, n))
             out = values[_first_square(band) * SIDE :]
-            work = len(columns) * SIDE * kernel.entry_work
-            for part in split(len(columns), int(work / MOST_TASK_WORK), SIDE):
-                _compute(kernel, bands[band], columns[part], out[part])
+            _compute(kernel, rows, np.arange(part.start, part.stop), out[part])
+            out[part, len(rows) :] = 0
 
-        parallel_map(fill, range(len(bands))[::-1], threads)
+        tasks = []
+        for band in reversed(range(count)):
+            height = min((band + 1) * SIDE, n)
+            work = height * SIDE * kernel.entry_work
+            tasks += [(band, part) for part in split(height, int(work / MOST_TASK_WORK), SIDE)]
+        parallel_map(fill, tasks, threads)
         return cls(kernel, values, threads)
 
     @cached_property

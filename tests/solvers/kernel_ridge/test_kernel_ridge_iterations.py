@@ -137,3 +137,15 @@ def test_the_triangle_gives_any_block_and_product(rng):
     product = triangle.symmetric_matmul(kernel, rows, V, 2)
     assert_allclose(product, K[np.ix_(rows, rows)] @ V, atol=1e-12)
     assert (product == triangle.symmetric_matmul(kernel, rows, V, 1)).all()
+
+
+@pytest.mark.parametrize(("n", "targets"), [(256, 1), (261, 260), (520, 2)])
+def test_a_small_kernel_of_many_features_is_computed_once(rng, monkeypatch, n, targets):
+    X = rng.standard_normal((n, 250))
+    Y = rng.standard_normal((n, targets))
+    expected = np.linalg.solve(kernel_matrix("rbf", X, X, 0.004) + np.eye(n), Y)
+    monkeypatch.setattr(FeatureKernel, "symmetric_matvec", None)
+    monkeypatch.setattr(FeatureKernel, "block", None)
+    model = KernelRidge(kernel="rbf", gamma=0.004).fit(X, Y)
+    assert model.certificate_.converged
+    assert_allclose(model.dual_coef_, expected, atol=1e-10)

@@ -5,6 +5,7 @@ This wins on up to a few thousand rows, and needs neither a penalty nor a defini
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from dualfit.linalg.cholesky import Cholesky
 from dualfit.linalg.lapack import cholesky, cholesky_solve
 from dualfit.linalg.refinement import refinements
 from dualfit.runtime.arrays import EPS, Array
+from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.cost import Cost
 from dualfit.runtime.threads import parallel_map, split
@@ -23,6 +25,7 @@ from dualfit.solvers.loop import Iterate, Method
 DOUBLE_CONDITION = 1e13  # beyond it, a step of refinement gains less than three digits
 MANY_TARGETS = 32  # with so many, a step against the matrix is no longer next to nothing
 EASY_CONDITION = 1e6  # and up to here, one solve has ten digits without it
+BATCH_TARGETS = 128  # so many repay reading the factor
 MOST_SOLVES = 3  # the residual is no more exact than the factor, so more would gain nothing
 MOST_SINGLE_SOLVES = 12  # each gains some three digits, so more mean that float32 is too coarse
 BAND_VALUES = 2**18  # are scaled and cast while they are in the cache
@@ -85,6 +88,19 @@ def _regular_matrix(A: Operator) -> Array:
     if A.has_intercept:  # centring leaves M singular along a direction that B lacks
         M += (abs(M.trace()) / A.n * A.mean_direction) * A.mean_direction.T
     return M
+
+
+def _solve_in_batches(factor: Cholesky, threads: int, B: Array) -> Array:
+    """Share many targets among our own threads."""
+    U = np.empty(B.shape)
+
+    def solve(batch: slice) -> None:
+        U[:, batch] = factor.solve(B[:, batch])
+
+    batches = split(B.shape[1], B.shape[1] // BATCH_TARGETS)
+    with serial_blas(len(batches) > 1):
+        parallel_map(solve, batches, threads)
+    return U
 
 
 class KernelCholeskySingle(_DirectMethod):
@@ -165,7 +181,7 @@ class KernelCholesky(_DirectMethod):
 
         worst_condition = factor_at(lam.min()).condition
         if len(lam) >= MANY_TARGETS and worst_condition <= EASY_CONDITION and not np.ptp(lam):
-            return _Factor(factor_at(lam[0]).solve)
+            return _Factor(partial(_solve_in_batches, factor_at(lam[0]), A.threads))
         return None if worst_condition > DOUBLE_CONDITION else _Factor(solve)
 
 

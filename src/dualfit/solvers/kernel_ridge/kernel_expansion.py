@@ -11,10 +11,12 @@ from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.budget import Budget
 from dualfit.solvers import loop
 from dualfit.solvers.kernel_ridge.operator import Operator
-from dualfit.solvers.kernel_ridge.problem import THREADED_BLAS_ROWS, Fitted, Problem
+from dualfit.solvers.kernel_ridge.problem import Fitted, Problem
 from dualfit.solvers.kernel_ridge.system import Constant, KernelSystem, Solution
 from dualfit.solvers.least_squares import Limits
 from dualfit.solvers.loop import Iterate, Method
+
+THREADED_FIT_ROWS = 1500  # on fewer, NumPy's threads, SciPy's and ours only slow each other
 
 SystemPlan = Callable[[KernelSystem], Sequence[Method[KernelSystem, Solution]]]
 
@@ -54,7 +56,7 @@ class KernelExpansion(Method[Problem, Fitted]):
         self, problem: Problem, budget: Budget, guess: Fitted | None
     ) -> Iterator[Iterate[Fitted]]:
         data, lam, limits = problem
-        with serial_blas(len(data.Y) < THREADED_BLAS_ROWS):
+        with serial_blas(len(data.Y) < THREADED_FIT_ROWS):
             training = data.training_set(budget, may_merge=bool(lam.all()))
             support = training.distinct.first
             means, deviations = _means_of_copies(training, data.Y, data.weights)
