@@ -82,6 +82,12 @@ def row_keys(rows: Rows, kept: Array) -> Array:
     return keys
 
 
+def scrambled(keys: Array, seed: int) -> Array:
+    """Return other hashes for each seed. They stay distinct, and are even in their upper bits."""
+    keys = (keys + np.uint64((seed + 1) * int(_ODD) % 2**64)) * _ODD
+    return np.asarray((keys ^ keys >> _HALF) * _ODD)
+
+
 @jit
 def _hash(rows: Rows, bits: Array, kept: Array, keys: Array) -> None:
     """Sum over the non-zeros, so that a row hashes alike whether it is dense or sparse."""

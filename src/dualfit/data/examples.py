@@ -14,7 +14,6 @@ from scipy import sparse
 
 from dualfit.data.forms import matrix_about
 from dualfit.data.layout import fastest_layout, typical_row
-from dualfit.data.local import LocalMatrix
 from dualfit.data.matrix import DataMatrix
 from dualfit.data.sharded import BlockMaker, ShardedMatrix
 from dualfit.data.shards import Chunk, Shards, byte_size
@@ -46,8 +45,10 @@ class Examples:
         return BlockState(make(*self.sample))
 
 
-class _Block(NamedTuple):
-    matrix: LocalMatrix
+class Block(NamedTuple):
+    """A shard whose matrix is ready."""
+
+    matrix: DataMatrix
     y: Array
     weights: Array
     size: int  # the bytes that Dask should count, unless it has counted these rows already
@@ -56,8 +57,8 @@ class _Block(NamedTuple):
         return self.size
 
 
-class _BlockMatrix(ShardedMatrix):
-    """Its chunks are `_Block`s, whose matrices are ready."""
+class BlockMatrix(ShardedMatrix):
+    """Its chunks are `Block`s, whose matrices are ready."""
 
     def block_maker(self) -> BlockMaker:
         return operator.attrgetter("matrix")
@@ -72,11 +73,7 @@ class ShardedExamples(Examples):
             8.0 * GRAM_COPIES * d * d, f"A Newton step on {d:,} columns", "Pass X in memory."
         )
         size = shards.byte_size()
-        count = max(len(cluster.places()), size // SHARD_BYTES)
-        is_held = cluster.is_held(shards.tasks)
-        if len(shards.sizes) > CHUNKS_PER_SHARD * count:
-            shards = shards.regrouped(count)
-            is_held = False
+        shards, is_held = _regrouped(shards, size)
 
         step = shards.shape[0] // SAMPLED_TARGETS + 1
         centres, layouts, targets, weights = shards.total(partial(_survey, step))
@@ -93,11 +90,29 @@ class ShardedExamples(Examples):
         if is_held or cluster.can_hold(size):
             self._blocks = self._blocks.held(spread=not is_held)
         squared_norms, stored = self._blocks.total(_measures)
-        self.matrix = _BlockMatrix(self._blocks, shards.shape[0], False, stored)
+        self.matrix = BlockMatrix(self._blocks, shards.shape[0], False, stored)
         self.matrix.assume(origin, np.zeros(d), squared_norms)
 
     def states(self, make: Callable[[Array, Array], State]) -> BlockState[State]:
         return ShardedState(self._blocks.each(lambda block: make(block.y, block.weights)))
+
+
+def _regrouped(shards: Shards, size: int) -> tuple[Shards, bool]:
+    """Join chunks that are too small for many passes. Tell too if the user holds the result."""
+    count = max(len(cluster.places()), size // SHARD_BYTES)
+    if len(shards.sizes) > CHUNKS_PER_SHARD * count:
+        return shards.regrouped(count), False
+    return shards, cluster.is_held(shards.tasks)
+
+
+def settled(shards: Shards) -> Shards:
+    """Prepare for many passes, in which every worker should have work."""
+    size = shards.byte_size()
+    shards, is_held = _regrouped(shards, size)
+    if len(shards.sizes) < len(cluster.places()):
+        shards = shards.regrouped(len(cluster.places()))
+        is_held = False
+    return shards.held(spread=not is_held) if is_held or cluster.can_hold(size) else shards
 
 
 def examples_of(rows: Chunk | Shards, has_intercept: bool, threads: int) -> Examples:
@@ -120,10 +135,10 @@ def _survey(step: int, chunk: Chunk) -> Sums:
     return centres, [is_sparse], [chunk.y[rows[::step]]], [weights[rows[::step]]]
 
 
-def _block(origin: Array, is_counted: bool, chunk: Chunk) -> _Block:
+def _block(origin: Array, is_counted: bool, chunk: Chunk) -> Block:
     size = 0 if is_counted else byte_size(chunk.X)
-    return _Block(matrix_about(chunk.X, origin), chunk.y, chunk.row_weights, size)
+    return Block(matrix_about(chunk.X, origin), chunk.y, chunk.row_weights, size)
 
 
-def _measures(block: _Block) -> Sums:
+def _measures(block: Block) -> Sums:
     return block.matrix.squared_norms, block.matrix.stored

@@ -10,6 +10,7 @@ columns whose offset is small beside their spread and near μ for the rest. The 
 | `SparseMatrix`  | in a CSR matrix                      | `sparse.py`  |
 | `DeviceMatrix`  | in an array, and multiplied on a GPU | `device.py`  |
 | `ColumnMatrix`  | in a copy of some columns, by column | `columns.py` |
+| `MappedMatrix`  | nowhere: it computes them as needed  | `mapped.py`  |
 | `ShardedMatrix` | in the chunks of a Dask collection   | `sharded.py` |
 
 A new form needs `costs`, `matmul`, `rmatmul` and `gram`, and the statistics of its columns.
@@ -19,12 +20,15 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from dualfit.data.state import BlockState, State, Sums
 from dualfit.runtime.arrays import EPS, ROUNDINGS, Array
+
+if TYPE_CHECKING:
+    from dualfit.data.mapped import FeatureMap
 
 #: Takes some rows and their part of AH. Returns their part of a matrix R, and terms of a sum.
 RowMap: TypeAlias = Callable[[slice, Array], tuple[Array, Array]]
@@ -81,6 +85,7 @@ class DataMatrix(ABC):
     """
 
     stored: int  # how many values a product with A reads
+    feature_map: "FeatureMap | None" = None  # which computes the rows, if they are not stored
     is_single = False  # whether they are held in float32
 
     def __init__(self, shape: tuple[int, int], weight: float, centred: bool, threads: int) -> None:

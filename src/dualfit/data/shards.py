@@ -28,6 +28,10 @@ class Chunk(NamedTuple):
     weights: Array | None = None
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.X.shape[0], self.X.shape[1]
+
+    @property
     def targets(self) -> Array:
         """Return y with a column for each target."""
         return np.asarray(self.y.reshape(len(self.y), -1))

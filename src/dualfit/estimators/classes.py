@@ -97,10 +97,8 @@ def _label_totals(chunk: Chunk) -> tuple[list[Array], list[Array]]:
     return [names], [np.bincount(labels, chunk.weights) * 1.0]
 
 
-def with_class_totals(
-    estimator: BaseEstimator, data: Shards, y: object
-) -> tuple[Shards, Array, Array]:
-    """Return the shards with numbered, weighted classes; the classes; and their total weights."""
+def with_class_totals(estimator: BaseEstimator, data: Shards, y: object) -> tuple[Shards, Classes]:
+    """Return the shards with numbered, weighted classes, and the classes with one row for each."""
     inputs.require_target(estimator, y)
     found, totals = map(np.concatenate, data.total(_label_totals))
     every, which = np.unique(found, return_inverse=True)
@@ -108,11 +106,11 @@ def with_class_totals(
     summed = Classes(
         estimator, every.astype(str) if is_text else every, np.bincount(which, totals), len(every)
     )
-    names = summed.names.astype(every.dtype)
+    names = summed.names = summed.names.astype(every.dtype)
 
     def coded(chunk: Chunk) -> Chunk:
         labels = np.searchsorted(names, column_or_1d(chunk.y))
         weights = summed.factors[labels]
         return Chunk(chunk.X, labels, weights if chunk.weights is None else weights * chunk.weights)
 
-    return data.changed(coded), names, summed.totals
+    return data.changed(coded), summed

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
+from dualfit.data.blocks import AnyRows
 from dualfit.data.rows import row_count
-from dualfit.estimators import cells, inputs
+from dualfit.estimators import cells, inputs, landmarks
 from dualfit.estimators.base import KernelEstimator
 from dualfit.estimators.parameters import (
     BOOLEAN,
@@ -31,6 +32,7 @@ from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import warn_unless_converged
 from dualfit.runtime.cluster import is_lazy
 from dualfit.runtime.threads import thread_count
+from dualfit.solvers.svm.on_landmarks import LandmarkTrainer
 from dualfit.solvers.svm.problem import Settings
 from dualfit.solvers.svm.training import Trained, Trainer
 
@@ -81,8 +83,13 @@ class KernelMachine(KernelEstimator):
         start = self._last_coefficients(n_rows, n_columns) if self.warm_start else None
         return Trainer(self._choice(), self._settings(), budget, C, nu, start)
 
+    def _landmark_trainer(self, rows: AnyRows, budget: Budget) -> LandmarkTrainer | None:
+        """Choose the landmarks, unless the exact fit is the same model."""
+        chosen = landmarks.chosen(self, rows, self._choice(), budget)
+        return None if chosen is None else LandmarkTrainer(chosen, self.C, self._settings(), budget)
+
     def _last_coefficients(self, n_rows: int, n_columns: int) -> Array | None:
-        if not hasattr(self, "certificate_"):
+        if not hasattr(self, "certificate_") or self.certificate_.landmarks:
             return None
         if self.dual_coef_.shape[0] != n_columns or self.shape_fit_[0] > n_rows:
             return None
@@ -109,7 +116,8 @@ class KernelMachine(KernelEstimator):
         self.fit_status_ = int(not self.certificate_.converged)
 
     def _conclude(self, trained: Trained, X: Any) -> None:
-        self._store(trained, getattr(X, "shape", (row_count(X),)))
+        """Store the machine that was trained on X, which may be anything that has its shape."""
+        self._store(trained, getattr(X, "shape", None) or (row_count(X),))
         warn_unless_converged(self.certificate_)
 
     def _evaluate(self, X: Any, finish: Finish, *, only_sign: bool = False) -> Array:

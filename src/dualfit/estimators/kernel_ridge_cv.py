@@ -6,8 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dualfit.data.shards import Chunk
+from dualfit.estimators import landmarks
 from dualfit.estimators.kernel_ridge import RULES, KernelRidge, KernelRidgeBase
 from dualfit.estimators.parameters import fitting
+from dualfit.kernels.sharded import gathered
+from dualfit.runtime.budget import Budget
 from dualfit.selection.folds import CV, shuffled_splits
 from dualfit.selection.grid import requests_of
 from dualfit.selection.held_out import SearchData
@@ -42,14 +46,15 @@ class KernelRidgeCV(KernelRidgeBase):
     fit_intercept : bool, default=False
         Whether to fit an intercept, which is never penalised.
     tol : float, default=1e-09
-        Bounds the error of the linear system, relative to y.
+        Bounds the error of the linear system, relative to y. With `landmarks`, it bounds the
+        relative gap.
     cache_size : float, default=1400
         The most megabytes for the preconditioner of a large problem. A kernel of many features may
         be held beside it.
     max_iter : int, default=None
         The most steps of conjugate gradients.
     random_state : int or RandomState, default=0
-        Shuffles the folds.
+        Shuffles the folds, and seeds the choice of any `landmarks`.
     time_limit : float, default=None
         Seconds in all. The search ends at three quarters of them, with the best point so far.
     verbose : bool, default=False
@@ -58,6 +63,10 @@ class KernelRidgeCV(KernelRidgeBase):
         Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
     device : {'cpu', 'cuda'}, default='cpu'
         Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+    landmarks : int, default=None
+        If given, the model is the optimum among the functions on at most so many rows, which are
+        chosen from the data. The time then grows only linearly with the rows. None is the exact
+        fit.
 
     Attributes
     ----------
@@ -74,7 +83,7 @@ class KernelRidgeCV(KernelRidgeBase):
     intercept_ : float or ndarray of shape (n_outputs,)
         The intercept b.
     X_fit_ : ndarray or sparse matrix of shape (n_samples, n_features)
-        The training rows.
+        The training rows, or the `landmarks` among them.
     n_iter_ : int or ndarray
         The solver's steps.
     certificate_ : Certificate
@@ -113,6 +122,7 @@ class KernelRidgeCV(KernelRidgeBase):
         verbose: bool = False,
         n_jobs: int | None = None,
         device: str = "cpu",
+        landmarks: int | None = None,
     ) -> None:
         self._set(locals())
 
@@ -126,6 +136,8 @@ class KernelRidgeCV(KernelRidgeBase):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Choose the parameters, and fit on all the rows. `groups` goes to the splitter `cv`."""
+        if self.landmarks:
+            landmarks.require_possible(self)
         with SearchBudget(self.time_limit, self.verbose) as budget:
             data = SearchData(
                 X, *self._checked_data(X, y, sample_weight), sample_weight is not None
@@ -135,8 +147,12 @@ class KernelRidgeCV(KernelRidgeBase):
         self.best_score_ = result.best_score
         self.alpha_ = result.best_params["alpha"]
         self.gamma_ = result.best_params.get("gamma")
-        time_limit = budget.final_time_limit()
-        self._fit_at(data.X, data.y, data.weights, self.alpha_, self.gamma_, time_limit)
+        final = Budget(budget.final_time_limit())
+        if self.landmarks:
+            rows = Chunk(gathered(data.X), data.y, data.weights)
+            if self._fits_landmarks(rows, data.y, self.alpha_, self.gamma_, final):
+                return self
+        self._fit_at(data.X, data.y, data.weights, self.alpha_, self.gamma_, final)
         return self
 
     def _search(
@@ -149,7 +165,9 @@ class KernelRidgeCV(KernelRidgeBase):
         requests = requests_of(alpha=self.alphas, gamma=self.gammas)
         path_model = KernelRidgePath(configured(KernelRidge, self), data, requests)
         folds = None
-        if self.cv is not None or groups is not None or not can_leave_one_out(self.kernel, n_rows):
+        is_exact = not self.landmarks or self.landmarks >= len(data.y)
+        can_leave_out = is_exact and can_leave_one_out(self.kernel, n_rows)
+        if self.cv is not None or groups is not None or not can_leave_out:
             splits = shuffled_splits(
                 self.cv, self.random_state, data.y, groups=groups, X=data.given
             )

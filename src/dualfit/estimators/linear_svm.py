@@ -238,12 +238,12 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         budget = Budget(self.time_limit, self.verbose)
         rows = self._rows(X, y, sample_weight)
         if isinstance(rows, Shards):
-            rows, self.classes_, totals = with_class_totals(self, rows, y)
+            rows, classes = with_class_totals(self, rows, y)
         else:
             classes = Classes(self, rows.y, rows.weights, rows.X.shape[0])
             rows = Chunk(rows.X, classes.labels, classes.weights)
-            self.classes_ = classes.names
-            totals = classes.totals
+        self.classes_ = classes.names
+        totals = classes.totals
         self._rule_out_weightless(totals)
         n_machines = len(machines.positive_classes(len(totals)))
         self._require_memory(n_machines)
@@ -393,7 +393,9 @@ class LinearSVR(Regressor, _LinearMachine):
         request = self._request()
         examples = examples_of(rows, request.loss.has_bias, thread_count(self.n_jobs))
         guesses = self._guesses(1, rows)
-        self._store([machines.regression(examples, self.epsilon, request, guesses, budget)])
+        with budget:
+            plane = machines.regression(examples, self.epsilon, request, guesses, budget)
+        self._store([plane])
         self.coef_ = self.coef_[0]
         return self
 

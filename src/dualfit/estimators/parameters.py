@@ -104,6 +104,8 @@ COMMON = {
     "store_training_state": BOOLEAN,
     "positive": BOOLEAN,
     "device": one_of("cpu", "cuda"),
+    "landmarks": NONE
+    | Rule("a positive whole number", lambda m: not BOOLEAN.accepts(m) and integer(1).accepts(m)),
 }
 
 

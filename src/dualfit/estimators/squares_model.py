@@ -187,8 +187,9 @@ class LeastSquaresClassifier(LinearClassifier, LeastSquaresModel):
         return _signs(classes.labels, len(classes.names)), classes.weights
 
     def _sharded_targets(self, shards: Shards, y: ArrayLike) -> tuple[Shards, Array]:
-        shards, self.classes_, totals = with_class_totals(self, shards, y)
-        self._rule_out_weightless(totals)
+        shards, classes = with_class_totals(self, shards, y)
+        self.classes_ = classes.names
+        self._rule_out_weightless(classes.totals)
         self._is_multilabel = False
         n_classes = len(self.classes_)
         signed = shards.changed(lambda chunk: chunk._replace(y=_signs(chunk.y, n_classes)))

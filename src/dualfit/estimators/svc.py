@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
+from dualfit.data.layout import with_layout
 from dualfit.data.rows import row_count
-from dualfit.estimators import inputs
+from dualfit.estimators import inputs, landmarks
 from dualfit.estimators.base import Classifier
 from dualfit.estimators.classes import Classes
 from dualfit.estimators.kernel_machine import RULES, KernelMachine
@@ -19,6 +20,7 @@ from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
 from dualfit.solvers.svm.decisions import probabilities, scores, winners
 from dualfit.solvers.svm.one_vs_one import pair_count
+from dualfit.solvers.svm.training import Trained
 
 
 def _has_probabilities(model: Any) -> bool:
@@ -32,20 +34,37 @@ class _Classifier(Classifier, KernelMachine):
 
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        budget = Budget(self.time_limit, self.verbose)
+        if getattr(self, "landmarks", None) and self._fits_landmarks(X, y, sample_weight, budget):
+            return self
         X = self._checked(X, fitting=True)
         classes = Classes(self, y, sample_weight, row_count(X))
         n_classes = len(classes.names)
-        calibrate = hasattr(self, "predict_proba")
-        with Budget(self.time_limit, self.verbose, pair_count(n_classes)) as budget:
+        budget.parts = pair_count(n_classes)
+        with budget:
             trained = self._trainer(budget, row_count(X), n_classes - 1).classifier(
-                X, classes.labels, classes.weights, classes.factors, calibrate
+                X, classes.labels, classes.weights, classes.factors, hasattr(self, "predict_proba")
             )
-        self.classes_ = classes.names
-        self.class_weight_ = classes.factors
+        self._conclude_classes(trained, X, classes.names, classes.factors)
+        return self
+
+    def _fits_landmarks(self, X: Any, y: Any, sample_weight: Any, budget: Budget) -> bool:
+        """Fit on landmarks, unless the exact fit is the same model. Tell whether it did."""
+        rows, names, totals, factors = landmarks.class_rows(self, X, y, sample_weight)
+        budget.parts = pair_count(len(names))
+        with budget:
+            if (trainer := self._landmark_trainer(rows, budget)) is None:
+                return False
+            trained = trainer.classifier(rows, totals, factors, hasattr(self, "predict_proba"))
+        self._conclude_classes(trained, rows, names, factors)
+        return True
+
+    def _conclude_classes(self, trained: Trained, X: Any, names: Array, factors: Array) -> None:
+        self.classes_ = names
+        self.class_weight_ = factors
         self._sigmoids = trained.machine.sigmoids
         self._precedence = None
         self._conclude(trained, X)
-        return self
 
     @available_if(_has_probabilities)
     @lazily
@@ -140,7 +159,7 @@ class SVC(_Classifier):
     break_ties : bool, default=False
         Whether the decision values settle a tied vote. Otherwise the first class wins.
     random_state : int or RandomState, default=None
-        No effect: the fit is deterministic.
+        Seeds the choice of `landmarks`, where None is 0. The fit is otherwise deterministic.
     warm_start : bool, default=False
         Whether to start from the last fit, whose rows must be the first rows of this one.
     time_limit : float, default=None
@@ -150,6 +169,10 @@ class SVC(_Classifier):
         Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
     device : {'cpu', 'cuda'}, default='cpu'
         Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+    landmarks : int, default=None
+        If given, the model is the optimum among the functions on at most so many rows, which are
+        chosen from the data. The time then grows only linearly with the rows. None is the exact
+        fit.
 
     Attributes
     ----------
@@ -164,7 +187,8 @@ class SVC(_Classifier):
     n_support_ : ndarray
         The number of support vectors, for each class if there are classes.
     dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
-        The signed multipliers, laid out as in LIBSVM.
+        The signed multipliers, laid out as in LIBSVM. With `landmarks`, their coefficients in each
+        pair's function.
     intercept_ : ndarray of shape (n_outputs,)
         The bias b. A classifier has one for each pair of classes.
     coef_ : ndarray or sparse matrix of shape (n_outputs, n_features)
@@ -220,6 +244,7 @@ class SVC(_Classifier):
         time_limit: float | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
+        landmarks: int | None = None,
     ) -> None:
         self._set(locals())
 
@@ -231,7 +256,10 @@ class SVC(_Classifier):
             raise AttributeError("margin_ is only available for two classes")
         # The dual objective is Σα − ½‖w‖².
         squared = 2 * (abs(self.dual_coef_).sum() - self.certificate_.dual)
-        if self.kernel == "linear":
+        if self.certificate_.landmarks:
+            a = with_layout(self.dual_coef_, False)[0]
+            squared = a @ self._function(self.support_vectors_, np.transpose, 1)[:, 0]
+        elif self.kernel == "linear":
             squared = (self.coef_ @ self.coef_.T).sum()
         return math.inf if squared <= 0 else 2 / math.sqrt(squared)
 
@@ -297,7 +325,8 @@ class NuSVC(_Classifier):
     n_support_ : ndarray
         The number of support vectors, for each class if there are classes.
     dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
-        The signed multipliers, laid out as in LIBSVM.
+        The signed multipliers, laid out as in LIBSVM. With `landmarks`, their coefficients in each
+        pair's function.
     intercept_ : ndarray of shape (n_outputs,)
         The bias b. A classifier has one for each pair of classes.
     coef_ : ndarray or sparse matrix of shape (n_outputs, n_features)

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from dualfit.estimators import inputs, kernel_machine
+from dualfit.estimators import inputs, kernel_machine, landmarks
 from dualfit.estimators.base import Classifier, Estimator, Regressor
 from dualfit.estimators.kernel_machine import KernelMachine
 from dualfit.estimators.lazy import lazily
@@ -59,6 +59,8 @@ class _SvmCV(Estimator):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Choose the parameters, and fit on all the rows. `groups` goes to the splitter `cv`."""
+        if self.landmarks:
+            landmarks.require_possible(self)
         with SearchBudget(self.time_limit, self.verbose) as budget:
             sample_weight = collected(sample_weight)
             epsilons = getattr(self, "epsilons", None)
@@ -138,13 +140,17 @@ class SVCCV(Classifier, _SvmCV):
     break_ties : bool, default=False
         Whether the decision values settle a tied vote. Otherwise the first class wins.
     random_state : int or RandomState, default=0
-        Shuffles the folds.
+        Shuffles the folds, and seeds the choice of any `landmarks`.
     time_limit : float, default=None
         Seconds in all. The search ends at three quarters of them, with the best point so far.
     n_jobs : int, default=None
         Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
     device : {'cpu', 'cuda'}, default='cpu'
         Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+    landmarks : int, default=None
+        If given, the model is the optimum among the functions on at most so many rows, which are
+        chosen from the data. The time then grows only linearly with the rows. None is the exact
+        fit.
 
     Attributes
     ----------
@@ -173,7 +179,8 @@ class SVCCV(Classifier, _SvmCV):
     n_support_ : ndarray
         The number of support vectors, for each class if there are classes.
     dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
-        The signed multipliers, laid out as in LIBSVM.
+        The signed multipliers, laid out as in LIBSVM. With `landmarks`, their coefficients in each
+        pair's function.
     intercept_ : ndarray of shape (n_outputs,)
         The bias b. A classifier has one for each pair of classes.
     n_iter_ : int or ndarray
@@ -224,6 +231,7 @@ class SVCCV(Classifier, _SvmCV):
         time_limit: float | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
+        landmarks: int | None = None,
     ) -> None:
         self._set(locals())
 
@@ -276,13 +284,17 @@ class SVRCV(Regressor, _SvmCV):
     max_iter : int, default=-1
         The most steps. With -1, a fit that makes no progress stops by itself.
     random_state : int or RandomState, default=0
-        Shuffles the folds.
+        Shuffles the folds, and seeds the choice of any `landmarks`.
     time_limit : float, default=None
         Seconds in all. The search ends at three quarters of them, with the best point so far.
     n_jobs : int, default=None
         Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
     device : {'cpu', 'cuda'}, default='cpu'
         Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+    landmarks : int, default=None
+        If given, the model is the optimum among the functions on at most so many rows, which are
+        chosen from the data. The time then grows only linearly with the rows. None is the exact
+        fit.
 
     Attributes
     ----------
@@ -309,7 +321,8 @@ class SVRCV(Regressor, _SvmCV):
     n_support_ : ndarray
         The number of support vectors, for each class if there are classes.
     dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
-        The signed multipliers, laid out as in LIBSVM.
+        The signed multipliers, laid out as in LIBSVM. With `landmarks`, their coefficients in each
+        pair's function.
     intercept_ : ndarray of shape (n_outputs,)
         The bias b. A classifier has one for each pair of classes.
     n_iter_ : int or ndarray
@@ -357,5 +370,6 @@ class SVRCV(Regressor, _SvmCV):
         time_limit: float | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
+        landmarks: int | None = None,
     ) -> None:
         self._set(locals())

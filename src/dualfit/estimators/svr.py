@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from dualfit.data.rows import row_count
-from dualfit.estimators import inputs
+from dualfit.estimators import inputs, landmarks
 from dualfit.estimators.base import Regressor
 from dualfit.estimators.kernel_machine import RULES, KernelMachine
 from dualfit.estimators.lazy import lazily
@@ -19,14 +19,27 @@ from dualfit.runtime.budget import Budget
 class _Regressor(Regressor, KernelMachine):
     @fitting(RULES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        budget = Budget(self.time_limit, self.verbose)
+        if getattr(self, "landmarks", None) and self._fits_landmarks(X, y, sample_weight, budget):
+            return self
         X = self._checked(X, fitting=True)
         y = inputs.targets(self, y, row_count(X), several=False)
         weights = inputs.row_weights(sample_weight, len(y))
-        with Budget(self.time_limit, self.verbose) as budget:
+        with budget:
             trainer = self._trainer(budget, len(y))
             trained = trainer.regressor(X, y, weights, getattr(self, "epsilon", None))
         self._conclude(trained, X)
         return self
+
+    def _fits_landmarks(self, X: Any, y: Any, sample_weight: Any, budget: Budget) -> bool:
+        """Fit on landmarks, unless the exact fit is the same model. Tell whether it did."""
+        rows, _ = landmarks.regression_rows(self, X, y, sample_weight, several=False)
+        with budget:
+            if (trainer := self._landmark_trainer(rows, budget)) is None:
+                return False
+            trained = trainer.regressor(rows, self.epsilon)
+        self._conclude(trained, rows)
+        return True
 
     @lazily
     def predict(self, X: Any) -> Array:
@@ -73,6 +86,12 @@ class SVR(_Regressor):
         Threads. None is every core that the process may use, within `OMP_NUM_THREADS`.
     device : {'cpu', 'cuda'}, default='cpu'
         Where matrices are multiplied. 'cuda' needs CuPy, and has never run on a GPU.
+    landmarks : int, default=None
+        If given, the model is the optimum among the functions on at most so many rows, which are
+        chosen from the data. The time then grows only linearly with the rows. None is the exact
+        fit.
+    random_state : int or RandomState, default=None
+        Seeds the choice of `landmarks`, where None is 0. The fit is otherwise deterministic.
 
     Attributes
     ----------
@@ -83,7 +102,8 @@ class SVR(_Regressor):
     n_support_ : ndarray
         The number of support vectors, for each class if there are classes.
     dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
-        The signed multipliers, laid out as in LIBSVM.
+        The signed multipliers, laid out as in LIBSVM. With `landmarks`, their coefficients in each
+        pair's function.
     intercept_ : ndarray of shape (n_outputs,)
         The bias b. A classifier has one for each pair of classes.
     coef_ : ndarray or sparse matrix of shape (n_outputs, n_features)
@@ -129,6 +149,8 @@ class SVR(_Regressor):
         time_limit: float | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
+        landmarks: int | None = None,
+        random_state: Any = None,
     ) -> None:
         self._set(locals())
 
@@ -182,7 +204,8 @@ class NuSVR(_Regressor):
     n_support_ : ndarray
         The number of support vectors, for each class if there are classes.
     dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
-        The signed multipliers, laid out as in LIBSVM.
+        The signed multipliers, laid out as in LIBSVM. With `landmarks`, their coefficients in each
+        pair's function.
     intercept_ : ndarray of shape (n_outputs,)
         The bias b. A classifier has one for each pair of classes.
     coef_ : ndarray or sparse matrix of shape (n_outputs, n_features)
@@ -279,7 +302,8 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     n_support_ : ndarray
         The number of support vectors, for each class if there are classes.
     dual_coef_ : ndarray of shape (n_classes - 1, n_support) or (1, n_support)
-        The signed multipliers, laid out as in LIBSVM.
+        The signed multipliers, laid out as in LIBSVM. With `landmarks`, their coefficients in each
+        pair's function.
     intercept_ : ndarray of shape (n_outputs,)
         The bias b. A classifier has one for each pair of classes.
     offset_ : ndarray of shape (1,)

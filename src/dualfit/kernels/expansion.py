@@ -1,6 +1,7 @@
 """A fitted kernel model's function, f(x) = Σⱼ coefficients[j] K(vectors[j], x), at new rows."""
 
 import threading
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.device import DeviceExpansion
 from dualfit.kernels.functions import Form, Kernel
 from dualfit.kernels.locality import Layout, local_layout, sweep_near
-from dualfit.kernels.model import Finish, Function, in_chunks
+from dualfit.kernels.model import Block, Finish, Function, in_chunks
 from dualfit.kernels.tiles import (
     Points,
     Scratch,
@@ -27,8 +28,8 @@ from dualfit.kernels.tiles import (
 from dualfit.runtime.arrays import EPS_SINGLE, Array, Matrix
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.device import cuda_if_present
-from dualfit.runtime.lanes import padded
-from dualfit.runtime.threads import parallel_map, split
+from dualfit.runtime.lanes import aligned, padded
+from dualfit.runtime.threads import checkpoint, parallel_map, split
 
 FEW_ROWS = 8  # so few would leave most lanes idle
 FEWEST_LOCAL_ROWS = 1024  # fewer make cells too wide to be far from anything
@@ -86,6 +87,12 @@ class Expansion(Function):
         if is_large and self._local is not None:
             return self._local(X, finish, threads)
         return self._prepared(X, finish, threads, threshold)
+
+    def blocks(self, X: Matrix, size: int) -> Iterator[Block]:
+        """Yield runs of the rows with about `size` kernel values, which the next overwrites."""
+        prepared = self._prepared
+        for rows, K, sums in prepared.blocks(prepared.points_of(self.narrowed(X)), size):
+            yield Block(rows, K, sums if len(sums) else self.coefficients.T @ K)
 
     @cached_property
     def _local(self) -> "_Local | None":
@@ -225,7 +232,7 @@ class _Prepared:
 
         def values(part: slice) -> Array:
             chunk = X if part == whole else X[part]
-            points = self._points(chunk)
+            points = self.points_of(chunk)
             if self._table is not None:
                 return self._table_sums(self._table, points)
             if screen is None:
@@ -240,16 +247,25 @@ class _Prepared:
 
     def _table_sums(self, table: Array, points: Points) -> Array:
         """Store some rows' kernel values, so that BLAS can multiply them by all the outputs."""
-        n = len(points.offsets)
-        sums = np.empty((self.outputs, n))
-        nothing = Sink.nothing(_FLOAT64)
-        for part in split(n, n * len(self.index) // STORED_VALUES):
-            rows = np.arange(part.start, part.stop)
-            K = np.empty((len(self.index), padded(len(rows), _FLOAT64)))
-            sink = nothing._replace(matrix=K, slots=self.index)
-            sweep_all(self.form, self.points, points, rows, sink)
-            sums[:, part] = table.T @ K[:, : len(rows)]
-        return sums
+        return np.hstack([table.T @ K for _, K, _ in self.blocks(points, STORED_VALUES)])
+
+    def blocks(self, points: Points, size: int) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield runs of rows, with about `size` kernel values, which the next run overwrites.
+
+        If there is only one output, its values come too.
+        """
+        rows = np.arange(len(points.offsets))
+        parts = split(len(rows), len(rows) * len(self.index) // size, padded(1, _FLOAT64))
+        # One more vector keeps the lines from falling into the same sets of the cache.
+        K = aligned(len(self.index), padded(parts[0].stop + 1, _FLOAT64), _FLOAT64)
+        sink = Sink.nothing(_FLOAT64)._replace(matrix=K, slots=self.index, weights=self.weights)
+        scratch = Scratch.fitting(points.rows)
+        for part in parts:
+            checkpoint()
+            count = part.stop - part.start
+            sink = sink._replace(sums=np.zeros((1 if self.outputs == 1 else 0, count)))
+            sweep(self.form, self.points, self.index, points, rows[part], 0, count, sink, scratch)
+            yield part, K[:, :count], sink.sums
 
     @cached_property
     def _screen(self) -> "_Screen | None":
@@ -259,7 +275,7 @@ class _Prepared:
             return _Screen(self.form, self.points, self.weights.values)
         return None
 
-    def _points(self, X: Matrix) -> Points:
+    def points_of(self, X: Matrix) -> Points:
         X = with_layout(X.astype(np.float64, copy=False), self.points.rows.is_sparse)
         rows = Rows.of(X if self.centre is None else X - self.centre)
         return Points(rows, self.form.offsets(rows.squared_norms()))
@@ -268,7 +284,7 @@ class _Prepared:
         """Evaluate a few rows. The model's vectors fill the lanes, and stay packed for later."""
         n = X.shape[0]
         count = len(self.index)
-        points = self._points(X)
+        points = self.points_of(X)
         K = np.empty((n, padded(count, _FLOAT64)))
         slots = np.arange(n)
         nothing = Sink.nothing(_FLOAT64)

@@ -1,6 +1,6 @@
 """Kernel matrices that the user supplies: precomputed, or as a function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from dualfit.kernels import definiteness
 from dualfit.kernels.cache import gather
 from dualfit.kernels.columns import columns_in_use, on_columns
 from dualfit.kernels.matrix import LARGEST_VALUE, KernelMatrix, Store
-from dualfit.kernels.model import Finish, Function, in_chunks
+from dualfit.kernels.model import Block, Finish, Function, in_chunks
 from dualfit.kernels.stored import StoredKernel
 from dualfit.runtime.arrays import EPS_SINGLE, Array, Matrix, read_only
 from dualfit.runtime.blas import serial_blas
@@ -257,3 +257,13 @@ class GivenExpansion(Function):
             return np.asarray(self.coefficients.T @ K.T)
 
         return in_chunks(values, [slice(0, n)], count + outputs, finish, 1)
+
+    def blocks(self, X: Matrix, size: int) -> Iterator[Block]:
+        """Yield runs of the rows, with about `size` values of the kernel function."""
+        assert self.function is not None
+        n = X.shape[0]
+        count = self.coefficients.shape[0]
+        for rows in split(n, n * count // size):
+            checkpoint()
+            K = call_kernel(self.function, X[rows], self.support, (rows.stop - rows.start, count)).T
+            yield Block(rows, K, self.coefficients.T @ K)

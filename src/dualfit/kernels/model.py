@@ -20,6 +20,14 @@ Finish = Callable[[Array], Array]
 CHUNK_VALUES = 2**19  # features or outputs that one task holds
 
 
+class Block(NamedTuple):
+    """A function's work on a run of rows. Each array has a column for each of those."""
+
+    rows: slice
+    K: Array  # a line for each of its vectors
+    values: Array  # a line for each of its outputs
+
+
 class Function(ABC):
     """x ↦ Σⱼ coefficients[j] K(vectors[j], x), however it is stored."""
 

@@ -26,12 +26,14 @@ class CertificateRecord(Record):
     floor: float = 0.0
     status: str | None = None
     method: str = ""
+    landmarks: int | None = None
 
     def check(self) -> None:
         numbers = self.primal, self.dual, self.gap, self.violation, self.iterations, self.floor
         is_plain = is_flag(self.converged) and isinstance(self.note, str)
         require(is_plain and all(map(is_number, numbers)), "certificate")
         require(isinstance(self.method, str), "certificate")
+        require(self.landmarks is None or is_count(self.landmarks), "certificate")
         if self.status is not None:
             require(isinstance(self.status, str) and self.status in list(Status), "certificate")
             require(self.converged == (self.status == Status.CONVERGED), "certificate")
@@ -39,12 +41,13 @@ class CertificateRecord(Record):
     @classmethod
     def of(cls, source: object) -> Self:
         record = super().of(source)
-        return replace(record, status=str(record.status))
+        return replace(record, status=str(record.status), landmarks=record.landmarks or None)
 
     def build(self) -> Certificate:
         fields = self.attributes()
         implied = Status.CONVERGED if fields.pop("converged") else Status.UNKNOWN
         fields["status"] = Status(self.status or implied)
+        fields["landmarks"] = self.landmarks or 0
         return Certificate(**fields)
 
 

@@ -67,7 +67,8 @@ class KernelSVMFit(KernelFit):
         vectors = self.support_vectors
         require(are_indices(counts, count + 1) and counts.sum() == count, "support")
         require(is_table(vectors, count, None) or is_table(vectors, 0, 0), "vectors")
-        require(is_table(self.dual_coef, n_classes - 1, count), "multipliers")
+        lines = self.outputs if self.certificate.landmarks else n_classes - 1
+        require(is_table(self.dual_coef, lines, count), "multipliers")
         require(sparse.issparse(vectors) == sparse.issparse(self.dual_coef), "multipliers")
         require(is_number(self.gamma) and is_number(self.C) and self.C > 0, "parameters")
         if self.sigmoids is not None:

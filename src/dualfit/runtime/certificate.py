@@ -50,6 +50,8 @@ class Certificate:
         An objective below this counts as a perfect fit, and `relative_gap` is a share of this.
     method : str
         The algorithm that found the model. If its parts had several, "+" joins their names.
+    landmarks : int
+        If it is not zero, "any model" means any function on the fitted model's so many landmarks.
     relative_gap : float
         `gap` as a share of the objective.
 
@@ -70,6 +72,7 @@ class Certificate:
     note: str = ""
     floor: float = 0.0
     method: str = ""
+    landmarks: int = 0
 
     @property
     def converged(self) -> bool:
@@ -80,8 +83,10 @@ class Certificate:
         return relative_gap(self.dual, self.gap, self.floor)
 
     def __str__(self) -> str:
+        scope = f" among the functions on {self.landmarks:,} landmarks" if self.landmarks else ""
         return (
-            f"{'converged' if self.converged else 'NOT converged'}: primal {self.primal:.9g}, "
+            f"{'converged' if self.converged else 'NOT converged'}{scope}: "
+            f"primal {self.primal:.9g}, "
             f"dual {self.dual:.9g}, relative gap {self.relative_gap:.1e}, "
             f"violation {self.violation:.1e}, iterations {self.iterations}"
             + (f". {self.note}" if self.note else "")

@@ -8,6 +8,7 @@ import numpy as np
 
 from dualfit.data.regression import Regression
 from dualfit.data.selections import Split, weighted_splits
+from dualfit.data.shards import Chunk
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
 from dualfit.estimators.kernel_ridge import KernelRidge
 from dualfit.kernels.training import KernelChoice, TrainingSet
@@ -27,6 +28,7 @@ from dualfit.selection.grid import (
     grid_of,
 )
 from dualfit.selection.held_out import HeldOut, SearchData
+from dualfit.selection.landmark_folds import landmark_errors
 from dualfit.selection.linear_path import DEFAULT_ALPHAS
 from dualfit.selection.path_model import (
     OUT_OF_TIME,
@@ -129,7 +131,14 @@ class KernelRidgePath(PathModel[RowFolds | None]):
     ) -> list[Scores]:
         """An alpha at which the kernel's precision was the limit is tried on its features."""
         alphas = line.penalties
-        posed = self._posed(line.others.get("gamma", self._estimator.gamma))
+        gamma = line.others.get("gamma", self._estimator.gamma)
+        posed = self._posed(gamma)
+        if self._estimator.landmarks and folds is not None:
+            rows = Chunk(posed.rows, self._Y, self._data.weights)
+            if (chosen := self._estimator._landmarks_of(rows, gamma, budget)) is not None:
+                found = landmark_errors(rows, chosen, posed, alphas, folds.splits, budget)
+                statuses = [Status.CONVERGED] * len(alphas)
+                return self._scored((FoldErrors(e, statuses) for e in found), line, folds, scorer)
         if prefers_features(posed, alphas.min()):
             errors = self._on_features(posed, alphas, folds, budget)
             return self._scored(errors, line, folds, scorer)

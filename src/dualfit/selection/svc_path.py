@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dualfit.data.shards import Chunk
 from dualfit.estimators.classes import Classes, require_several
 from dualfit.estimators.svc import SVC
 from dualfit.runtime.arrays import Array
@@ -14,8 +15,10 @@ from dualfit.selection.svm_path import Machines, SvmPath
 from dualfit.solvers.svm import reductions
 from dualfit.solvers.svm.grid import Grid as Solutions
 from dualfit.solvers.svm.grid import follow
+from dualfit.solvers.svm.on_landmarks import LandmarkTrainer
 from dualfit.solvers.svm.one_vs_one import PairLayout, pair_count
 from dualfit.solvers.svm.smo.path import Path
+from dualfit.solvers.svm.training import Trained
 
 
 class SvcPath(SvmPath):
@@ -67,9 +70,10 @@ class SvcPath(SvmPath):
         batch.map(solve)
         return solutions
 
-    def _oriented(self, values: Array) -> Array:
-        """Of two classes, a positive value means the second, as in scikit-learn."""
-        return -values if self._n_classes == 2 else values
+    def _on_landmarks(self, trainer: LandmarkTrainer, weights: Array, line: Line) -> Trained:
+        totals = np.bincount(self._labels, weights, self._n_classes)
+        rows = Chunk(self.data.X, self._labels, weights)
+        return trainer.classifier(rows, totals, np.ones(len(totals)), calibrate=False)
 
     def _predictions(self, values: Array) -> Array:
         return self.estimator.classes_[self.estimator._winners(self._oriented(values))]

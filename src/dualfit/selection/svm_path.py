@@ -11,21 +11,26 @@ from scipy import sparse
 
 from dualfit.data.rows import row_count, take_rows
 from dualfit.data.selections import Split, weighted_splits
-from dualfit.estimators import inputs
+from dualfit.data.shards import Chunk
+from dualfit.estimators import inputs, landmarks
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
 from dualfit.estimators.kernel_machine import KernelMachine
+from dualfit.kernels.landmarks import Landmarks
 from dualfit.kernels.linear import LinearExpansion
+from dualfit.kernels.model import KernelModel
 from dualfit.kernels.polynomial import PolynomialExpansion
 from dualfit.kernels.stored import KernelStore
 from dualfit.kernels.training import TrainingSet
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
+from dualfit.runtime.status import Status
 from dualfit.runtime.threads import split
 from dualfit.selection.grid import (
     PENALTY_STEP,
     Axis,
     Grid,
     GrowingAxis,
+    Parameters,
     Requests,
     gamma_axis,
     grid_of,
@@ -46,11 +51,12 @@ from dualfit.solvers.svm.batch import Batch
 from dualfit.solvers.svm.certificate import NOTES
 from dualfit.solvers.svm.grid import Grid as Solutions
 from dualfit.solvers.svm.monomials import Fallback
+from dualfit.solvers.svm.on_landmarks import LandmarkTrainer
 from dualfit.solvers.svm.one_vs_one import by_pair, stacked_planes
 from dualfit.solvers.svm.problem import Settings
 from dualfit.solvers.svm.products import has_time
 from dualfit.solvers.svm.smo.block import LARGEST_BLOCK
-from dualfit.solvers.svm.training import Trainer
+from dualfit.solvers.svm.training import Trained, Trainer
 
 # In the unit of the targets. Larger ones are slow, so they wait until the edge scores best.
 FIRST_CS = PENALTY_STEP ** np.arange(-1, 5)
@@ -99,7 +105,8 @@ class SvmPath(PathModel[SvmFolds]):
     ) -> None:
         self.estimator = estimator
         self._requests = requests
-        checked = estimator._checked(X, fitting=True, may_stay=False)
+        check = estimator._features if estimator.landmarks else estimator._checked
+        checked = check(X, fitting=True, may_stay=False)
         weights = inputs.row_weights(sample_weight, row_count(checked))
         targets = self._read_targets(y, weights)
         self.data = SearchData(X, checked, targets, weights, sample_weight is not None)
@@ -119,6 +126,10 @@ class SvmPath(PathModel[SvmFolds]):
         """Solve the machines. Their tables hold decision values if it `_reads_residual`."""
 
     @abstractmethod
+    def _on_landmarks(self, trainer: LandmarkTrainer, weights: Array, line: Line) -> Trained:
+        """Fit one fold, whose rows have these `weights`."""
+
+    @abstractmethod
     def _known(self, values: Array) -> Known:
         """Return what a model would answer, given its decision values: outputs × rows."""
 
@@ -129,6 +140,13 @@ class SvmPath(PathModel[SvmFolds]):
     def _fold_weights(self, weights: Array) -> Array:
         """Return what a fit would make of these row weights, or raise its ValueError."""
         return weights
+
+    def _oriented(self, values: Array) -> Array:
+        """Turn the solver's decision values into the model's, or back.
+
+        Of two classes, the model's is positive for the second, as in scikit-learn.
+        """
+        return -values if self._n_classes == 2 else values
 
     def _default_axes(self) -> dict[str, Callable[[], Axis]]:
         return {"C": lambda: GrowingAxis(self._unit * FIRST_CS, PENALTY_STEP)}
@@ -172,6 +190,10 @@ class SvmPath(PathModel[SvmFolds]):
 
     def score(self, line: Line, folds: SvmFolds, scorer: Scoring, budget: Budget) -> Scores:
         """A C at which a polynomial kernel falls short is tried again on the monomials."""
+        if (chosen := self._landmarks(line, budget)) is not None:
+            each_fold = range(len(folds.splits))
+            refit = partial(self._refitted, chosen, line, folds, scorer, budget)
+            return Scores.stacked(list(map(refit, each_fold)))
         training, fallback = self._training_set(budget, **line.others, C=line.penalties.max())
         settings = fallback.first_settings(training, self._settings)
         first = self._score_folds(training, settings, line, folds, scorer, budget)
@@ -184,6 +206,50 @@ class SvmPath(PathModel[SvmFolds]):
         )
         pairs = zip(first, second, strict=True)
         return Scores.stacked([fold.mended(again, retried) for fold, retried in pairs])
+
+    def _landmarks(self, line: Line, budget: Budget) -> Landmarks | None:
+        """Choose any landmarks among all the rows. That takes nothing from their targets."""
+        if not self.estimator.landmarks:
+            return None
+        model = configured(type(self.estimator), self.estimator, **line.others)
+        rows = Chunk(self.data.X, self._labels, self._weights)
+        return landmarks.chosen(model, rows, model._choice(), budget)
+
+    def _refitted(
+        self,
+        chosen: Landmarks,
+        line: Line,
+        folds: SvmFolds,
+        scorer: Scoring,
+        budget: Budget,
+        fold: int,
+    ) -> Scores:
+        """Score one fold on landmarks, with a fit for each C."""
+        if failure := folds.failures[fold]:
+            return Scores.missing(line, failure)
+        train, test = folds.splits[fold]
+        held_out = HeldOut(self.estimator, self.data, train, test)
+        scores = np.full((1, len(line.penalties)), np.nan)
+        statuses = [Status.TIME_LIMIT] * len(line.penalties)
+        for step, C in enumerate(line.penalties.tolist()):
+            if budget.expired():
+                break
+            trainer = LandmarkTrainer(chosen, C, self._settings, budget)
+            trained = self._on_landmarks(trainer, folds.weights[fold], line)
+            statuses[step] = trained.machine.certificate.status
+            if trained.machine.certificate.converged:
+                model = KernelModel(trained.function, trained.machine.intercepts)
+                values = model.evaluate(self.data.X[test], np.transpose, self._settings.threads).T
+                values = self._oriented(values)
+                scores[0, step] = self._scored(scorer, held_out, values, line.others | {"C": C})
+        return Scores(scores, shortfalls_of(statuses, NOTES))
+
+    def _scored(
+        self, scorer: Scoring, held_out: HeldOut, values: Array, parameters: Parameters
+    ) -> float:
+        if isinstance(scorer, Metric):
+            return self._metric_score(scorer, held_out, values)
+        return held_out.score(scorer, self._known(values), parameters)
 
     def _batch(self, machines: Machines, sizes: Array) -> Batch:
         """Return what the machines' solves share. `sizes` counts the variables of each output."""
@@ -225,11 +291,8 @@ class SvmPath(PathModel[SvmFolds]):
                 steps = sound[part]
                 decisions = self._decision_values(training, solutions, ranks[steps], fold, test)
                 for step, values in zip(steps, decisions, strict=True):
-                    if isinstance(scorer, Metric):
-                        scores[0, step] = self._metric_score(scorer, held_out, values)
-                    else:
-                        parameters = line.others | {"C": line.penalties[step]}
-                        scores[0, step] = held_out.score(scorer, self._known(values), parameters)
+                    parameters = line.others | {"C": line.penalties[step]}
+                    scores[0, step] = self._scored(scorer, held_out, values, parameters)
             return Scores(scores, shortfalls)
 
         return [score_fold(fold) for fold in range(len(bounds))]

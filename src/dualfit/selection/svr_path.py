@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dualfit.data.shards import Chunk
 from dualfit.estimators import inputs
 from dualfit.runtime.arrays import Array
 from dualfit.selection.grid import Axis
@@ -17,7 +18,9 @@ from dualfit.solvers.svm import reductions
 from dualfit.solvers.svm.grid import Grid as Solutions
 from dualfit.solvers.svm.grid import follow
 from dualfit.solvers.svm.machines import centre_and_spread
+from dualfit.solvers.svm.on_landmarks import LandmarkTrainer
 from dualfit.solvers.svm.smo.path import Path
+from dualfit.solvers.svm.training import Trained
 
 EPSILON_SHARE = 0.1  # of the spread of y: LIBSVM's default, if y were standardised
 
@@ -62,6 +65,9 @@ class SvrPath(SvmPath):
         batch.map(lambda _: follow(batch, 0, 0, units, Cs, self._unit, solutions, keep, budget))
         solutions.intercepts[:] += self._centre
         return solutions
+
+    def _on_landmarks(self, trainer: LandmarkTrainer, weights: Array, line: Line) -> Trained:
+        return trainer.regressor(Chunk(self.data.X, self.data.y, weights), line.others["epsilon"])
 
     def _known(self, values: Array) -> Known:
         return {"predict": lambda: values[0]}

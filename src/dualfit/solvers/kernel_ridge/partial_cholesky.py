@@ -46,6 +46,7 @@ class PartialCholesky:
         self._random = np.random.default_rng(0)
         self._noise = NOISE_PIVOT * EPS
         self.panels: list[Array] = []
+        self.pivots: list[Array] = []  # of each panel
         self.left = np.maximum(kernel.diagonal[rows], 0) * root**2
         #: The typical squared norm of a late column, which tells how large A − FFᵀ is.
         self.typical = np.inf
@@ -85,8 +86,9 @@ class PartialCholesky:
         """Return the share of some late columns' squares that is on their pivots' `neighbours`."""
         if not self.panels or neighbours >= len(self.left):
             return 1.0
-        columns = np.arange(len(self._pivots))[:: len(self._pivots) // SAMPLED_PIVOTS + 1]
-        values = self.kernel.block(self.rows[self._pivots[columns]], self.rows, self.threads)
+        pivots = self.pivots[-1]
+        columns = np.arange(len(pivots))[:: len(pivots) // SAMPLED_PIVOTS + 1]
+        values = self.kernel.block(self.rows[pivots[columns]], self.rows, self.threads)
         near = np.argpartition(values, -neighbours)[:, -neighbours:]
         squares = self.panels[-1][:, columns].T ** 2
         return float(np.take_along_axis(squares, near, 1).sum() / squares.sum())
@@ -128,7 +130,7 @@ class PartialCholesky:
             parts = split(n, added.size // CHUNK_VALUES + 1, 64)
             squares = sum(parallel_map(fill, parts, self.threads))
         self.panels.append(added)
-        self._pivots = pivots
+        self.pivots.append(pivots)
         self.typical = min(float(np.median(squares)), self.typical)
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from dualfit.data.mapped import FeatureMap
 from dualfit.data.matrix import DataMatrix
 from dualfit.data.regression import is_wide
 from dualfit.runtime import memory
@@ -14,10 +15,12 @@ from dualfit.solvers.ridge.dual_eigenvectors import DualEigenvectors
 from dualfit.solvers.ridge.generalised_svd import GeneralisedSVD
 from dualfit.solvers.ridge.problem import Problem, factor_cost
 from dualfit.solvers.ridge.row_basis import RowBasis, RowBasisCholesky, RowBasisQR
+from dualfit.solvers.ridge.sketch import BlockwiseCholesky, SketchedConjugateGradients
 
 NEARLY_SQUARE = 1.5  # columns for each row, up to which a row basis saves less than it costs
 SMALL_VALUES = 10**5  # up to here QR, which is the more exact basis, takes milliseconds
 FEWEST_STEPS = 150  # conjugate gradients rarely need fewer, so they get no shorter trial
+SKETCHED_STEPS = 15  # are usual with the Gram matrix of a sample
 BATCHED_SHARE = 0.25  # of a step's time, for each further solution that shares its pass
 # A float32 Gram matrix takes half the time, but its refinement needs passes over the data.
 FLOAT32_SIZE = 400  # from here on, it saves more than those cost
@@ -31,6 +34,8 @@ Methods = list[Method[Problem, Fit]]
 def plan(problem: Problem) -> Methods:
     """Factor on the shorter side. Conjugate gradients stand in if time or memory forbids it."""
     design = problem.data.design
+    if design.feature_map is not None:
+        return _mapped(problem, design.feature_map)
     if not is_wide(design.n_rows, design.n_columns):
         return [*_trial(problem, PrimalCholesky()), *_primal(problem), ConjugateGradients()]
     methods = [*_trial(problem, DualCholesky()), *_dual(problem)]
@@ -40,6 +45,15 @@ def plan(problem: Problem) -> Methods:
         for basis in row_bases(design):
             methods += [*_trial(problem, basis), basis]
     return [*methods, ConjugateGradients()]
+
+
+def _mapped(problem: Problem, feature_map: FeatureMap) -> Methods:
+    """A sample's preconditioner gets as many passes as the whole Gram matrix would cost."""
+    design = problem.data.design
+    step = design.costs.product + 2 * design.stored * (len(problem.lam) - 1)
+    spared = design.costs.gram * (1 - feature_map.sample_size / design.n_rows)
+    trial = [SketchedConjugateGradients(feature_map, math.ceil(spared / step))]
+    return [*(trial if spared >= SKETCHED_STEPS * step else []), BlockwiseCholesky(feature_map)]
 
 
 def _primal(problem: Problem) -> Methods:

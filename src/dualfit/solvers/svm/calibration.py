@@ -5,14 +5,17 @@ The sigmoid is fitted only to held-out decision values, and always rises with th
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
+from dualfit.runtime.certificate import Certificate
 from dualfit.runtime.jit import jit, leaf
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm.calibration_folds import FOLDS
+from dualfit.solvers.svm.certificate import NOTES
 from dualfit.solvers.svm.problem import Problem, Solutions
 from dualfit.solvers.svm.reductions import warm_started
 
@@ -90,6 +93,20 @@ def calibrate(
         else:
             sigmoids[k] = _through_the_margins(problems.target[own], weights[own])
     return sigmoids, status
+
+
+def fit_sigmoid(values: Array, signs: Array, weights: Array) -> tuple[float, float]:
+    """Return the (slope, offset) for held-out decision `values`, of rows with these `signs`."""
+    slope, offset = _fit_sigmoid(values, 0.0, signs, weights)
+    return slope, offset
+
+
+def short_folds(proof: Certificate, status: Status) -> Certificate:
+    """Add to a machine's certificate that the folds behind its probabilities ended so."""
+    if status is Status.CONVERGED or not proof.converged:
+        return proof
+    note = f"The folds behind the probabilities fell short. {NOTES[status]}"
+    return replace(proof, status=status, note=note)
 
 
 def _values(problems: Problem, found: Solutions) -> Array:

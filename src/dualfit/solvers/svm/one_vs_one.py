@@ -6,7 +6,6 @@ In the pair (i, j), i < j, class i is the positive one.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,11 +17,10 @@ from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.certificate import Certificate, combine
 from dualfit.runtime.jit import jit
-from dualfit.runtime.status import Status
 from dualfit.solvers.svm import reductions
 from dualfit.solvers.svm.batch import Batch
-from dualfit.solvers.svm.calibration import CERTAIN_SLOPE, LEAST_SLOPE, calibrate
-from dualfit.solvers.svm.certificate import NOTES, idle_certificate
+from dualfit.solvers.svm.calibration import CERTAIN_SLOPE, LEAST_SLOPE, calibrate, short_folds
+from dualfit.solvers.svm.certificate import idle_certificate
 from dualfit.solvers.svm.machines import Machine
 from dualfit.solvers.svm.problem import Problem, Settings, Solutions
 from dualfit.solvers.svm.reductions import warm_started
@@ -132,10 +130,7 @@ def fit_pairs(
             return proof
         solve = partial(batch.solve, parts=parts, is_fold=True)
         sigmoids[pairs], status = calibrate(problems, edges, found, held[:, rows], solve, budget)
-        if proof.converged and status is not Status.CONVERGED:
-            note = f"The folds behind the probabilities fell short. {NOTES[status]}"
-            proof = replace(proof, status=status, note=note)
-        return proof
+        return short_folds(proof, status)
 
     proofs = []
     if len(layout.numbers):

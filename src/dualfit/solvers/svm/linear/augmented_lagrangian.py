@@ -60,6 +60,8 @@ class StepCount:
 class Minimiser(Protocol):
     """Newton's method on the smoothed loss that the task's variables hold."""
 
+    penalty_growth: int  # of the sharpness, from one stage to the next
+
     def minimise(
         self, point: Array, accuracy: float, steps: StepCount
     ) -> tuple[Status | None, Extremes]:
@@ -123,7 +125,9 @@ class AugmentedLagrangian(PrimalDual):
                     continue
 
             budget.report([self.task.part], "violation", violation, tol)
-            if violation <= PENALTY_GROWTH**2 * tol:  # the next stage may be the last
+            if (
+                violation <= PENALTY_GROWTH * self._newton.penalty_growth * tol
+            ):  # the next stage may be the last
                 accuracy = 0.0
             self._sharpness *= self._growth(violation, self.steps - steps_before)
         self._conclude(from_beta=False)
@@ -171,7 +175,7 @@ class AugmentedLagrangian(PrimalDual):
         margin = self.task.census.margin
         is_very_round = self._sharpness * margin < 1 / FAST_GROWTH**2
         is_idle = violation > IDLE_VIOLATION * margin and steps <= IDLE_STEPS
-        return FAST_GROWTH if is_very_round and is_idle else PENALTY_GROWTH
+        return FAST_GROWTH if is_very_round and is_idle else self._newton.penalty_growth
 
     def _soften(self, largest_beta: float) -> bool:
         """Start again, once, from a far rounder hinge, if β is too small for this one to resolve.

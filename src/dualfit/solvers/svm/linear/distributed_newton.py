@@ -17,7 +17,11 @@ from dualfit.runtime.arrays import EPS, Array, inner
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm.linear import smoothed
-from dualfit.solvers.svm.linear.augmented_lagrangian import MOST_NEWTON_STEPS, StepCount
+from dualfit.solvers.svm.linear.augmented_lagrangian import (
+    MOST_NEWTON_STEPS,
+    PENALTY_GROWTH,
+    StepCount,
+)
 from dualfit.solvers.svm.linear.newton_system import free_gram, solve_in_features
 from dualfit.solvers.svm.linear.task import LinearTask
 from dualfit.solvers.svm.linear.variables import Extremes, Variables
@@ -44,22 +48,19 @@ def _evaluate_block(point: Array, block: DataMatrix, variables: Variables) -> Su
     plane = variables.plane_on(block)
     variables.residual = None
     errors = variables.errors_at(plane, point)
-    beta = np.zeros(len(errors))
-    free = np.zeros(len(errors), bool)
-    _, anchor_move = smoothed.set_multipliers(loss, errors, beta, free)
-    if variables.implied is None:
-        variables.implied = plane.transposed(beta)
-    else:
-        variables.implied = variables.implied + plane.transposed(beta - variables.beta)
-    variables.beta = beta
+    free, anchor_move = variables.follow_errors(errors)
+    beta = variables.beta
+    implied = variables.implied(block, afresh=variables.gram is None)
     variables.gram = free_gram(plane, free, loss.slope, variables.gram)
     pieces = zlib.crc32(np.packbits([beta > 0, beta < 0, free]).tobytes())
     largest = variables.extremes(errors)
-    return variables.implied, variables.gram.G, anchor_move, pieces, loss.slope.sum(), [largest]
+    return implied, variables.gram.G, anchor_move, pieces, loss.slope.sum(), [largest]
 
 
 class OnePassNewton:
     """Minimises the stages of one task, with one pass for each point that it tries."""
+
+    penalty_growth = PENALTY_GROWTH
 
     def __init__(self, task: LinearTask) -> None:
         self._task = task

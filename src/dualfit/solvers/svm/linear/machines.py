@@ -26,6 +26,7 @@ from dualfit.solvers.svm.linear.chunking import ChunkedMachine, Classes, fit_tog
 from dualfit.solvers.svm.linear.fit import LinearProblems
 from dualfit.solvers.svm.linear.hyperplane import Hyperplane, Multipliers
 from dualfit.solvers.svm.linear.plan import wants_chunking
+from dualfit.solvers.svm.linear.reposed import ReposedVariables
 from dualfit.solvers.svm.linear.simultaneous import SimultaneousDescent
 from dualfit.solvers.svm.linear.task import Loss
 from dualfit.solvers.svm.linear.variables import Variables
@@ -74,7 +75,7 @@ def one_vs_rest(
     def fit(machine: int, positive: int) -> Hyperplane:
         pose = partial(_against_rest, positive, request.C)
         guess = guesses[machine] if guesses else None
-        return _fit(examples, problems, pose, guess, request.settings, budget, machine)
+        return fit_plane(examples, problems, pose, guess, request.settings, budget, machine)
 
     return _each_class(examples.matrix, totals, request, fit, budget)
 
@@ -152,9 +153,9 @@ def regression(
         centre = 0.0
     pose = partial(_tube, centre, epsilon, request.C)
     settings = replace(request.settings, scale=spread, most_aim=epsilon, offset=abs(centre))
-    with budget, serial_blas():
+    with serial_blas():
         problems = LinearProblems.prepared(examples.matrix, 1, budget, request.loss)
-        plane = _fit(examples, problems, pose, guess, settings, budget, 0)
+        plane = fit_plane(examples, problems, pose, guess, settings, budget, 0)
     return plane._replace(intercept=plane.intercept + centre)
 
 
@@ -240,7 +241,7 @@ def _is_hard(problem: Problem) -> bool:
     return bool((problem.upper - problem.lower).max(initial=0) == math.inf)
 
 
-def _fit(
+def fit_plane(
     examples: Examples,
     problems: LinearProblems,
     pose: Pose,
@@ -249,9 +250,13 @@ def _fit(
     budget: Budget,
     part: int,
 ) -> Hyperplane:
+    """Fit the one machine that `pose` states. `part` is its place in the progress of the fit."""
     matrix = problems.matrix
     settings = replace(settings, origin=matrix.origin, threads=matrix.threads)
-    variables = examples.states(partial(_posed, pose, problems.loss, guess))
+    make = partial(_posed, pose, problems.loss, guess)
+    variables = examples.states(
+        make if matrix.feature_map is None else partial(ReposedVariables, make)
+    )
     whole = variables.whole
     if whole is not None and whole.softness is None and _is_hard(whole.posed):
         found = _hard_margin(whole.posed, problems, settings, budget, part)

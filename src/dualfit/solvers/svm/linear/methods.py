@@ -7,6 +7,7 @@ from operator import methodcaller
 
 import numpy as np
 
+from dualfit.data.mapped import FeatureMap
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.status import Status
@@ -18,6 +19,7 @@ from dualfit.solvers.svm.linear.distributed_newton import OnePassNewton
 from dualfit.solvers.svm.linear.dual_race import DualRace, DualSteps
 from dualfit.solvers.svm.linear.pair_steps import PairSteps
 from dualfit.solvers.svm.linear.primal_dual import PrimalDual
+from dualfit.solvers.svm.linear.sampled_newton import SampledNewton
 from dualfit.solvers.svm.linear.semismooth_newton import ScreenedNewton
 from dualfit.solvers.svm.linear.task import LinearTask
 
@@ -54,6 +56,18 @@ class DistributedNewton(_Stages):
 
     def _minimiser(self, task: LinearTask) -> Minimiser:
         return OnePassNewton(task)
+
+
+class SampledNewtonStages(_Stages):
+    """It writes out only a sample of the rows, so it wins where they are a kernel's features."""
+
+    name = "sampled_newton"
+
+    def __init__(self, feature_map: FeatureMap) -> None:
+        self._map = feature_map
+
+    def _minimiser(self, task: LinearTask) -> Minimiser:
+        return SampledNewton(task, self._map)
 
 
 class _Dual(LinearMethod):

@@ -12,6 +12,7 @@ from dualfit.solvers.svm.linear.methods import (
     DistributedNewton,
     DualCoordinateDescent,
     LinearMethod,
+    SampledNewtonStages,
     SemismoothNewton,
 )
 from dualfit.solvers.svm.linear.plane import FEW_FEATURES
@@ -35,6 +36,8 @@ def plan(task: LinearTask) -> list[LinearMethod]:
     """List the methods in order. A dual method hands over to Newton's when it proves slow."""
     if task.has_constant_solution:
         return [Constant()]
+    if task.matrix.feature_map is not None:
+        return [SampledNewtonStages(task.matrix.feature_map)]
     if task.matrix.costs.round_trip:
         return [DistributedNewton()]
     matrix, _, _ = task.in_memory()

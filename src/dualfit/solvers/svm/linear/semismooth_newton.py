@@ -10,10 +10,15 @@ import math
 
 import numpy as np
 
+from dualfit.data.local import LocalMatrix
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.status import Status
 from dualfit.solvers.svm.linear import tiny_newton
-from dualfit.solvers.svm.linear.augmented_lagrangian import MOST_NEWTON_STEPS, StepCount
+from dualfit.solvers.svm.linear.augmented_lagrangian import (
+    MOST_NEWTON_STEPS,
+    PENALTY_GROWTH,
+    StepCount,
+)
 from dualfit.solvers.svm.linear.newton_system import NewtonSystem
 from dualfit.solvers.svm.linear.plane import Plane
 from dualfit.solvers.svm.linear.smoothed import (
@@ -38,9 +43,12 @@ STALE_ERRORS = 1e3  # errors that have shrunk this much are mostly the rounding 
 class ScreenedNewton:
     """Minimises the stages of one task. The errors are updated from each stage to the next."""
 
+    penalty_growth = PENALTY_GROWTH
+
     def __init__(self, task: LinearTask) -> None:
-        self._task = task
-        self._matrix, self._variables, self._plane = task.in_memory()
+        matrix, self._variables, self._plane = task.in_memory()
+        self._screening = Screening(matrix, self._plane, task.row_products)
+        self._linear = np.append(np.zeros(matrix.n_columns), task.totals)
         self._peak_error = 0.0  # since the errors were last computed afresh
 
     def minimise(
@@ -59,7 +67,7 @@ class ScreenedNewton:
         now = NewtonState(
             point, self._plane.n_features, gradient, variables.errors, variables.beta, free
         )
-        limit = self._screened(variables.loss, now, accuracy, steps)
+        limit = self._screening.minimise(variables.loss, self._linear, now, accuracy, steps)
         largest = variables.extremes(now.errors)
         variables.end_stage()
         self._peak_error = max(self._peak_error, largest.error)
@@ -67,9 +75,19 @@ class ScreenedNewton:
             variables.errors = None
         return limit, largest
 
-    def _screened(
-        self, loss: Smoothed, now: NewtonState, accuracy: float, steps: StepCount
+
+class Screening:
+    """Minimises a smoothed loss on the variables of a `plane`, plus ½‖w‖² and a linear term."""
+
+    def __init__(self, matrix: LocalMatrix, plane: Plane, row_products: Array | None) -> None:
+        self._matrix = matrix
+        self._plane = plane
+        self._row_products = row_products
+
+    def minimise(
+        self, loss: Smoothed, linear: Array, now: NewtonState, accuracy: float, steps: StepCount
     ) -> Status | None:
+        """Improve the state `now`, whose point and errors agree. Return any limit that it met."""
         plane = self._plane
         point, d, gradient, errors, beta, free = now
         n = len(beta)
@@ -77,7 +95,8 @@ class ScreenedNewton:
         near = np.zeros(n, bool)
         wanted = max(NEAR_PER_FREE * int(np.count_nonzero(free)), FEWEST_NEAR)
         while True:
-            gradient[:] = np.concatenate([point[:d], self._task.totals]) - plane.transposed(beta)
+            gradient[:] = linear - plane.transposed(beta)
+            gradient[:d] += point[:d]
             if 2 * wanted > n or not point.any():  # at zero, all are equally near
                 return self._newton(plane, loss, now, accuracy, math.inf, steps)[0]
             distances = loss.distances(errors)
@@ -117,7 +136,7 @@ class ScreenedNewton:
             steps.taken += taken
             if outcome != UNFINISHED:
                 return None, outcome
-        system = NewtonSystem(self._matrix, plane, loss.slope, self._task.row_products)
+        system = NewtonSystem(self._matrix, plane, loss.slope, self._row_products)
         for _ in range(MOST_NEWTON_STEPS):
             if limit := steps.limit():
                 return limit, outcome

@@ -86,10 +86,8 @@ def set_multipliers(loss: Smoothed, errors: Array, beta: Array, free: Array) -> 
     return switched, anchor_move
 
 
-@leaf
-def _derivatives(
-    loss: Smoothed, errors: Array, change: Array, length: float
-) -> tuple[float, float]:
+@jit
+def derivatives(loss: Smoothed, errors: Array, change: Array, length: float) -> tuple[float, float]:
     """Return how far the loss's slope has risen at errors − length · change, and its rate."""
     offset, slope, lower, upper = loss
     first = 0.0
@@ -132,7 +130,7 @@ def _line_search(
     high = math.inf
     length = 1.0
     for _ in range(MOST_TRIALS):
-        first, second = _derivatives(loss, errors, change, length)
+        first, second = derivatives(loss, errors, change, length)
         slope = first - decrement + length * curvature
         if abs(slope) <= SLOPE_REDUCTION * decrement:
             break

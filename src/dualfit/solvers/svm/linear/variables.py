@@ -15,7 +15,7 @@ from dualfit.runtime.arrays import Array, inner
 from dualfit.solvers.svm import gap
 from dualfit.solvers.svm.linear.newton_system import FreeGram
 from dualfit.solvers.svm.linear.plane import Plane
-from dualfit.solvers.svm.linear.smoothed import TINY, Smoothed
+from dualfit.solvers.svm.linear.smoothed import TINY, Smoothed, set_multipliers
 from dualfit.solvers.svm.problem import Problem
 from dualfit.solvers.svm.reductions import warm_started
 
@@ -47,10 +47,11 @@ class Variables:
         self.plane: Plane | None = None  # kept only in memory, since it holds on to the rows
         self._best_beta = problem.start
         self._unrefined_beta = problem.start
+        self._implied: tuple[Array, Array] | None = None  # some β, with its Aᵀβ and Σβ
         # What belongs to the stage that is under way.
         self.loss: Smoothed | None = None
         self.gram: FreeGram | None = None
-        self.implied: Array | None = None  # Aᵀβ and Σβ
+        self.change: Array | None = None  # of the values, along a step that is being searched
         self._anchor = problem.start
         self._inverse_sigma: Array | None = None
 
@@ -83,8 +84,12 @@ class Variables:
         return len(sizes), sizes.sum(), prices.sum(), abs(problem.start).sum(), [extremes]
 
     def aim_at(self, aim: float) -> None:
-        self.aimed = self.posed._replace(target=self.posed.target + aim * gap.sides(self.posed))
+        self.aimed = self._aimed_at(aim)
         self.errors = None
+
+    def _aimed_at(self, aim: float) -> Problem:
+        posed = self.posed
+        return posed._replace(target=posed.target + aim * gap.sides(posed)) if aim else posed
 
     def restart(self, *, at_zero: bool) -> None:
         """Go back to β = 0, or to the problem's start, for a point that is about to change."""
@@ -102,11 +107,13 @@ class Variables:
 
     def begin_stage(self, sharpness: float) -> None:
         """Anchor the multipliers where they are, and round the loss with σ = 1 / sharpness."""
-        bounds = (self.posed.lower, self.posed.upper)
-        D = self.softness
         self._anchor = self.beta
         self.gram = None
-        self.implied = None
+        self._round_loss(sharpness)
+
+    def _round_loss(self, sharpness: float) -> None:
+        bounds = (self.posed.lower, self.posed.upper)
+        D = self.softness
         if D is None:
             self._inverse_sigma = self.prices * sharpness
             self.loss = Smoothed(self._anchor, self._inverse_sigma, *bounds)
@@ -117,6 +124,24 @@ class Variables:
             self._inverse_sigma = sharpness / 2 / D
             share = 1 / (1 + sharpness / 2)  # σ / (σ + D)
             self.loss = Smoothed(share * self._anchor, share * self._inverse_sigma, *bounds)
+
+    def follow_errors(self, errors: Array) -> tuple[Array, float]:
+        """Set β = β(errors). Return which are free, and the anchor's move of `set_multipliers`."""
+        assert self.loss is not None
+        self.beta = np.zeros(len(errors))
+        free = np.zeros(len(errors), bool)
+        return free, set_multipliers(self.loss, errors, self.beta, free)[1]
+
+    def implied(self, block: DataMatrix, *, afresh: bool = False) -> Array:
+        """Return Aᵀβ and Σβ. Unless `afresh`, only the rows whose β has changed are added up."""
+        plane = self.plane_on(block)
+        if afresh or self._implied is None:
+            sums = plane.transposed(self.beta)
+        else:
+            earlier, sums = self._implied
+            sums = sums + plane.transposed(self.beta - earlier)
+        self._implied = (self.beta, sums)
+        return sums
 
     def extremes(self, errors: Array) -> Extremes:
         move = 0.0
