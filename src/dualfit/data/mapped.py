@@ -21,6 +21,7 @@ class FeatureMap(ABC):
 
     mean_squares: Array  # of each feature, as estimated from some rows; none is zero
     anchors: Matrix  # rows, before the map, whose features span all the others'
+    single_rounding: float  # the norm of the error in φ(x), if it is computed in float32
     product_work: float  # for one row
     forming_work: float  # likewise
 
@@ -33,8 +34,10 @@ class FeatureMap(ABC):
         """Return ΦH, for a matrix H."""
 
     @abstractmethod
-    def through(self, X: Matrix, H: Array, change: RowMap, threads: int) -> tuple[Array, Array]:
-        """Do what `DataMatrix.through` does, for Φ."""
+    def through(
+        self, X: Matrix, H: Array, change: RowMap, threads: int, dtype: type = np.float64
+    ) -> tuple[Array, Array]:
+        """Do what `DataMatrix.through` does, for Φ at the precision `dtype`."""
 
     @property
     def sample_size(self) -> int:
@@ -125,7 +128,7 @@ class MappedMatrix(DataMatrix):
         R = R[used] if root is None else root * R[used]
         return self._transposed_times(X, R) - np.outer(self.mean, R.sum(axis=0))
 
-    def through(self, H: Array, change: RowMap) -> tuple[Array, Array]:
+    def through(self, H: Array, change: RowMap, dtype: type = np.float64) -> tuple[Array, Array]:
         shift = self.mean @ H
         root = None if self.weights is None else self.root[:, None]
 
@@ -135,7 +138,7 @@ class MappedMatrix(DataMatrix):
             R = R if root is None else root[rows] * R
             return R, np.append(R.sum(axis=0), summary)
 
-        product, both = self.X.map.through(self.X.X, H, weighted, self.threads)
+        product, both = self.X.map.through(self.X.X, H, weighted, self.threads, dtype)
         sums, summary = np.split(both, [product.shape[1]])
         return product - np.outer(self.mean, sums), summary
 

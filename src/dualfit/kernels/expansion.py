@@ -88,11 +88,15 @@ class Expansion(Function):
             return self._local(X, finish, threads)
         return self._prepared(X, finish, threads, threshold)
 
-    def blocks(self, X: Matrix, size: int) -> Iterator[Block]:
+    def blocks(self, X: Matrix, size: int, dtype: type = np.float64) -> Iterator[Block]:
         """Yield runs of the rows with about `size` kernel values, which the next overwrites."""
         prepared = self._prepared
-        for rows, K, sums in prepared.blocks(prepared.points_of(self.narrowed(X)), size):
-            yield Block(rows, K, sums if len(sums) else self.coefficients.T @ K)
+        for rows, K, sums in prepared.blocks(prepared.points_of(self.narrowed(X)), size, dtype):
+            yield Block(
+                rows,
+                K,
+                sums if len(sums) else (self.coefficients.T.astype(dtype) @ K).astype(np.float64),
+            )
 
     @cached_property
     def _local(self) -> "_Local | None":
@@ -165,6 +169,11 @@ def _sums(
     return sums
 
 
+def _rounded(points: Points, dtype: type) -> Points:
+    with np.errstate(over="ignore"):
+        return Points(points.rows.astype(dtype), points.offsets.astype(dtype, copy=False))
+
+
 class _Screen:
     """An RBF expansion in float32, at twice the speed, with a bound on its error.
 
@@ -178,20 +187,15 @@ class _Screen:
 
     def __init__(self, form: Form, vectors: Points, beta: Array) -> None:
         self._form = form
-        self._vectors = self._single(vectors)
+        self._vectors = _rounded(vectors, np.float32)
         self._scale = abs(beta).max()
         both = np.column_stack([beta, abs(beta)]) / self._scale
         self._weights = Weights.of_table(both, np.dtype(np.float32))
         self._terms = np.diff(vectors.rows.starts).max() + 6
         self._largest_offset = abs(vectors.offsets).max()
 
-    @staticmethod
-    def _single(points: Points) -> Points:
-        with np.errstate(over="ignore"):
-            return Points(points.rows.astype(np.float32), points.offsets.astype(np.float32))
-
     def __call__(self, points: Points) -> tuple[Array, Array]:
-        sums = _sums(self._form, self._vectors, self._weights, 2, self._single(points))
+        sums = _sums(self._form, self._vectors, self._weights, 2, _rounded(points, np.float32))
         exponent_error = self._terms * (self._largest_offset + abs(points.offsets))
         relative = EPS_SINGLE / 2 * (exponent_error + self.OTHER_ROUNDINGS)
         error = relative * sums[1] + len(self._vectors.offsets) * self.SMALLEST_VALUE
@@ -249,22 +253,27 @@ class _Prepared:
         """Store some rows' kernel values, so that BLAS can multiply them by all the outputs."""
         return np.hstack([table.T @ K for _, K, _ in self.blocks(points, STORED_VALUES)])
 
-    def blocks(self, points: Points, size: int) -> Iterator[tuple[slice, Array, Array]]:
+    def blocks(
+        self, points: Points, size: int, dtype: type = np.float64
+    ) -> Iterator[tuple[slice, Array, Array]]:
         """Yield runs of rows, with about `size` kernel values, which the next run overwrites.
 
         If there is only one output, its values come too.
         """
+        vectors = _rounded(self.points, dtype)
+        points = _rounded(points, dtype)
+        weights = Weights.of(self.weights.values, np.dtype(dtype))
         rows = np.arange(len(points.offsets))
-        parts = split(len(rows), len(rows) * len(self.index) // size, padded(1, _FLOAT64))
+        parts = split(len(rows), len(rows) * len(self.index) // size, padded(1, dtype))
         # One more vector keeps the lines from falling into the same sets of the cache.
-        K = aligned(len(self.index), padded(parts[0].stop + 1, _FLOAT64), _FLOAT64)
-        sink = Sink.nothing(_FLOAT64)._replace(matrix=K, slots=self.index, weights=self.weights)
+        K = aligned(len(self.index), padded(parts[0].stop + 1, dtype), dtype)
+        sink = Sink.nothing(np.dtype(dtype))._replace(matrix=K, slots=self.index, weights=weights)
         scratch = Scratch.fitting(points.rows)
         for part in parts:
             checkpoint()
             count = part.stop - part.start
             sink = sink._replace(sums=np.zeros((1 if self.outputs == 1 else 0, count)))
-            sweep(self.form, self.points, self.index, points, rows[part], 0, count, sink, scratch)
+            sweep(self.form, vectors, self.index, points, rows[part], 0, count, sink, scratch)
             yield part, K[:, :count], sink.sums
 
     @cached_property

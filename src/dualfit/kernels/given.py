@@ -258,8 +258,8 @@ class GivenExpansion(Function):
 
         return in_chunks(values, [slice(0, n)], count + outputs, finish, 1)
 
-    def blocks(self, X: Matrix, size: int) -> Iterator[Block]:
-        """Yield runs of the rows, with about `size` values of the kernel function."""
+    def blocks(self, X: Matrix, size: int, dtype: type = np.float64) -> Iterator[Block]:
+        """Yield runs of the rows with about `size` values, at the function's own precision."""
         assert self.function is not None
         n = X.shape[0]
         count = self.coefficients.shape[0]

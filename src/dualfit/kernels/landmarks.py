@@ -7,6 +7,7 @@ A product with Φ takes one kernel value for each row and landmark, and one tria
 Writing Φ out takes such a solve for each row.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,10 +18,12 @@ from dualfit.data.mapped import FeatureMap
 from dualfit.data.matrix import RowMap
 from dualfit.data.shards import Chunk
 from dualfit.kernels.expansion import Expansion
+from dualfit.kernels.features import FeatureKernel
 from dualfit.kernels.functions import Kernel
 from dualfit.kernels.given import GivenExpansion
+from dualfit.kernels.matrix import KernelMatrix
 from dualfit.linalg.lapack import solve_lower
-from dualfit.runtime.arrays import EPS, Array, Matrix, multiply
+from dualfit.runtime.arrays import EPS, EPS_SINGLE, Array, Matrix, multiply
 from dualfit.runtime.blas import serial_blas
 from dualfit.runtime.threads import parallel_map, split, stream_map
 
@@ -40,20 +43,26 @@ class Landmarks(FeatureMap):
         rows: Chunk,
         numbers: Array,
         factor: Array,
-        entry_work: float,
+        matrix: KernelMatrix,
         sample: Matrix,
     ) -> None:
-        """Take L as the `factor`, and measure the features on some of the rows of a `sample`."""
+        """Take L as the `factor`. The `matrix` is that of a `sample` of the rows."""
         self.kernel = kernel
         self.vectors = self.anchors = rows.X
         self.targets = rows.y
         self.numbers = numbers
         self._factor = np.asfortranarray(factor)
         m = len(factor)
-        self.product_work = m * (entry_work + 2)
-        self.forming_work = m * (entry_work + m / 2)
+        self.product_work = m * (matrix.entry_work + 2)
+        self.forming_work = m * (matrix.entry_work + m / 2)
         squares = (self.features(sample[:MEASURED_ROWS], 1) ** 2).mean(axis=0)
         self.mean_squares = np.maximum(squares, EPS * factor.diagonal() ** 2)
+        self.single_rounding = math.inf
+        if isinstance(matrix, FeatureKernel) and matrix.suits_single:
+            noise = np.random.default_rng(0).standard_normal((m, 1)) * matrix.magnitudes.max() ** 2
+            self.single_rounding = EPS_SINGLE * float(
+                np.linalg.norm(solve_lower(self._factor, noise))
+            )
 
     def __sizeof__(self) -> int:
         return int(self._factor.nbytes)
@@ -97,16 +106,19 @@ class Landmarks(FeatureMap):
             return np.zeros((X.shape[0], H.shape[1]))
         return _finite(self.function(self.coefficients(H))(X, np.transpose, threads))
 
-    def through(self, X: Matrix, H: Array, change: RowMap, threads: int) -> tuple[Array, Array]:
+    def through(
+        self, X: Matrix, H: Array, change: RowMap, threads: int, dtype: type = np.float64
+    ) -> tuple[Array, Array]:
         function = self.function(self.coefficients(H) if H.any() else H)
 
         def total(part: slice) -> list[Array]:
             totals: list[Array] = []
-            for rows, K, values in function.blocks(X[part], TWICE_USED_VALUES):
+            for rows, K, values in function.blocks(X[part], TWICE_USED_VALUES, dtype):
                 R, summary = change(
                     slice(part.start + rows.start, part.start + rows.stop), values.T
                 )
-                totals = accumulate(totals, (multiply(K, R), summary.copy()))
+                product = multiply(K, R.astype(K.dtype)).astype(np.float64)
+                totals = accumulate(totals, (product, summary.copy()))
             return totals
 
         if not X.shape[0]:

@@ -201,12 +201,15 @@ class FormulaKernel(KernelMatrix):
         is_in_range = all(1 / self.ROUGH_RANGE < size < self.ROUGH_RANGE for size in sizes)
         return is_in_range and self.fits_single and EPS_SINGLE * amplification < self.ROUGH_ROUNDING
 
+    @property
+    def suits_single(self) -> bool:
+        """Tell whether its own form is still meaningful in float32."""
+        is_product = self.form.pairing == PRODUCT
+        return is_product and self._suits_single(self._largest_norm, self._amplification)
+
     @cached_property
     def rough(self) -> KernelMatrix:
-        is_product = self.form.pairing == PRODUCT
-        if is_product and self._suits_single(self._largest_norm, self._amplification):
-            return self._in_single()
-        return self
+        return self._in_single() if self.suits_single else self
 
     def _test_semidefinite(self) -> bool:
         rows = definiteness.sample_of(len(self.diagonal))

@@ -100,7 +100,7 @@ def choose(
     kept = chosen[order[: lower.shape[1]]]
     factor = lengths[kept, None] * lower[: len(kept)]
     rows, numbers = candidates.rows.take(kept), candidates.numbers[kept]
-    return Landmarks(kernel, rows, numbers, factor, matrix.entry_work, candidates.rows.X)
+    return Landmarks(kernel, rows, numbers, factor, matrix, candidates.rows.X)
 
 
 def _kernel_matrix(kernel: Kernel | Callable[[Any, Any], Any], X: Matrix) -> KernelMatrix:

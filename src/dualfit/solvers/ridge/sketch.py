@@ -28,10 +28,13 @@ from dualfit.solvers.loop import Iterate, Method
 from dualfit.solvers.ridge.certificate import LEAST_TOL, Correction, Evidence, certify
 from dualfit.solvers.ridge.problem import Problem, iterate_of
 
-ANCHOR_SHARE = 0.3  # of a drawn row's weight, for an anchor: it stands for rows that none is near
+ANCHOR_SHARE = 0.4  # of a drawn row's weight, for an anchor: it stands for rows that none is near
 MOST_FACTORS = 3  # for more penalties, one eigendecomposition is quicker
 GOAL_SHARE = 0.5  # of the allowed gap, since the recurrence's residual drifts from the true one
-RESTARTS = 2  # from the true residual: more would mean that rounding is the limit
+SAMPLES = 1.5  # the drawn rows are never held together, so there may be more than the map's size
+MOST_SINGLE_ERROR = 0.01  # of a step in float32: with more, the restarts cost what it saves
+LEAST_REDUCTION = 0.1  # of the gradient, by a step in float32; or else the next is in float64
+RESTARTS = 4  # from the true residual: more would mean that rounding is the limit
 REFINEMENT_STEPS = 20  # with the whole Gram matrix: more mean the same
 
 
@@ -79,6 +82,11 @@ def _draw(rate: float, part: Regression) -> Sums:
     return [design.X.X[rows]], [own], [np.minimum(rate * own, 1)]
 
 
+def _normal_times(part: Regression, H: Array, dtype: type) -> Sums:
+    assert isinstance(part.design, MappedMatrix)
+    return part.design.through(H, lambda _, AH: (AH, np.zeros(1)), dtype)[:1]
+
+
 def _gram(data: Regression, X: Matrix, weights: Array) -> Array:
     """Return Σ weight · (φ − μ)(φ − μ)ᵀ over the rows X."""
     design = data.design
@@ -89,7 +97,7 @@ def _gram(data: Regression, X: Matrix, weights: Array) -> Array:
 
 
 def _sampled(data: Regression, feature_map: FeatureMap) -> Sketch:
-    rate = feature_map.sample_size / data.design.total_weight
+    rate = SAMPLES * feature_map.sample_size / data.design.total_weight
     rows, weights, probabilities = data.total(partial(_draw, rate))
     chances = np.concatenate(probabilities)
     drawn = _gram(data, stacked(rows), np.concatenate(weights) / chances)
@@ -110,6 +118,10 @@ class SketchedConjugateGradients(Method[Problem, Fit]):
     def _sketch(self, data: Regression) -> Sketch:
         return _sampled(data, self._map)
 
+    def _single_error(self, lam: Array) -> float:
+        """Estimate the relative error of a step whose passes are in float32."""
+        return self._map.single_rounding / math.sqrt(lam.min())
+
     def iterates(
         self, problem: Problem, budget: Budget, guess: Fit | None
     ) -> Iterator[Iterate[Fit]]:
@@ -127,9 +139,12 @@ class SketchedConjugateGradients(Method[Problem, Fit]):
         bound = preconditioner
         if sketch.drawn_gram is not sketch.gram:
             bound = _Shifted(sketch.share * sketch.drawn_gram, lam)
+        single_error = self._single_error(lam)
         for _ in range(RESTARTS + 1):
+            error = single_error if single_error < MOST_SINGLE_ERROR else 0.0
+            before = np.linalg.norm(evidence.negative_gradient, axis=0)
             step, taken = _newton_step(
-                problem, evidence, fit.primal, preconditioner, bound, last_step - steps
+                problem, evidence, fit.primal, preconditioner, bound, last_step - steps, error
             )
             H = H + step
             steps += taken
@@ -142,6 +157,9 @@ class SketchedConjugateGradients(Method[Problem, Fit]):
             yield iterate_of(fit, Status.STEP_LIMIT if steps >= allowed else None)
             if steps >= last_step:
                 return
+            after = np.linalg.norm(evidence.negative_gradient, axis=0)
+            if (after > LEAST_REDUCTION * before)[~fit.converged].any():
+                single_error = math.inf
 
 
 class BlockwiseCholesky(SketchedConjugateGradients):
@@ -158,6 +176,9 @@ class BlockwiseCholesky(SketchedConjugateGradients):
     def _sketch(self, data: Regression) -> Sketch:
         (gram,) = data.total(lambda part: (part.design.gram(),))
         return Sketch(gram, gram, 1.0)
+
+    def _single_error(self, lam: Array) -> float:
+        return math.inf  # one exact step is all that it takes
 
 
 def _judged(
@@ -177,11 +198,16 @@ def _newton_step(
     preconditioner: _Shifted,
     bound: _Shifted,
     most_steps: float,
+    error: float,
 ) -> tuple[Array, int]:
-    """Return the step to the optimum from a model with these `objectives`, and its iterations."""
+    """Return the step to the optimum from a model with these `objectives`, and its iterations.
+
+    If it may have a relative `error`, its passes are in float32.
+    """
     data, lam, limits, _ = problem
     gradients = evidence.negative_gradient.T
-    numbers = {System(gradients[j], lam[j]): j for j in range(len(lam))}
+    dtype = np.float32 if error else np.float64
+    numbers = {System(gradients[j], lam[j], rtol=error): j for j in range(len(lam))}
     floors = LEAST_TOL**2 * data.total_squares[data.cycle(len(lam))] / 2
 
     def solved(inverse: _Shifted, systems: list[System]) -> Array:
@@ -190,7 +216,7 @@ def _newton_step(
 
     def times(vectors: list[Array]) -> list[Array]:
         H = np.array(vectors).T
-        (products,) = data.total(lambda part: Correction.of_step(part.design, H)[:1])
+        (products,) = data.total(lambda part: _normal_times(part, H, dtype))
         return list(products.T)
 
     def stop_if_proved(systems: list[System]) -> None:
