@@ -47,6 +47,7 @@ class Variables:
         self.plane: Plane | None = None  # kept only in memory, since it holds on to the rows
         self._best_beta = problem.start
         self._unrefined_beta = problem.start
+        self.mobility: Array | None = None  # how far recent steps moved each, if they are sampled
         self._implied: tuple[Array, Array] | None = None  # some β, with its Aᵀβ and Σβ
         # What belongs to the stage that is under way.
         self.loss: Smoothed | None = None
