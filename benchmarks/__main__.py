@@ -16,6 +16,7 @@ from benchmarks import (  # noqa: E402
     cluster,
     commands,
     harness,
+    landmarks,
     large_kernel_ridge,
     lasso,
     least_squares,
@@ -89,6 +90,7 @@ def main(words, saves):
         | outputs.MEASURES
         | shapes.MEASURES
         | start_up.MEASURES
+        | landmarks.MEASURES
         | large_kernel_ridge.MEASURES
     ).items():
         if wanted(f"resources: {name}"):

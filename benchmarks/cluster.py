@@ -92,7 +92,7 @@ def traffic(fit):
     return f"{counts[0]:.0f} trips, {out:.1f} kB out and {back:.1f} kB back each"
 
 
-def scaling(model, n, d):
+def scaling(model, n, d, repeats=2):
     import dask.array as da
     from distributed import Client
 
@@ -113,7 +113,7 @@ def scaling(model, n, d):
             X = da.concatenate([da.from_delayed(p[0], (n // 2, d), float) for p in parts]).persist()
             y = da.concatenate([da.from_delayed(p[1], (n // 2,), bool) for p in parts]).persist()
             model.fit(X[::40], y[::40])
-            times.append(timed(lambda X=X, y=y: model.fit(X, y), 2)[0])
+            times.append(timed(lambda X=X, y=y: model.fit(X, y), repeats)[0])
             if workers == 2:
                 sent = traffic(lambda X=X, y=y: model.fit(X, y))
                 empty = timed(lambda: cluster.compute([cluster.task(int), cluster.task(int)]), 20)[
@@ -136,5 +136,11 @@ MEASURES = {
         dualfit.LinearSVC(loss="hinge"), 2_000_000, 100
     ),
     "Dask workers, SVC on 50 features": lambda: scaling(dualfit.SVC(), 200_000, 50),
+    "Dask workers, KernelRidge on landmarks": lambda: scaling(
+        dualfit.KernelRidge(kernel="rbf", landmarks=500), 3_000_000, 20, repeats=1
+    ),
+    "Dask workers, SVC on landmarks": lambda: scaling(
+        dualfit.SVC(landmarks=500), 3_000_000, 20, repeats=1
+    ),
     "Dask workers, SVC on 100 features": lambda: scaling(dualfit.SVC(), 200_000, 100),
 }

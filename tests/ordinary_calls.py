@@ -21,6 +21,7 @@ from truth import islands
 
 import dualfit
 from dualfit.cli import main
+from dualfit.data import mapped
 from dualfit.estimators import lazy
 from dualfit.runtime import signatures
 from dualfit.solvers.svm.linear import newton_system
@@ -142,6 +143,10 @@ def make_calls():
     for dtype in np.float64, np.float32:
         for X in rng.standard_normal((3000, 400)) / 20, words / 2:
             fit_and_predict(LINEAR[11:13], X.astype(dtype), classes=6)
+    with mock.patch.object(mapped, "MOST_SPARE_ROWS", 0):
+        on_landmarks = [clone(SVMS[k]).set_params(landmarks=20) for k in (0, 1, 5, 8)]
+        for X in tall[:, :6], tall[:, :6].astype(np.float32), text(rng, 4000, 100):
+            fit_and_predict(on_landmarks, X)
     local = islands(9000)
     labels = rng.integers(2, size=len(local))
     dualfit.SVC(gamma=100, C=10).fit(local, labels).predict(np.vstack([local, local]))

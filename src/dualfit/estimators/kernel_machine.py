@@ -1,13 +1,14 @@
 """What every kernel support vector machine does between the user's arrays and its solver."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
 from dualfit.data.blocks import AnyRows
+from dualfit.data.layout import with_layout
 from dualfit.data.rows import row_count
 from dualfit.estimators import cells, inputs, landmarks
 from dualfit.estimators.base import KernelEstimator
@@ -52,6 +53,15 @@ RULES = COMMON | {
     "decision_function_shape": one_of("ovr", "ovo"),
     "break_ties": BOOLEAN,
 }
+
+
+class Support(NamedTuple):
+    """The vectors and their multipliers, in LIBSVM's layout."""
+
+    rows: Array
+    vectors: Matrix
+    coefficients: Array
+    counts: Array
 
 
 class KernelMachine(KernelEstimator):
@@ -119,6 +129,23 @@ class KernelMachine(KernelEstimator):
         """Store the machine that was trained on X, which may be anything that has its shape."""
         self._store(trained, getattr(X, "shape", None) or (row_count(X),))
         warn_unless_converged(self.certificate_)
+
+    def _support(self) -> Support:
+        """LIBSVM's vectors serve only their own class's pairs, so each class gets all landmarks."""
+        table = with_layout(self.dual_coef_, False)
+        n_classes = len(self.n_support_)
+        if not self.certificate_.landmarks or n_classes <= 2:
+            return Support(self.support_, self.support_vectors_, table, self.n_support_)
+        m = len(self.support_)
+        first, second = np.triu_indices(n_classes, 1)
+        coefficients = np.zeros((n_classes - 1, n_classes - 1, m))
+        coefficients[second - 1, first] = table
+        copies = np.tile(np.arange(m), n_classes - 1)
+        vectors = self.support_vectors_[copies]
+        counts = np.append(np.full(n_classes - 1, m), 0)
+        return Support(
+            self.support_[copies], vectors, coefficients.reshape(-1, len(copies)), counts
+        )
 
     def _evaluate(self, X: Any, finish: Finish, *, only_sign: bool = False) -> Array:
         X = self._checked(X, fitting=False)

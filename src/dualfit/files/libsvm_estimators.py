@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from dualfit.data.layout import shifted, with_layout
+from dualfit.data.layout import shifted
 from dualfit.estimators import inputs
 from dualfit.estimators.svc import SVC, NuSVC
 from dualfit.estimators.svr import SVR, NuSVR, OneClassSVM
@@ -57,17 +57,18 @@ def save_libsvm(model: BaseEstimator, path: PathLike, *, zero_based: bool = Fals
     if labels is not None and (labels.dtype.kind not in "fiub" or (labels != labels * 1.0).any()):
         raise ValueError("LIBSVM's labels must be numbers. Encode them, or use dualfit.save.")
     first_index = 0 if zero_based else 1
+    support = model._support()
     if model.kernel == "precomputed":
         vectors = sparse.csr_array(model.support_[:, None] + 1.0)
     else:
-        vectors = shifted(model.support_vectors_, first_index)
+        vectors = shifted(support.vectors, first_index)
     saved = LibsvmModel(
         kind,
         Kernel(model.kernel, model._gamma, model.degree, model.coef0),
         vectors,
-        with_layout(model.dual_coef_, False).T,
+        support.coefficients.T,
         model.intercept_,
-        model.n_support_,
+        support.counts,
         None if labels is None else labels.astype(float),
         getattr(model, "_precedence", None),
         getattr(model, "_sigmoids", None),

@@ -1,13 +1,11 @@
 """A kernel SVM as scikit-learn's, which predicts from the private attributes that LIBSVM reads."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier
 
 from dualfit.data.layout import with_layout
-from dualfit.estimators.kernel_machine import KernelMachine
+from dualfit.estimators.kernel_machine import KernelMachine, Support
 from dualfit.interop import expansions
 from dualfit.interop.counterparts import (
     INPUT_ATTRIBUTES,
@@ -25,28 +23,14 @@ from dualfit.solvers.svm.calibration import CERTAIN_SLOPE
 COMMON_ATTRIBUTES = ("classes_", "class_weight_", "fit_status_", "n_iter_", "shape_fit_", "_gamma")
 
 
-class Support(NamedTuple):
-    """The vectors and their multipliers, in the layout of `dual_coef_`."""
-
-    rows: Array
-    vectors: Matrix
-    coefficients: Array
-    counts: Array
-
-    @classmethod
-    def of(cls, model: KernelMachine) -> "Support":
-        coefficients = with_layout(model.dual_coef_, False)
-        return cls(model.support_, model.support_vectors_, coefficients, model.n_support_)
-
-    @classmethod
-    def of_planes(cls, model: KernelMachine, w: Matrix) -> "Support":
-        """Make each pair's w a vector of its first class, which counts only against its second."""
-        n_classes = max(len(model.n_support_), 2)
-        first, second = np.triu_indices(n_classes, 1)
-        coefficients = np.eye(n_classes - 1)[:, second - 1]
-        vectors = with_layout(w, sparse.issparse(model.support_vectors_))
-        counts = np.bincount(first, minlength=len(model.n_support_))
-        return cls(np.arange(len(first)), vectors, coefficients, counts)
+def _support_of_planes(model: KernelMachine, w: Matrix) -> Support:
+    """Make each pair's w a vector of its first class, which counts only against its second."""
+    n_classes = max(len(model.n_support_), 2)
+    first, second = np.triu_indices(n_classes, 1)
+    coefficients = np.eye(n_classes - 1)[:, second - 1]
+    vectors = with_layout(w, sparse.issparse(model.support_vectors_))
+    counts = np.bincount(first, minlength=len(model.n_support_))
+    return Support(np.arange(len(first)), vectors, coefficients, counts)
 
 
 def svm_counterpart(model: KernelMachine) -> BaseEstimator:
@@ -55,7 +39,7 @@ def svm_counterpart(model: KernelMachine) -> BaseEstimator:
     if callable(model.kernel):
         theirs = _with_callable_kernel(model)
     else:
-        theirs = _assembled(model, Support.of(model), model.kernel)
+        theirs = _assembled(model, model._support(), model.kernel)
         if model.kernel != "precomputed" and len(model.support_):
             rows = expansions.as_stored(expansions.sample_of(model.support_vectors_))
             if not _has_same_values(model, theirs, rows):
@@ -117,7 +101,9 @@ def _with_callable_kernel(model: KernelMachine) -> BaseEstimator:
     count = len(model.support_)
     if not count:
         raise inexpressible(model, "it has no support vectors to call its kernel on.")
-    support = Support.of(model)._replace(rows=np.arange(count), vectors=np.empty((0, 0)))
+    support = model._support()
+    places = np.arange(len(support.rows)) % count  # landmarks come once for each class
+    support = support._replace(rows=places, vectors=np.empty((0, 0)))
     theirs = _assembled(model, support, model.kernel)
     assert isinstance(model._function, GivenExpansion)
     theirs._BaseLibSVM__Xfit = model._function.support
@@ -129,7 +115,7 @@ def _from_weights(model: KernelMachine) -> BaseEstimator:
     """Return the model as a linear one, on the features or on their monomials."""
 
     def linear(w: Matrix) -> BaseEstimator:
-        return _assembled(model, Support.of_planes(model, w), "linear")
+        return _assembled(model, _support_of_planes(model, w), "linear")
 
     if model.kernel == "linear":
         return linear(model.coef_)

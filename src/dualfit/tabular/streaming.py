@@ -1,4 +1,4 @@
-"""Fit a linear model to a table that is read piece by piece, and is never all in memory.
+"""Fit a linear model, or one on landmarks, to a table that is never all in memory.
 
 The steps are those of `training.py`. Each row is held out by a seeded draw of its own, and what
 needs rows side by side, such as tuning, is done on a sample of the others.

@@ -53,7 +53,7 @@ def fit_table(source: Source, roles: Roles, request: Request) -> Outcome:
 def _streamed(
     source: Source, head: Table, roles: Roles, choice: Choice | None, request: Request
 ) -> Outcome | None:
-    """Fit piece by piece. Return None unless the model is linear and the table is worth it."""
+    """Fit piece by piece. Return None unless the model allows that and the table is worth it."""
     is_large = source.byte_size >= STREAMED_BYTES and importlib.util.find_spec("dask")
     if roles.target is None or head.matrix is not None or not source.byte_size:
         return None
@@ -64,8 +64,10 @@ def _streamed(
     reason = ""
     if choice is None:
         as_labels, reason = holds_labels(targets)
-        choice = None if as_labels else request.choice("ridge")
-    if choice is None or not isinstance(choice.estimator, LinearModel):
+        choice = request.choice("svc" if as_labels else "ridge")
+    if not (
+        isinstance(choice.estimator, LinearModel) or getattr(choice.estimator, "landmarks", None)
+    ):
         return None
     reader = Reader(head, roles, request.has_intercept)
     outcome = fit_pieces(source.pieces(), reader, targets, choice, request)
@@ -144,6 +146,7 @@ def _train(
     encoder = learn(every)
     X = encoder.encode(records)
     model = fitted(estimator, _spread(X), y, request.verbose)
-    if getattr(model, "support_", None) is not None:  # a linear model's file will not name them
+    is_exact = not model.certificate_.landmarks
+    if is_exact and getattr(model, "support_", None) is not None:  # a linear model's file has none
         report["support_vectors"] = len(model.support_)
     return Outcome(TableModel(schema, encoder, model, target, report), X, y)

@@ -61,7 +61,7 @@ def certify(
     H: Array,
     evidence: Evidence,
     correction: Correction | None,
-    tol: float,
+    tol: float | Array,
     iterations: int,
 ) -> Fit:
     """Judge H: it has converged if its fitted values are within tol · ‖b‖ of the optimum's."""
@@ -92,7 +92,7 @@ def certify(
 
     rounding = (PRODUCT_ROUNDINGS * EPS * (norms @ abs(H))) ** 2 + intercept_loss
     rounding = np.minimum(rounding, LARGEST_ROUNDED_GAP * (primal + floor))
-    allowed = max(tol, LEAST_TOL) ** 2 * total_squares / 2 + EXACT_GAP * primal + rounding
+    allowed = np.maximum(tol, LEAST_TOL) ** 2 * total_squares / 2 + EXACT_GAP * primal + rounding
     scales = np.sqrt(design.squared_norms + penalties) + 1e-300
     return Fit(
         coef=H,

@@ -187,7 +187,7 @@ def _judged(
     data, lam, limits, _ = problem
     objectives = evidence.squares + lam * column_dots(H, H)
     shares = objectives / (data.total_squares[data.cycle(len(lam))] + 1e-300)
-    tol = limits.tol * math.sqrt(shares[shares > 0].min(initial=1))
+    tol = limits.tol * np.sqrt(np.minimum(shares, 1))
     return certify(data, lam, H, evidence, correction, tol, steps)
 
 
