@@ -119,9 +119,8 @@ def test_the_held_out_rows_have_no_say(command, frame):
     frame[~is_held].to_csv("rest.csv", index=False)
     command("fit rest.csv --target value --model svr --tune --set cv=2 --holdout 0 -o model")
     found = command("fit all.csv --target value --model svr --tune --set cv=2 --json").json
-    assert found["held_out"] == pytest.approx(
-        command("predict model test.csv -o out --json").json["score"]
-    )
+    score = command("predict model test.csv -o out --json").json["score"]
+    assert {key: found["held_out"][key] for key in score} == pytest.approx(score)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ class _Panel(NamedTuple):
 
 
 def _regression_panels(outcome: Outcome) -> list[_Panel]:
-    model, X, y = outcome
+    model, X, y, _ = outcome
     assert model.target is not None
     assert y is not None
     names = model.feature_names
@@ -75,7 +75,7 @@ def _regression_panels(outcome: Outcome) -> list[_Panel]:
 
 def _classification_panel(outcome: Outcome) -> _Panel:
     """Choose the boundary, in the user's units, if there are just two numbers to draw it on."""
-    model, X, _ = outcome
+    model, X, *_ = outcome
     names = model.feature_names
     encoder = model.encoder
     if len(names) == len(encoder.scale) == 2 and isinstance(X, np.ndarray):

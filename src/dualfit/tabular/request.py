@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, clone
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.tabular.catalogue import Choice
 from dualfit.tabular.encoder import Scaling
+from dualfit.tabular.evaluation import HeldOut
 from dualfit.tabular.model import TableModel
 
 
@@ -43,6 +44,7 @@ class Outcome(NamedTuple):
     model: TableModel
     X: Matrix
     y: Array | None
+    held_out: HeldOut | None = None  # as the model of the other rows predicted them
 
 
 def fitted(estimator: BaseEstimator, X: Matrix, y: Array | None, verbose: bool) -> BaseEstimator:

@@ -24,6 +24,7 @@ from dualfit.runtime.extras import extra
 from dualfit.tabular.catalogue import Choice
 from dualfit.tabular.categories import Coded
 from dualfit.tabular.encoder import Encoder, Moments, Scaling
+from dualfit.tabular.evaluation import HeldOut, Scores, evaluate, trivial_prediction
 from dualfit.tabular.model import TableModel
 from dualfit.tabular.reader import Piece, Reader
 from dualfit.tabular.request import Outcome, Request, fitted
@@ -149,14 +150,23 @@ class _PieceTasks:
         return X, y
 
     def score(
-        self, number: int, piece: Piece, encoder: Encoder, model: BaseEstimator
-    ) -> Errors | Hits | None:
-        scores = [
-            self.target.score(y, model.predict(encoder.encode(records)))
-            for records, y in self._records(number, piece, _Rows.HELD_OUT)
-            if len(y)
-        ]
-        return reduce(operator.add, scores) if scores else None
+        self,
+        number: int,
+        piece: Piece,
+        encoder: Encoder,
+        model: BaseEstimator,
+        constant: float,
+        share: float,
+    ) -> tuple[Errors | Hits, Errors | Hits, list[HeldOut]] | None:
+        """Score the model and the trivial `constant`, and return a share of the held-out rows."""
+        generator = np.random.default_rng([self.request.seed, number, 1])
+        found = []
+        for records, y in self._records(number, piece, _Rows.HELD_OUT):
+            if len(y):
+                rows = HeldOut.of(model, encoder.encode(records), y, self.target)
+                sample = rows.take(generator.random(len(y)) < share)
+                found.append((*Scores.of(rows, self.target, constant), [sample]))
+        return reduce(cluster.add_each, found) if found else None
 
 
 def _collection(
@@ -228,14 +238,20 @@ def fit_pieces(
         report["tuning"] = tune(
             choice, partial(_encoded_as, sample, schema.sizes, scaling), y, request.verbose
         )
-    if sum(heights) > sum(training_heights):
+    held = None
+    if n_held_out := sum(heights) - sum(training_heights):
         encoder = encoder_of(found.training_moments)
         trial = fitted_on(_Rows.TRAINING, training_heights, encoder)
-        score = cluster.total(each(tasks.score, encoder, trial), operator.add)
-        report["held_out"] = score.summary()
+        n_classes = 0 if target.classes is None else len(target.classes.keys)
+        share = SAMPLE_VALUES / (n_held_out * (n_classes + 2))
+        scoring = each(tasks.score, encoder, trial, trivial_prediction(target, y), share)
+        *scores, samples = cluster.total(scoring, cluster.add_each)
+        held = HeldOut.joined(samples)
+        report["held_out"] = evaluate(target, y, held, Scores(*scores))
     encoder = encoder_of(found.moments)
     model = fitted_on(_Rows.ALL, heights, encoder)
-    return Outcome(TableModel(schema, encoder, model, target, report), encoder.encode(sample), y)
+    table_model = TableModel(schema, encoder, model, target, report)
+    return Outcome(table_model, encoder.encode(sample), y, held)
 
 
 def _encoded_as(records: Records, sizes: Array, scaling: Scaling, rows: Array) -> Matrix:

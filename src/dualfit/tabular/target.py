@@ -110,7 +110,7 @@ class Target:
         if self.classes is None:
             return Errors.of(truth, predicted)
         k = len(self.classes.keys)
-        return Hits.of(np.where(truth == UNSEEN, k, truth), predicted, k)
+        return Hits.of(np.where(truth == UNSEEN, k, truth), predicted, self.classes.names)
 
     def truth(self, column: Column) -> tuple[Array, Array]:
         """Return a new column's values, and which of them can be scored."""

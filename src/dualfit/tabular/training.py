@@ -16,6 +16,7 @@ from dualfit.tabular import dataset
 from dualfit.tabular.catalogue import Choice
 from dualfit.tabular.dataset import Dataset
 from dualfit.tabular.encoder import Encoder
+from dualfit.tabular.evaluation import HeldOut, evaluate
 from dualfit.tabular.model import TableModel
 from dualfit.tabular.reader import Reader, Roles, Source
 from dualfit.tabular.request import Outcome, Request, fitted
@@ -125,6 +126,7 @@ def _train(
     def encoded_as(part: Array) -> Matrix:
         return learn(rest[part]).encode(records, rest)
 
+    held = None
     if target is None or y is None:
         if choice.tunes:
             raise ValueError("A one-class model has no target, so it cannot be tuned.")
@@ -141,12 +143,12 @@ def _train(
             if hasattr(trial, "probability"):
                 trial.probability = False
             trial = fitted(trial, _spread(encoder.encode(records, rest)), y[rest], request.verbose)
-            predicted = trial.predict(encoder.encode(records, test))
-            report["held_out"] = target.score(y[test], predicted).summary()
+            held = HeldOut.of(trial, encoder.encode(records, test), y[test], target)
+            report["held_out"] = evaluate(target, y[rest], held)
     encoder = learn(every)
     X = encoder.encode(records)
     model = fitted(estimator, _spread(X), y, request.verbose)
     is_exact = not model.certificate_.landmarks
     if is_exact and getattr(model, "support_", None) is not None:  # a linear model's file has none
         report["support_vectors"] = len(model.support_)
-    return Outcome(TableModel(schema, encoder, model, target, report), X, y)
+    return Outcome(TableModel(schema, encoder, model, target, report), X, y, held)
