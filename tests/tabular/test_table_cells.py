@@ -114,7 +114,7 @@ def test_a_column_of_mostly_numbers_is_never_left_out(command, cells, cause):
         ([f"C{k * k:04}" for k in K], None),
         ([f"{k} {['Elm Rd', 'Main St', 'Oak Ave'][k % 3]}" for k in K], None),
         ([f"10.0.0.{k}" for k in K], None),
-        ([f"the {k}th remark, of {k} words" for k in K], None),
+        ([f"the {k}th remark, of {k} words" for k in K], "text"),
         ([f"PC {k % 25}0" if k % 3 == 0 else f"{k % 50}00" for k in range(200)], "category"),
         (["2009-10", "2010-11", "2011-12"] * 9, "category"),
         ([f"Jan-{k % 9 + 10}" for k in K], "category"),

@@ -47,7 +47,15 @@ def describe(model: Model) -> Report:
         found["support_vectors"] = len(estimator.support_)
     if hasattr(estimator, "coef_") and found["encoded_columns"]:
         found["coefficients"] = _coefficients(model, estimator, found.get("classes"))
+    if isinstance(model, TableModel) and model.schema.textual:
+        found["columns"] = _with_term_counts(model)
     return model.report | found if isinstance(model, TableModel) else found
+
+
+def _with_term_counts(model: TableModel) -> list[Report]:
+    texts = zip(model.schema.textual, model.encoder.vocabularies, strict=True)
+    facts = {name: {"terms": len(vocabulary.terms)} for name, vocabulary in texts}
+    return [column | facts.get(column["name"], {}) for column in model.report["columns"]]
 
 
 def certificate_of(description: Report) -> Certificate:

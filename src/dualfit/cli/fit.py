@@ -70,6 +70,7 @@ def fit(
         list[str] | None, _column_option("Read this column as categories.")
     ] = None,
     numeric: Annotated[list[str] | None, _column_option("Read this column as numbers.")] = None,
+    text: Annotated[list[str] | None, _column_option("Read this column as free text.")] = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8",
@@ -108,7 +109,7 @@ def fit(
 
     if plot is not None:
         picture.check(plot)
-    roles = Roles(target, categorical or (), numeric or (), ignore or ())
+    roles = Roles(target, categorical or (), numeric or (), ignore or (), text or ())
     if probability:
         parameters["probability"] = True
     if device != "cpu":

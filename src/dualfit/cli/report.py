@@ -45,6 +45,9 @@ def _column_row(column: Report) -> list[str]:
     if column["kind"] == "category":
         values = _count(column["categories"], "value")
         treatment = "a category of their own"
+    elif column["kind"] == "text":
+        values = _count(column["terms"], "term")
+        treatment = "with no terms"
     else:
         text = _day if column["kind"] == "date" else "{:.7g}".format
         values = f"{text(column['least'])} to {text(column['most'])}"

@@ -1,5 +1,7 @@
 """The records of what `dualfit fit` saves: an estimator, and how a table becomes its input."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
@@ -8,7 +10,9 @@ from dualfit.models.record import (
     are_indices,
     are_texts,
     has_shape,
+    is_count,
     is_flag,
+    is_number,
     is_vector,
     record,
     require,
@@ -16,11 +20,12 @@ from dualfit.models.record import (
 from dualfit.runtime.arrays import Array
 from dualfit.tabular.categories import Categories
 from dualfit.tabular.encoder import Encoder
-from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER
+from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, TEXT
 from dualfit.tabular.model import TableModel
 from dualfit.tabular.report import Report
 from dualfit.tabular.schema import Feature, Schema
 from dualfit.tabular.target import Target
+from dualfit.tabular.text import Vocabulary
 
 
 @record("categories", Categories)
@@ -41,10 +46,12 @@ class FeatureRecord(Record):
     categories: Categories | None = None
     unit: str = ""
     short_years: bool = True
+    fewest_rows: int = 1
 
     def check(self) -> None:
         require(are_texts([self.name, self.kind, self.unit]), "schema")
-        require(self.kind in (NUMBER, DATE, CATEGORY), "schema")
+        require(self.kind in (NUMBER, DATE, CATEGORY, TEXT), "schema")
+        require(is_count(self.fewest_rows), "schema")
         require(is_flag(self.short_years), "schema")
         require(self.day_first is None or is_flag(self.day_first), "schema")
         expected = Categories if self.kind == CATEGORY else type(None)
@@ -72,6 +79,18 @@ class SchemaRecord(Record):
             require((np.diff(indices) > 0).all() and not self.features, "schema")
 
 
+@record("vocabulary", Vocabulary)
+class VocabularyRecord(Record):
+    terms: list[str]
+    idf: Array
+    length: float
+
+    def check(self) -> None:
+        require(are_texts(self.terms) and len(set(self.terms)) == len(self.terms), "vocabulary")
+        require(is_vector(self.idf, len(self.terms)), "vocabulary")
+        require(is_number(self.length) and 0 < self.length < np.inf, "vocabulary")
+
+
 @record("encoder", Encoder)
 class EncoderRecord(Record):
     fill: Array
@@ -79,8 +98,11 @@ class EncoderRecord(Record):
     scale: Array
     sizes: Array
     seen: Array
+    vocabularies: Sequence[Vocabulary] = ()
 
     def check(self) -> None:
+        require(isinstance(self.vocabularies, list | tuple), "encoder")
+        require(all(isinstance(part, Vocabulary) for part in self.vocabularies), "encoder")
         require(is_vector(self.fill) and is_vector(self.centre, len(self.fill)), "encoder")
         require(is_vector(self.scale, len(self.fill)) and self.scale.all(), "encoder")
         require(are_indices(self.sizes, np.inf) and self.sizes.ndim == 1, "encoder")
@@ -116,6 +138,7 @@ class TableModelRecord(Record):
         numbers = len(schema.numeric if schema.indices is None else schema.indices)
         require(len(encoder.fill) == numbers, "encoder")
         require(np.array_equal(encoder.sizes, schema.sizes), "encoder")
+        require(len(encoder.vocabularies) == len(schema.textual), "encoder")
         require(encoder.width == estimator.n_features_in_, "encoder")
         classes = None if self.target is None else self.target.classes
         require(is_classifier(estimator) == (classes is not None), "target")

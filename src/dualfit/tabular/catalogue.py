@@ -158,6 +158,11 @@ def _by_encoded_column(factors: object, schema: Schema, names: list[str]) -> lis
         raise ValueError(
             f"penalty_factor must be a list for, or a dict of, the columns {listed(names)}."
         )
+    if schema.textual:
+        raise ValueError(
+            f"penalty_factor cannot be used with the free text of {listed(schema.textual)}, "
+            "whose terms differ from fold to fold. Pass --ignore or --categorical for it."
+        )
     owners = [feature.name for feature in schema.numeric]
     for name, categories in schema.categorical:
         owners += [name] * len(categories.keys)

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +80,9 @@ class Categories:
                     spellings[text if _PADDED.fullmatch(text) else shared][text] = count
         keys = sorted(spellings, key=lambda k: (float(k) if _NUMBER.fullmatch(k) else math.inf, k))
         return cls(keys, [spellings[k].most_common(1)[0][0] for k in keys])
+
+    def take(self, is_kept: Array) -> "Categories":
+        return Categories(list(compress(self.keys, is_kept)), list(compress(self.names, is_kept)))
 
     @property
     def are_numbers(self) -> bool:

@@ -1,6 +1,7 @@
 """A training table, read into memory."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from dualfit.runtime import memory
 from dualfit.runtime.threads import parallel_map, stream_map, thread_count
 from dualfit.tabular.reader import Reader, Roles, Source
 from dualfit.tabular.report import Report
-from dualfit.tabular.schema import Parsed, Records, Schema
+from dualfit.tabular.schema import Parsed, Records, Schema, joined_documents
 from dualfit.tabular.table import Column, Table
+from dualfit.tabular.text import Documents
 
 DENSE_SHARE = 0.5  # LIBSVM's text with this share of its values stored is scaled as a table is
 CODE_BYTES = 4  # for each cell of a category
@@ -42,7 +44,9 @@ def read(source: Source, head: Table, roles: Roles, has_intercept: bool = True) 
             targets.append(target)
         survey = found if survey is None else survey + found
         reader.check_width(survey)
-        size += parsed.numbers.nbytes + CODE_BYTES * found.rows * len(parsed.texts)
+        size += (
+            parsed.numbers.nbytes + found.text_bytes + CODE_BYTES * found.rows * len(parsed.texts)
+        )
         memory.require(
             size,
             "Joining the rows read so far",
@@ -56,13 +60,15 @@ def read(source: Source, head: Table, roles: Roles, has_intercept: bool = True) 
         np.empty((survey.rows, len(schema.categorical)), np.int32),
     )
 
-    def place(k: int) -> None:
+    def place(k: int) -> Sequence[Documents]:
         rows = slice(edges[k], edges[k + 1])
         part = schema.records(reader.narrowed(parts.pop(k), schema))
         records.numbers[rows] = part.numbers
         records.codes[rows] = part.codes
+        return part.documents
 
-    parallel_map(place, range(len(parts)), threads)
+    documents = joined_documents(parallel_map(place, range(len(parts)), threads))
+    records = records._replace(documents=documents)
     if reader.target is None:
         return Dataset(schema, records, None, report)
     if reader.has_numeric_target and len({part.header.spelling for part in targets}) > 1:
@@ -90,7 +96,7 @@ def _read_libsvm(source: Source, roles: Roles) -> Dataset:
         memory.require(size, "Joining the rows read so far", "Use fewer rows.")
     name = tables[0].header.source
     rows = sum(len(table.rows) for table in tables)
-    if roles.categorical or roles.numeric or roles.ignored or roles.target not in (None, "label"):
+    if roles.names and (roles.target != "label" or len(roles.names) > 1):
         raise ValueError(f"{name}: LIBSVM text has no named columns. Its target is the label.")
     used = [table.matrix.indices[table.matrix.data != 0] for table in tables]
     indices = np.unique(np.concatenate([np.unique(part) for part in used]))

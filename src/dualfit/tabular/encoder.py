@@ -1,6 +1,7 @@
-"""Scale numbers, fill their gaps and give each category a column, as learned from training rows."""
+"""Scale numbers and fill their gaps, and give columns to categories and terms, as learned."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -11,7 +12,9 @@ from scipy import sparse
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix, SparseMatrix, column_dots
 from dualfit.runtime.threads import parallel_map, split, thread_count
-from dualfit.tabular.schema import Records
+from dualfit.tabular.schema import Records, Schema
+from dualfit.tabular.table import listed
+from dualfit.tabular.text import Vocabulary
 
 BLOCK_VALUES = 2**17  # a megabyte, which stays in the cache through the steps on one block
 DENSE_WIDTH = 4  # times the values in a row: up to here, an array is as good as a sparse matrix
@@ -69,6 +72,11 @@ def _first_levels(sizes: Array) -> Array:
     return sizes.cumsum() - sizes
 
 
+def level_counts(codes: Array, sizes: Array) -> Array:
+    """Count the rows of each category of each column."""
+    return np.bincount((codes + _first_levels(sizes))[codes >= 0], minlength=sizes.sum())
+
+
 def _blocks(rows: Array, width: int) -> list[slice]:
     return split(len(rows), len(rows) * width // BLOCK_VALUES)
 
@@ -82,6 +90,7 @@ class Encoder:
     scale: Array
     sizes: Array  # the categories of each column
     seen: Array  # for each category of each column
+    vocabularies: Sequence[Vocabulary] = ()  # for each column of free text
 
     @classmethod
     def of_moments(cls, moments: Moments, sizes: Array, seen: Array, scaling: Scaling) -> "Encoder":
@@ -94,11 +103,11 @@ class Encoder:
         return cls(moments.mean, centre, scale, sizes, seen)
 
     @classmethod
-    def learn(cls, records: Records, rows: Array, sizes: Array, scaling: Scaling) -> "Encoder":
+    def learn(cls, records: Records, rows: Array, schema: Schema, scaling: Scaling) -> "Encoder":
         """Learn from these rows. Sparse numbers are divided by their largest size, not centred."""
         X = records.numbers
-        seen = np.zeros(sizes.sum(), bool)
-        seen[records.codes[rows] + _first_levels(sizes)] = True
+        sizes = schema.sizes
+        seen = level_counts(records.codes[rows], sizes) >= schema.fewest_rows
         if sparse.issparse(X):
             largest = abs(X[rows]).max(axis=0).toarray().ravel()
             scale = np.where((largest > 0) & scaling.scales, largest, 1.0)
@@ -106,15 +115,28 @@ class Encoder:
             return cls(zeros, zeros, scale, sizes, seen)
         blocks = _blocks(rows, X.shape[1])
         parts = parallel_map(lambda part: Moments.of(X[rows[part]]), blocks, thread_count())
-        return cls.of_moments(reduce(add, parts), sizes, seen, scaling)
+        encoder = cls.of_moments(reduce(add, parts), sizes, seen, scaling)
+        return encoder.with_vocabularies(records, rows, schema)
+
+    def with_vocabularies(self, records: Records, rows: Array, schema: Schema) -> "Encoder":
+        """Learn the terms of free text from these rows."""
+        vocabularies = [Vocabulary.learn(column, rows, 1.0) for column in records.documents]
+        encoder = replace(self, vocabularies=vocabularies)
+        if not encoder.width:
+            raise ValueError(
+                f"No word of {listed(schema.textual)} is in two of the {len(rows):,} rows that "
+                "are fitted on, so there is nothing to learn from. Use more rows."
+            )
+        return encoder
 
     @property
     def width(self) -> int:
-        return len(self.scale) + len(self.seen)
+        return len(self.scale) + len(self.seen) + sum(len(v.terms) for v in self.vocabularies)
 
     @property
     def is_dense(self) -> bool:
-        return self.width <= DENSE_WIDTH * (len(self.scale) + len(self.sizes))
+        is_narrow = self.width <= DENSE_WIDTH * (len(self.scale) + len(self.sizes))
+        return is_narrow and not self.vocabularies
 
     def encode(self, records: Records, rows: Array | None = None) -> Matrix:
         X = records.numbers
@@ -144,7 +166,11 @@ class Encoder:
             [np.broadcast_to(np.arange(n_numbers), (len(rows), n_numbers)), columns]
         )
         starts = np.arange(len(rows) + 1) * stored
-        return sparse.csr_array((encoded.ravel(), columns.ravel(), starts), (len(rows), self.width))
+        shape = (len(rows), n_numbers + len(self.seen))
+        table = sparse.csr_array((encoded.ravel(), columns.ravel(), starts), shape)
+        texts = zip(self.vocabularies, records.documents, strict=True)
+        terms = [vocabulary.encode(documents, rows) for vocabulary, documents in texts]
+        return sparse.hstack([table, *terms], "csr") if terms else table
 
     def _scaled_sparse(self, X: SparseMatrix) -> SparseMatrix:
         return sparse.csr_array((X.data / self.scale[X.indices], X.indices, X.indptr), X.shape)

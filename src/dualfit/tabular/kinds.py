@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dualfit.runtime.arrays import Array
-from dualfit.tabular import dates, durations, numbers
+from dualfit.tabular import dates, durations, identifiers, numbers
 from dualfit.tabular.codes import FEW_VALUES, are_few, code_sign
 from dualfit.tabular.dates import NEARLY_ALL, SAMPLE
 from dualfit.tabular.table import ROW_NAMES, Column, is_text, quoted
@@ -16,6 +16,7 @@ from dualfit.tabular.table import ROW_NAMES, Column, is_text, quoted
 NUMBER = "number"
 DATE = "date"
 CATEGORY = "category"
+TEXT = "text"
 
 FEWEST_VALUES = 5  # fewer show no pattern, such as a unit or a numbering
 STRAY_SHARE = 0.1  # more words than this among a few numbers are no slips, as in 1, 2, 3, "4+"
@@ -36,6 +37,7 @@ _PRINTED = re.compile(
 _COMPOUND = re.compile(r"""[-+]?((\d+ )?\d+/\d+|\d+' ?[\d.]+"?|\d+\.\d+[^.\w]\W*\d[\d\W]*j?)""")
 _CODE = re.compile(r"(?=.*[A-Z])(?=.*\d)[A-Z\d ./-]+")
 _BY_NAME = "an identifier, by its name and its values"
+_REPEATED = "an identifier, with few rows to each value; see --categorical"
 
 
 class Reading(NamedTuple):
@@ -119,10 +121,14 @@ def _with_words(column: Column, found: numbers.Numbers, is_word: Array) -> Readi
     sample = words.unique()[:SAMPLE].to_pylist()
     if word_share > 0.5 and dates.are_dates(sample):
         return Reading(DATE)
-    if sign := code_sign(column, found):
-        return _as_codes(column, sign)
     affixes = [affix for affix in map(_affix, sample) if affix is not None]
     has_unit = len(affixes) >= NEARLY_ALL * len(sample) and len(set(affixes)) <= 2
+    is_varied = _nearly_all_differ(distinct, rows)
+    may_be_text = word_share > 0.5 and not has_unit and (is_varied or distinct > FEW_VALUES)
+    if may_be_text and identifiers.is_free_text(column.name, sample, distinct, rows):
+        return Reading(TEXT)
+    if sign := code_sign(column, found):
+        return _as_codes(column, sign)
     # Several words after a number, and not always the same, are rather an address.
     quantities = sum(has_unit or " " not in affix for affix in affixes)
     remark = ""
@@ -136,7 +142,6 @@ def _with_words(column: Column, found: numbers.Numbers, is_word: Array) -> Readi
         return as_number(found) if is_number else Reading(CATEGORY, remark)
     if word_share < STRAY_SHARE or (has_more_numbers and distinct_words <= FEW_VALUES):
         return as_number(found)
-    is_varied = _nearly_all_differ(distinct, rows)
     if is_varied and _is_named_as_identifier(column) and not (values % 1).any():
         return Reading(None, _BY_NAME)
     numeric_share = 1 - word_share * (1 - quantities / len(sample))
@@ -149,12 +154,13 @@ def _with_words(column: Column, found: numbers.Numbers, is_word: Array) -> Readi
             return as_number(found)
         raise _not_plain(column, is_word)
     if not is_varied:
-        return Reading(CATEGORY, remark)
+        is_identifier = identifiers.are_individuals(column.name, sample, distinct, rows)
+        return Reading(None, _REPEATED) if is_identifier else Reading(CATEGORY, remark)
     if word_share <= 0.5:
         return as_number(found)
     if sum(1 for text in sample if _COMPOUND.fullmatch(text)) > len(sample) / 2:
         raise _not_plain(column, is_word)
-    return Reading(None, "an identifier or free text: nearly every value differs")
+    return Reading(None, "an identifier: nearly every value differs; see --text")
 
 
 def _not_plain(column: Column, is_word: Array) -> ValueError:
@@ -164,7 +170,10 @@ def _not_plain(column: Column, is_word: Array) -> ValueError:
 
 def _as_codes(column: Column, sign: str) -> Reading:
     cells = column.text().drop_null()
-    if not _nearly_all_differ(len(cells.unique()), len(cells)):
+    distinct = len(cells.unique())
+    if not _nearly_all_differ(distinct, len(cells)):
+        if identifiers.are_repeated_keys(column.name, distinct, len(cells)):
+            return Reading(None, _REPEATED)
         return Reading(CATEGORY, f"codes, since they have {sign}; see --numeric")
     if _is_named_as_identifier(column):
         return Reading(None, _BY_NAME)
@@ -178,7 +187,10 @@ def _numbering(column: Column, values: Array) -> str:
     """Say why these numbers only name the rows, if they do."""
     if len(values) < FEWEST_VALUES or not np.isfinite(values).all() or (values % 1).any():
         return ""
-    if _is_named_as_identifier(column) and len(np.unique(values)) >= NEARLY_ALL * len(values):
+    distinct = len(np.unique(values))
+    if _is_named_as_identifier(column) and distinct >= NEARLY_ALL * len(values):
         return _BY_NAME
+    if identifiers.are_repeated_keys(column.name, distinct, len(values)):
+        return _REPEATED
     is_count = len(values) >= FEW_VALUES and values[0] in (0, 1) and (np.diff(values) == 1).all()
     return "it counts the rows" if is_count else ""

@@ -67,7 +67,9 @@ class TableModel:
 
     @property
     def feature_names(self) -> list[str]:
-        return self.schema.encoded_names()
+        texts = zip(self.schema.textual, self.encoder.vocabularies, strict=True)
+        terms = (f"{name}: {term}" for name, vocabulary in texts for term in vocabulary.names)
+        return [*self.schema.encoded_names(), *terms]
 
     @property
     def classes_(self) -> Array:

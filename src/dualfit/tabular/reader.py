@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
 from dualfit.tabular import kinds, numbers, totals
-from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, Reading
+from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, TEXT, Reading
 from dualfit.tabular.report import Report
 from dualfit.tabular.schema import Feature, Parsed, Schema
 from dualfit.tabular.survey import Survey
@@ -48,10 +49,12 @@ class Roles(NamedTuple):
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
     ignored: Sequence[str] = ()
+    text: Sequence[str] = ()
 
     @property
     def names(self) -> list[str]:
-        return [*filter(None, [self.target]), *self.categorical, *self.numeric, *self.ignored]
+        features = [*self.categorical, *self.numeric, *self.text]
+        return [*filter(None, [self.target]), *features, *self.ignored]
 
 
 def _feature(column: Column, kind: str, unit: str) -> Feature:
@@ -66,6 +69,7 @@ def _named_readings(head: Table, roles: Roles) -> dict[str, Reading]:
     for names, reading in [
         (roles.categorical, Reading(CATEGORY)),
         (roles.numeric, Reading(NUMBER)),
+        (roles.text, Reading(TEXT)),
         (roles.ignored, Reading(None, "--ignore names it")),
     ]:
         for name in names:
@@ -87,7 +91,7 @@ class Reader:
                 f"{header.source}: it has more than {MOST_COLUMNS:,} columns, the limit."
             )
         self.target = None if roles.target is None else head.column(roles.target).name
-        chosen = _named_readings(head, roles)
+        chosen = self._chosen = _named_readings(head, roles)
         names = [name for name in header.names if name != self.target]
         self._readings = {
             name: chosen.get(name) or kinds.read_as(head.column(name), len(names) == 1)
@@ -150,11 +154,13 @@ class Reader:
         self._check_target(survey)
         features = []
         found = {}
-        for finding in survey.findings(self.schema.features):
+        for finding in survey.findings(self.schema.features, unpooled=self._chosen):
             feature = finding.feature
             missing = finding.missing
+            if finding.why_useless:
+                self._readings[feature.name] = Reading(None, finding.why_useless)
             # An intercept does all that a constant column could.
-            if finding.varies or not (self._has_intercept or finding.is_zero):
+            elif finding.varies or not (self._has_intercept or finding.is_zero):
                 features.append(feature)
                 remark = self._readings[feature.name].remark
                 found[feature.name] = {
@@ -202,7 +208,9 @@ class Reader:
             return parsed
         kept = {feature.name for feature in schema.features}
         texts = (f.name in kept for f in self.schema.features if f.kind == CATEGORY)
+        documents = (name in kept for name in self.schema.textual)
         return Parsed(
             parsed.numbers[:, self.kept_numbers(schema)],
-            [coded for coded, is_kept in zip(parsed.texts, texts, strict=True) if is_kept],
+            list(compress(parsed.texts, texts)),
+            list(compress(parsed.documents, documents)),
         )

@@ -1,18 +1,20 @@
 """Which columns a model uses, and how it reads each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from dualfit.runtime.arrays import Array, Matrix, SparseMatrix
 from dualfit.runtime.text import plural
 from dualfit.tabular import dates, numbers
 from dualfit.tabular.categories import UNSEEN, Categories, Coded
-from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER
+from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, TEXT
 from dualfit.tabular.table import MISSING, Column, Table, listed
+from dualfit.tabular.text import Documents
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Feature:
     categories: Categories | None = None
     unit: str = ""  # that a number's cells have, such as "%", "€" or "seconds"
     short_years: bool = True  # whether a date's cells may be taken to end as 31/01/24 does
+    fewest_rows: int = 1  # that a category needs for a column of its own; rarer ones are pooled
 
     def adapted(self, column: Column) -> "Feature":
         """Follow what the first rows of a new source prove about its way of writing."""
@@ -41,10 +44,27 @@ class Feature:
 
 
 class Records(NamedTuple):
-    """Rows of numbers, with NaN where one is missing, and of the categories' codes."""
+    """Rows of numbers, with NaN where one is missing, of the categories' codes, and of text."""
 
     numbers: Matrix
     codes: Array
+    documents: Sequence[Documents] = ()
+
+    @classmethod
+    def joined(cls, parts: Sequence["Records"]) -> "Records":
+        numbers, codes, documents = zip(*parts, strict=True)
+        return cls(np.concatenate(numbers), np.concatenate(codes), joined_documents(documents))
+
+    def take(self, rows: Array) -> "Records":
+        """Return the rows with these numbers."""
+        documents = [Documents(column.cells.take(rows)) for column in self.documents]
+        return Records(self.numbers[rows], self.codes[rows], documents)
+
+
+def joined_documents(parts: Sequence[Sequence[Documents]]) -> list[Documents]:
+    """Join the batches, each of which has every column of free text."""
+    by_column = zip(*parts, strict=True)
+    return [Documents(pa.concat_arrays([part.cells for part in column])) for column in by_column]
 
 
 class Parsed(NamedTuple):
@@ -52,6 +72,7 @@ class Parsed(NamedTuple):
 
     numbers: Matrix
     texts: list[Coded]
+    documents: Sequence[Documents] = ()
 
 
 @dataclass(frozen=True)
@@ -71,7 +92,12 @@ class Schema:
 
     @property
     def numeric(self) -> list[Feature]:
-        return [feature for feature in self.features if feature.kind != CATEGORY]
+        return [feature for feature in self.features if feature.kind in (NUMBER, DATE)]
+
+    @property
+    def textual(self) -> list[str]:
+        """Name the columns of free text."""
+        return [feature.name for feature in self.features if feature.kind == TEXT]
 
     @property
     def categorical(self) -> list[tuple[str, Categories]]:
@@ -87,7 +113,14 @@ class Schema:
         """Count the categories of each categorical column."""
         return np.array([len(categories.keys) for _, categories in self.categorical], int)
 
+    @property
+    def fewest_rows(self) -> Array:
+        """Return the training rows that each category of each column needs."""
+        fewest = [f.fewest_rows for f in self.features if f.categories is not None]
+        return np.repeat(fewest, self.sizes)
+
     def encoded_names(self) -> list[str]:
+        """Name the encoded columns, up to the terms of free text, which the encoder chooses."""
         if self.indices is not None:
             return [f"feature {index}" for index in self.indices.tolist()]
         levels = (
@@ -142,7 +175,8 @@ class Schema:
         for line, feature in zip(values, numeric, strict=True):
             line[:] = feature.values(table.column(feature.name), advice)
         texts = [Coded.of(table.column(f.name)) for f in self.features if f.kind == CATEGORY]
-        return Parsed(values.T, texts)
+        documents = [Documents(table.column(name).text().fill_null("")) for name in self.textual]
+        return Parsed(values.T, texts, documents)
 
     def quantities(self, parsed: Parsed, most: int) -> Array:
         """Return the first of the columns that a row of totals might add up."""
@@ -153,7 +187,7 @@ class Schema:
         codes = np.empty((parsed.numbers.shape[0], len(parsed.texts)), np.int32)
         for j, (_, categories) in enumerate(self.categorical):
             codes[:, j] = categories.codes(parsed.texts[j])
-        return Records(parsed.numbers, codes)
+        return Records(parsed.numbers, codes, parsed.documents)
 
     def unseen(
         self, table: Table, parsed: Parsed, records: Records

@@ -133,14 +133,13 @@ class _PieceTasks:
                 chosen &= ~batch.is_held_out
             elif which is _Rows.HELD_OUT:
                 chosen &= batch.is_held_out
-            numbers, codes = self.schema.records(self.reader.narrowed(batch.parsed, self.schema))
+            records = self.schema.records(self.reader.narrowed(batch.parsed, self.schema))
             y, _ = self.target.truth(batch.targets)
-            yield Records(numbers[chosen], codes[chosen]), y[chosen]
+            yield records.take(np.flatnonzero(chosen)), y[chosen]
 
-    def sample(self, number: int, piece: Piece, share: float) -> list[tuple[Array, Array, Array]]:
-        """Return the numbers, codes and targets of a share of each batch's training rows."""
-        batches = self._records(number, piece, _Rows.TRAINING, share)
-        return [(records.numbers, records.codes, y) for records, y in batches]
+    def sample(self, number: int, piece: Piece, share: float) -> list[tuple[Records, Array]]:
+        """Return the records and targets of a share of each batch's training rows."""
+        return list(self._records(number, piece, _Rows.TRAINING, share))
 
     def encoded(
         self, number: int, piece: Piece, which: _Rows, encoder: Encoder
@@ -186,9 +185,8 @@ def _collection(
 
 
 def _joined_sample(tasks: list[Task]) -> tuple[Records, Array]:
-    parts = cluster.total(tasks, operator.add)
-    numbers, codes, y = map(np.concatenate, zip(*parts, strict=True))
-    return Records(numbers, codes), y
+    records, y = zip(*cluster.total(tasks, operator.add), strict=True)
+    return Records.joined(records), np.concatenate(y)
 
 
 def fit_pieces(
@@ -227,16 +225,18 @@ def fit_pieces(
     def encoder_of(moments: Moments) -> Encoder:
         seen = np.ones(schema.sizes.sum(), bool)
         kept = moments.take(reader.kept_numbers(schema))
-        return Encoder.of_moments(kept, schema.sizes, seen, scaling)
+        encoder = Encoder.of_moments(kept, schema.sizes, seen, scaling)
+        return encoder.with_vocabularies(sample, np.arange(len(sample.codes)), schema)
 
-    share = SAMPLE_VALUES / max(sum(training_heights) * (len(schema.features) + 1), 1)
+    values = sum(training_heights) * (len(schema.features) + 1) + found.survey.text_bytes
+    share = SAMPLE_VALUES / max(values, 1)
     sample, y = _joined_sample(each(tasks.sample, share))
     if len(y) < 2:
         raise ValueError("A model needs at least two rows.")
     choice.adapt(target, y, schema, report)
     if choice.tunes:
         report["tuning"] = tune(
-            choice, partial(_encoded_as, sample, schema.sizes, scaling), y, request.verbose
+            choice, partial(_encoded_as, sample, schema, scaling), y, request.verbose
         )
     held = None
     if n_held_out := sum(heights) - sum(training_heights):
@@ -254,5 +254,5 @@ def fit_pieces(
     return Outcome(table_model, encoder.encode(sample), y, held)
 
 
-def _encoded_as(records: Records, sizes: Array, scaling: Scaling, rows: Array) -> Matrix:
-    return Encoder.learn(records, rows, sizes, scaling).encode(records)
+def _encoded_as(records: Records, schema: Schema, scaling: Scaling, rows: Array) -> Matrix:
+    return Encoder.learn(records, rows, schema, scaling).encode(records)

@@ -121,7 +121,7 @@ def _train(
         raise ValueError("A model needs at least two rows.")
 
     def learn(rows: Array) -> Encoder:
-        return Encoder.learn(records, rows, schema.sizes, request.scaling)
+        return Encoder.learn(records, rows, schema, request.scaling)
 
     def encoded_as(part: Array) -> Matrix:
         return learn(rest[part]).encode(records, rest)
