@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from rich.cells import cell_len
 from scipy import sparse
 
 from dualfit.cli import main
@@ -30,6 +31,10 @@ def data_folder():
     return Path(os.environ["DUALFIT_DATA"])
 
 
+def unwrapped(text):
+    return text.replace("\n  ", " ")
+
+
 class Ran(NamedTuple):
     status: int
     out: str
@@ -41,9 +46,15 @@ class Ran(NamedTuple):
         return json.loads(self.out)
 
     @property
+    def words(self):
+        """All that was printed, wherever its lines were broken."""
+        return " ".join((self.out + self.err).split())
+
+    @property
     def error(self):
-        """The one line of a failure."""
-        (line,) = self.err.splitlines()
+        """The one message of a failure, with its lines joined."""
+        assert max(map(cell_len, self.err.splitlines()), default=0) <= 80
+        (line,) = unwrapped(self.err).splitlines()
         assert self.status == 1
         assert line.startswith("error: ")
         return line

@@ -223,7 +223,7 @@ def test_features_that_the_model_never_saw_still_count(command):
 
 def test_fractional_labels_stay_apart(command):
     Path("data").write_text("1.2 1:0\n1.5 1:5\n1.2 1:1\n1.5 1:6\n")
-    assert "only dualfit can read" in command("svm-train -c 10 data").err
+    assert "only dualfit can read" in command("svm-train -c 10 data").words
     assert "100% (4/4)" in command("svm-predict data data.model out").out
     assert Path("out").read_text() == "1.2\n1.5\n1.2\n1.5\n"
 

@@ -1,6 +1,6 @@
 """The command `dualfit compile`."""
 
-from dualfit.cli.terminal import say
+from dualfit.cli.terminal import tell
 
 
 def compile_code() -> None:
@@ -9,4 +9,4 @@ def compile_code() -> None:
     from dualfit.runtime.threads import thread_count
 
     folder = precompile.fill_cache(thread_count())
-    say(f"All the usual code is ready. What was not shipped is kept in {folder}")
+    tell(f"All the usual code is ready. What was not shipped is kept in {folder}")

@@ -1,4 +1,4 @@
-"""Gather the commands, and turn every failure into one line and an exit status."""
+"""Gather the commands, and turn every failure into one message and an exit status."""
 
 import io
 import os
@@ -11,7 +11,7 @@ import typer
 
 from dualfit.cli import fit, inspect, predict, svm_predict, svm_train
 from dualfit.cli.compile import compile_code
-from dualfit.cli.terminal import say
+from dualfit.cli.terminal import say, tell
 
 FAILED = 1
 INTERRUPTED = 130  # as a shell reports SIGINT
@@ -59,7 +59,7 @@ def _cause(error: BaseException) -> str:
 def run(arguments: list[str]) -> int:
     """Run one command, and return its exit status."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", error=True)
+        warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}", error=True)
         warnings.simplefilter("once", UserWarning)
         try:
             app(arguments, prog_name="dualfit")
@@ -71,7 +71,7 @@ def run(arguments: list[str]) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return PIPE_CLOSED
         except (ValueError, OSError, MemoryError, ImportError) as error:
-            say(f"error: {_cause(error)}", error=True)
+            tell(f"error: {_cause(error)}", error=True)
             return FAILED
     return 0
 

@@ -4,11 +4,13 @@ import math
 import time
 import timeit
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cache
 from typing import Any, Self
 
 import numpy as np
 
+from dualfit.runtime import progress
 from dualfit.runtime.threads import checkpoint
 
 ALWAYS_IN_TIME = 2e8  # multiply-adds: about a hundredth of a second
@@ -30,13 +32,16 @@ def _until(wall_time: float) -> "Budget":
 class Budget:
     """Shared by the `parts` sub-problems of a fit. As a context manager, it shows the bar."""
 
+    stage = "fitting"
+
     def __init__(
         self, time_limit: float | None = None, verbose: bool = False, parts: int = 1
     ) -> None:
         self._deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
         self._verbose = verbose
         self.parts = parts
-        self._bar: Any = None
+        self._bar: progress.Bar | None = None
+        self._exits = ExitStack()
         self._done: dict[int, float] = {}
         self._largest: dict[int, float] = {}
 
@@ -46,25 +51,11 @@ class Budget:
 
     def __enter__(self) -> Self:
         if self._verbose:
-            from rich import console, progress
-
-            self._bar = progress.Progress(
-                progress.BarColumn(),
-                progress.TaskProgressColumn(),
-                progress.TimeElapsedColumn(),
-                progress.TextColumn("elapsed,"),
-                progress.TimeRemainingColumn(),
-                progress.TextColumn("left,"),
-                progress.TextColumn("{task.description}"),
-                console=console.Console(stderr=True),
-            )
-            self._task = self._bar.add_task("starting", total=1)
-            self._bar.start()
+            self._bar = self._exits.enter_context(progress.bar_for(self.stage))
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        if self._bar is not None:
-            self._bar.stop()
+        self._exits.close()
 
     def silent(self) -> "Budget":
         """Return the same deadline with no bar, for the inner loops of a part."""
@@ -90,7 +81,7 @@ class Budget:
 
     def show(self, share: float, text: str) -> None:
         if self._bar is not None:
-            self._bar.update(self._task, completed=share, description=text)
+            self._bar.show(share, text)
 
     def report(self, parts: Sequence[int], measure: str, value: float, goal: float) -> None:
         """Show progress, as the share of the digits between the largest value and the goal."""

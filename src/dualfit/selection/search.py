@@ -29,6 +29,8 @@ DOUBTFUL_CHOICE = "Some cross-validation fits fell short, so the choice may be o
 class SearchBudget(Budget):
     """A CV class's `time_limit`. It expires early enough to leave time for the final fit."""
 
+    stage = "tuning"
+
     def __init__(self, time_limit: float | None, verbose: bool) -> None:
         self._seconds = math.inf if time_limit is None else time_limit
         self._started = time.monotonic()

@@ -49,7 +49,9 @@ class HeldOut(NamedTuple):
         return cls(np.concatenate(truth), np.concatenate(predicted), joined)
 
     def take(self, rows: Array) -> "HeldOut":
-        return self._make(None if values is None else values[rows] for values in self)
+        """Return some rows of a part that has no groups."""
+        decisions = None if self.decisions is None else self.decisions[rows]
+        return HeldOut(self.truth[rows], self.predicted[rows], decisions)
 
 
 class Scores(NamedTuple):
