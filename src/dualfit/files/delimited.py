@@ -223,7 +223,7 @@ class DelimitedFile:
             ),
             arrow_csv.ParseOptions(
                 delimiter=splitting.separator,
-                quote_char='"' if self._dialect.has_quotes else False,
+                quote_char='"' if splitting.has_quotes else False,
                 newlines_in_values=True,
                 ignore_empty_lines=len(names) > 1,
                 invalid_row_handler=skip_filler,

@@ -19,6 +19,8 @@ TITLE_ROWS = 30  # that may stand above the header: more than any usual preamble
 SAMPLE_ROWS = 5  # these, and so many cells of each, are enough to tell numbers from words
 SAMPLE_CELLS = 200
 FEW_ROWS = 5  # so few may all end alike by chance
+# A writer that quotes would have doubled the second mark, or put a backslash before it.
+_PARTLY_QUOTED = re.compile(r'(^|\t)"[^"\t\\]+" *[^"\s]')
 
 Row = list[str]
 
@@ -80,7 +82,9 @@ def find_layout(
     may_be_padded = has_quotes and any(' "' in line for line in lines)
 
     def split_by(mark: str, is_padded: bool = False) -> Layout:
-        return _layout(lines, Splitting(mark, has_quotes, is_padded), keys, has_header)
+        are_text = mark == "\t" and _quotes_are_text(lines)
+        splitting = Splitting(mark, has_quotes and not are_text, is_padded)
+        return _layout(lines, splitting, keys, has_header)
 
     def marked(mark: str) -> Layout:
         layout = split_by(mark)
@@ -104,6 +108,13 @@ def find_layout(
         return best
     other = spaced()
     return other if _spaces_fit_better(other, best) else best
+
+
+def _quotes_are_text(lines: list[str]) -> bool:
+    """Tell whether cells between tabs are written bare, as one such as `"Hi" she said` proves."""
+    if not any(map(_PARTLY_QUOTED.search, lines)):
+        return False
+    return len({line.count("\t") for line in lines if line.strip()}) == 1
 
 
 def _spaces_fit_better(spaced: Layout, marked: Layout) -> bool:
