@@ -35,7 +35,7 @@ def fit(
             metavar="NAME",
             help="svc, nu-svc, linear-svc, ridge-classifier, ridge, linear-regression, lasso, "
             "elastic-net, kernel-ridge, svr, nu-svr, linear-svr or one-class-svm. "
-            "By default, svc for labels and ridge for numbers.",
+            "best compares the suitable ones. By default, an SVM for labels and ridge for numbers.",
         ),
     ] = None,
     settings: Annotated[
@@ -49,6 +49,12 @@ def fit(
     tune: Annotated[
         bool, typer.Option("--tune", help="Choose parameters by cross-validation.")
     ] = False,
+    log_target: Annotated[
+        bool,
+        typer.Option("--log-target", help="Fit the target's logarithm; predict in its unit."),
+    ] = False,
+    time: Annotated[str | None, _column_option("Hold out the latest rows, by this column.")] = None,
+    group: Annotated[str | None, _column_option("Hold out whole groups of this column.")] = None,
     probability: Annotated[
         bool, typer.Option("--probability", help="Calibrate probabilities.")
     ] = False,
@@ -122,8 +128,12 @@ def fit(
         seed=seed,
         scales=not no_scale,
         verbose=sys.stderr.isatty(),
+        logs_target=log_target,
+        time=time,
+        group=group,
     )
-    with TableFiles(data, dialect, roles.names) as table, connected(scheduler):
+    names = [*roles.names, *filter(None, [time, group])]
+    with TableFiles(data, dialect, names) as table, connected(scheduler):
         outcome = fit_table(table, roles, request)
     if output is not None:
         save(outcome.model, output)

@@ -68,6 +68,12 @@ class Budget:
         checkpoint()
         return time.monotonic() + reserve >= self._deadline
 
+    def seconds_left(self) -> float | None:
+        """Return the `time_limit` of a part that may take all that is left."""
+        if self._deadline == math.inf:
+            return None
+        return max(self._deadline - time.monotonic(), math.ulp(1.0))
+
     def affords(self, work: float) -> bool:
         """Tell whether so many multiply-adds, which cannot be interrupted, will end in time."""
         if self._deadline == math.inf or work <= ALWAYS_IN_TIME:

@@ -32,6 +32,13 @@ MODELS = {
     "linear-svr": "LinearSVR",
     "one-class-svm": "OneClassSVM",
 }
+BEST = "best"  # for `--model`: compare the suitable ones
+#: What `best` compares, by whether the target is labels. The cheapest come first.
+LINEAR_MODELS = {True: ["ridge-classifier", "linear-svc"], False: ["ridge", "lasso"]}
+KERNEL_MODELS = {True: ["svc"], False: ["kernel-ridge", "svr"]}
+#: The default is the first of these that has all the parameters that the user sets.
+USUAL_MODELS = {True: ["svc"], False: ["ridge", "kernel-ridge"]}
+SKEW = 1.5  # times the rarest class, in the commonest: from 60 to 40, a fit slights the rarer
 SEARCH_OPTIONS = ("cv", "scoring", "rule", "random_state")
 #: The CV classes' names for a grid, and the parameter that each one searches.
 GRID_NAMES = {"Cs": "C", "gammas": "gamma", "alphas": "alpha", "epsilons": "epsilon"}
@@ -48,9 +55,12 @@ class Choice:
     tunes: bool
     grids: Settings  # the values to search, or how many, for each parameter
     search: Settings  # those of `SEARCH_OPTIONS`
+    chooses_itself: bool = False  # by a quick search, since the user neither tunes nor sets it
+    logs_target: bool = False
+    compresses: bool = False  # the long tails of the numeric columns
 
     @classmethod
-    def of(cls, name: str, settings: Settings, tunes: bool) -> "Choice":
+    def of(cls, name: str, settings: Settings, tunes: bool, is_default: bool = False) -> "Choice":
         """Read the command line. A name that ends in "cv", or a list of values, asks for tuning."""
         estimator = _estimator_named(name)
         grids = {}
@@ -63,13 +73,27 @@ class Choice:
         # LASSO's alpha is in the target's unit, so no default suits every table.
         lacks_alpha = isinstance(estimator, dualfit.ElasticNet) and "alpha" not in parameters
         tunes = tunes or _plain_letters(name).endswith("cv") or bool(grids) or lacks_alpha
+        chooses_itself = not tunes and _chooses_itself(estimator, parameters, is_default)
         search = {}
-        if tunes:
+        if tunes or chooses_itself:
             search = {key: parameters.pop(key) for key in SEARCH_OPTIONS if key in parameters}
+        if chooses_itself and "random_state" in search:  # it seeds the final fit too
+            parameters["random_state"] = search["random_state"]
         _check_parameters(estimator, name, parameters, grids)
-        choice = cls(estimator.set_params(**parameters), set(parameters), tunes, grids, search)
+        estimator.set_params(**parameters)
+        choice = cls(estimator, set(parameters), tunes, grids, search, chooses_itself)
         choice.default(kernel="rbf", fit_intercept=True)
         return choice
+
+    @property
+    def name(self) -> str:
+        """Return the model's name on the command line."""
+        return next(name for name, kind in MODELS.items() if kind == type(self.estimator).__name__)
+
+    @property
+    def scoring(self) -> str:
+        """Name the score that tunes the model."""
+        return self.search.get("scoring") or ("accuracy" if self.wants_labels else "r2")
 
     @property
     def wants_labels(self) -> bool | None:
@@ -90,8 +114,10 @@ class Choice:
         if factors is not None and schema.indices is None:
             names = [column["name"] for column in report["columns"]]
             estimator.penalty_factor = _by_encoded_column(factors, schema, names)
+        if target.classes is not None and are_skewed(y):
+            self._balance()
         if target.classes is None and hasattr(estimator, "C"):
-            _, spread = centre_and_spread(y, np.ones(len(y)))
+            _, spread = centre_and_spread(np.log(y) if self.logs_target else y, np.ones(len(y)))
             spread = _rounded(spread)
             # A squared loss grows with the unit as the penalty does, so its C has none.
             is_squared = getattr(estimator, "loss", "").startswith("squared")
@@ -103,6 +129,33 @@ class Choice:
                 raise ValueError(f"class_weight may name only {listed(target.classes.names)}.")
             estimator.class_weight = codes
 
+    def _balance(self) -> None:
+        """Let each class count the same, in the fit and in the search, unless the user objects."""
+        if self.search.get("scoring") != "accuracy":
+            self.default(class_weight="balanced")
+        if self.estimator.class_weight is not None:
+            self.search.setdefault("scoring", "balanced_accuracy")
+
+
+def are_skewed(classes: Array) -> bool:
+    """Tell whether the commonest class has so many more rows that accuracy would mislead."""
+    _, counts = np.unique(classes, return_counts=True)
+    return bool(counts.max() >= SKEW * counts.min())
+
+
+def takes(name: str, settings: Settings) -> bool:
+    """Tell whether the model has every parameter that is set."""
+    keys = {GRID_NAMES.get(key, key) for key in settings} - set(SEARCH_OPTIONS)
+    return keys <= _estimator_named(name).get_params().keys()
+
+
+def _chooses_itself(estimator: BaseEstimator, parameters: Settings, is_default: bool) -> bool:
+    """Tell whether to search unasked. Ridge does, and the default SVM unless the user shapes it."""
+    if isinstance(estimator, dualfit.Ridge | dualfit.RidgeClassifier):
+        return "alpha" not in parameters
+    is_shaped = bool(parameters.keys() & {"C", "gamma", "kernel", "landmarks"})
+    return is_default and is_classifier(estimator) and not is_shaped
+
 
 def _plain_letters(name: str) -> str:
     return re.sub("[-_ ]", "", name.lower())
@@ -113,7 +166,7 @@ def _estimator_named(name: str) -> BaseEstimator:
     classes = {kind.lower(): kind for kind in MODELS.values()}
     wanted = _plain_letters(name).removesuffix("cv")
     if wanted not in classes:
-        raise ValueError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
+        raise ValueError(f"There is no model {name!r}. Choose from {', '.join([*MODELS, BEST])}.")
     return getattr(dualfit, classes[wanted])()
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from sklearn.base import BaseEstimator, clone
 
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.tabular.catalogue import Choice
+from dualfit.tabular.catalogue import BEST, KERNEL_MODELS, LINEAR_MODELS, USUAL_MODELS, Choice, takes
 from dualfit.tabular.encoder import Scaling
 from dualfit.tabular.evaluation import HeldOut
 from dualfit.tabular.model import TableModel
@@ -21,6 +21,9 @@ class Request(NamedTuple):
     seed: int = 0
     scales: bool = True
     verbose: bool = False
+    logs_target: bool = False
+    time: str | None = None  # the column whose latest rows are held out
+    group: str | None = None  # the column whose groups are held out whole
 
     @property
     def has_intercept(self) -> bool:
@@ -28,9 +31,23 @@ class Request(NamedTuple):
         return bool(self.parameters.get("fit_intercept", True))
 
     def choice(self, model: str) -> Choice:
-        choice = Choice.of(model, self.parameters, self.tunes)
+        tunes = self.tunes or self.model == BEST
+        choice = Choice.of(model, self.parameters, tunes, is_default=self.model is None)
         choice.search.setdefault("random_state", self.seed)
+        choice.logs_target = self.logs_target
         return choice
+
+    def suitable(self, models: list[str]) -> list[str]:
+        """Keep the models that have every parameter that the user sets."""
+        return [model for model in models if takes(model, self.parameters)]
+
+    def first_choice(self, as_labels: bool) -> Choice:
+        """Return the default model, or the first of those that `best` compares."""
+        models = USUAL_MODELS[as_labels]
+        if self.model == BEST:
+            models = LINEAR_MODELS[as_labels] + KERNEL_MODELS[as_labels]
+        # If none has the user's parameters, the first one says which it lacks.
+        return self.choice((self.suitable(models) or models)[0])
 
     @property
     def scaling(self) -> Scaling:

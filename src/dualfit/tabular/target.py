@@ -1,10 +1,11 @@
 """The column to predict: labels or numbers."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+from scipy.special import logsumexp
 
 from dualfit.runtime.arrays import Array
 from dualfit.solvers.svm.one_vs_one import MOST_CLASSES
@@ -45,6 +46,20 @@ def as_numbers(column: Column, unit: str) -> Array:
     return y
 
 
+def require_positive(column: Column, y: Array) -> None:
+    if (y <= 0).any():
+        raise column.cell_error(y <= 0, "has no logarithm", "--log-target needs values above 0.")
+
+
+def retransformation(y: Array, fitted_logs: Array) -> float:
+    """Return what to add to predicted logarithms, so that the predictions add up to these targets.
+
+    Without it they would estimate the median, which a long tail leaves well below the mean.
+    Duan's smearing corrects that too, but overshoots if small targets have the larger errors.
+    """
+    return float(logsumexp(np.log(y)) - logsumexp(fitted_logs))
+
+
 def holds_labels(column: Column) -> tuple[bool, str]:
     """Tell whether the target is a set of classes, and why it is taken so."""
     found = numbers.parse(column)
@@ -74,6 +89,17 @@ class Target:
     name: str
     classes: Categories | None = None
     unit: str = ""  # of a target of numbers, and so of its predictions
+    log_shift: float | None = None  # if the estimator predicts logarithms, their retransformation
+
+    def after_logarithm(self, y: Array, fitted_logs: Array) -> "Target":
+        """Return the target of an estimator that gives these logarithms for training rows."""
+        return replace(self, log_shift=retransformation(y, fitted_logs))
+
+    def in_own_units(self, predicted: Array) -> Array:
+        """Turn what the estimator predicts into the target's unit."""
+        if self.log_shift is None:
+            return predicted
+        return np.exp(np.minimum(predicted + self.log_shift, np.log(numbers.LARGEST)))
 
     @classmethod
     def of_numbers(cls, column: Column) -> tuple["Target", list[str]]:

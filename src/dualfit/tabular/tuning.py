@@ -5,7 +5,8 @@ scaling. Here each fold's features are learned from its training rows alone.
 """
 
 import re
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 
+from dualfit.data.selections import Split
 from dualfit.estimators.base import KERNELS_WITH_GAMMA
 from dualfit.estimators.kernel_ridge import KernelRidge
 from dualfit.estimators.lasso import ElasticNet
@@ -25,7 +27,7 @@ from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.threads import thread_count
 from dualfit.selection.encoded import Encode
-from dualfit.selection.folds import DEFAULT_FOLDS, RowFolds, shuffled_splits
+from dualfit.selection.folds import DEFAULT_FOLDS, RowFolds
 from dualfit.selection.grid import Parameters, Requests
 from dualfit.selection.held_out import SearchData
 from dualfit.selection.kernel_ridge_path import KernelRidgePath
@@ -33,12 +35,15 @@ from dualfit.selection.lasso_path import LassoPath
 from dualfit.selection.linear_path import ScoredRows
 from dualfit.selection.path_model import PathModel, configured
 from dualfit.selection.refit_path import RefitPath
-from dualfit.selection.ridge_path import RidgePath
-from dualfit.selection.scoring import Metric, Scorer, Scoring
+from dualfit.selection.ridge_path import RidgeLeaveOneOut, RidgePath
+from dualfit.selection.scoring import Metric, Scorer, Scoring, r_squared
 from dualfit.selection.search import SearchResult, search
 from dualfit.selection.svc_path import SvcPath
 from dualfit.selection.svr_path import SvrPath
+from dualfit.solvers.ridge.problem import blas_for
 from dualfit.tabular.catalogue import Choice
+from dualfit.tabular.report import Report
+from dualfit.tabular.training_rows import TrainingRows
 
 FEWEST_ROWS = 4  # two folds of two rows, since one row has no spread to score against
 FOLD_BYTES = 32  # for each value of X: a fold's encoding, and the copies that its fit makes
@@ -59,42 +64,128 @@ class _NamedScorer(Scorer):
             raise ValueError(f"A fold fails with the scoring {self._name!r}: {error}") from None
 
 
-def tune(
-    choice: Choice, encode: Callable[[Array], Matrix], y: Array, verbose: bool
-) -> dict[str, Any]:
-    """Set the best parameters, and report. `encode(train)` is every row, as `train` suggests."""
-    model = choice.estimator
-    options: dict[str, Any] = {"cv": DEFAULT_FOLDS, "rule": "min", "scoring": None} | choice.search
+def _options(choice: Choice) -> dict[str, Any]:
+    options: dict[str, Any] = {"cv": DEFAULT_FOLDS, "rule": "min"} | choice.search
     check_value("the search", "cv", options["cv"], integer(2))
     check_value("the search", "rule", options["rule"], one_of("min", "1se"))
-    if options["rule"] == "1se" and not hasattr(model, "alpha"):
+    if options["rule"] == "1se" and not hasattr(choice.estimator, "alpha"):
         raise ValueError("rule=1se is for a search over alpha.")
-    if len(y) < FEWEST_ROWS:
-        raise ValueError("Tuning needs at least four rows.")
-    metric = Metric.ACCURACY if is_classifier(model) else Metric.R2
-    scoring = options["scoring"]
-    scorer: Scoring = metric if scoring is None else _NamedScorer(model, scoring)
-    n_folds = min(options["cv"], len(y) // 2)
-    splits = shuffled_splits(
-        n_folds, options["random_state"], y, is_stratified=is_classifier(model)
-    )
+    return options
 
-    X = encode(np.arange(len(y)))
-    path_model = _path_model(configured(type(model), model), X, y, _requests(choice))
+
+def folds_for(choice: Choice, rows: TrainingRows) -> list[Split]:
+    """Return the folds to tune on. There are none if the rows are too few."""
+    options = _options(choice)
+    if len(rows) < FEWEST_ROWS:
+        return []
+    return rows.splitter.folds(rows.y, rows.has_classes, options["cv"], options["random_state"])
+
+
+def require_folds(choice: Choice, rows: TrainingRows) -> list[Split]:
+    if splits := folds_for(choice, rows):
+        return splits
+    if len(rows) < FEWEST_ROWS:
+        raise ValueError("Tuning needs at least four rows.")
+    need = "two classes to fit on" if rows.has_classes else "two rows on each side"
+    raise ValueError(f"Tuning needs a fold with {need}, but no {rows.splitter.kind} fold has that.")
+
+
+def tune(
+    choice: Choice,
+    rows: TrainingRows,
+    splits: Sequence[Split] | None,
+    time_limit: float | None,
+    verbose: bool,
+) -> tuple[Report, Array]:
+    """Set the best parameters, and return the report and their score on each fold.
+
+    With no `splits`, ridge uses leave-one-out, on one encoding of all the `rows`.
+    """
+    model = choice.estimator
+    rule = _options(choice)["rule"]
+    y = np.log(rows.y) if choice.logs_target else rows.y
+    # The user's scoring may suit the target, as a relative error does, but not its logarithm.
+    scoring = "r2" if choice.logs_target else choice.scoring
+    metric = Metric.ACCURACY if is_classifier(model) else Metric.R2
+    scorer: Scoring = metric if scoring == metric else _NamedScorer(model, scoring)
+    X = rows.encoded(choice.compresses)
+    searched = configured(type(model), model)
+    with Budget(time_limit, verbose) as budget:
+        if splits is None:
+            result = _leave_one_out(searched, X, y, _requests(choice), scoring, rule, budget)
+        else:
+            encode = partial(rows.encoded, choice.compresses)
+            per_fold = _per_fold(model, encode, y, len(splits), X.size, scoring)
+            path_model = _path_model(searched, X, y, _requests(choice))
+            result = search(path_model, RowFolds(splits), scorer, budget, per_fold, rule=rule)
+    n_folds = len(y) if splits is None else len(splits)
+    report = {"rows": len(y), "folds": n_folds, "scoring": scoring} | _report(result)
+    if splits is None:
+        spreads = result.table.standard_errors[:, 0] * (n_folds - 1) ** 0.5
+        report["results"]["std_test_score"] = spreads.tolist()
+    _undo_enrichment(report, rows.enrichment)
+    model.set_params(**report["best"])
+    return report, result.table.by_fold[result.best_place][:, 0]
+
+
+def _per_fold(
+    model: BaseEstimator,
+    encode: Callable[[Array], Matrix],
+    y: Array,
+    n_folds: int,
+    n_values: int,
+    scoring: str,
+) -> Encode:
     threads = thread_count(model.n_jobs)
-    workers = min(threads, len(splits)) if memory.fits(FOLD_BYTES * len(splits) * X.size) else 1
+    workers = min(threads, n_folds) if memory.fits(FOLD_BYTES * n_folds * n_values) else 1
     fold_model = configured(type(model), model, n_jobs=threads // workers)
     if hasattr(fold_model, "probability"):
         fold_model.probability = bool(NEEDS_PROBABILITIES.search(str(scoring)))
-    per_fold = Encode(partial(_fold_path_model, fold_model, encode, y), workers)
-    with Budget(model.time_limit, verbose) as budget:
-        result = search(
-            path_model, RowFolds(splits), scorer, budget, per_fold, rule=options["rule"]
-        )
-    model.set_params(**result.best_params)
-    return {"rows": len(y), "folds": len(splits), "scoring": scoring or metric.value} | _report(
-        result
+    return Encode(partial(_fold_path_model, fold_model, encode, y), workers)
+
+
+def _leave_one_out(
+    model: Ridge | RidgeClassifier,
+    X: Matrix,
+    y: Array,
+    requests: Requests,
+    scoring: str,
+    rule: str,
+    budget: Budget,
+) -> SearchResult:
+    data = model._checked_data(X, y, None)
+    path_model = RidgeLeaveOneOut(
+        model,
+        model._problem(*data),
+        ScoredRows(data.X, data.y.shape[1:]),
+        requests,
+        per_target=False,
+        keeps_rows=False,
+        needs_standard_errors=True,
     )
+    scorer = Metric.NEGATED_MSE if scoring == Metric.R2 else _NamedScorer(model, scoring)
+    # A scorer's standard error comes from groups of rows, each of which may lack a class.
+    with blas_for(path_model.problem.design), warnings.catch_warnings(action="ignore"):
+        result = search(path_model, None, scorer, budget, rule=rule)
+    if scorer is Metric.NEGATED_MSE:
+        table = result.table
+        variance = y.var()
+        table.means[:] = r_squared(-table.means, variance)
+        table.by_fold[:, 0] = table.means
+        table.standard_errors /= variance or 1.0
+    return result
+
+
+def _undo_enrichment(report: Report, enrichment: float) -> None:
+    """Restate the penalties for all the rows, so that an error in the rarest class costs the same.
+
+    Balanced weights give such a row less in a sample in which its class is richer.
+    """
+    for name, factor in [("C", 1 / enrichment), ("alpha", enrichment)]:
+        if name in report["best"]:
+            report["best"][name] *= factor
+            values = report["results"][f"param_{name}"]
+            values[:] = [value * factor for value in values]
 
 
 def _requests(choice: Choice) -> Requests:
@@ -153,7 +244,7 @@ def _fold_path_model(
     return _path_model(configured(type(model), model, **others), encode(train), y, {})
 
 
-def _report(result: SearchResult) -> dict[str, Any]:
+def _report(result: SearchResult) -> Report:
     results = result.table.cv_results()
     columns = [
         *(f"param_{name}" for name in result.table.grid),
