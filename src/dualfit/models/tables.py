@@ -99,12 +99,15 @@ class EncoderRecord(Record):
     sizes: Array
     seen: Array
     vocabularies: Sequence[Vocabulary] = ()
+    knees: Array | None = None
 
     def check(self) -> None:
         require(isinstance(self.vocabularies, list | tuple), "encoder")
         require(all(isinstance(part, Vocabulary) for part in self.vocabularies), "encoder")
         require(is_vector(self.fill) and is_vector(self.centre, len(self.fill)), "encoder")
         require(is_vector(self.scale, len(self.fill)) and self.scale.all(), "encoder")
+        if self.knees is not None:
+            require(is_vector(self.knees, len(self.fill)) and (self.knees >= 0).all(), "encoder")
         require(are_indices(self.sizes, np.inf) and self.sizes.ndim == 1, "encoder")
         require(has_shape(self.seen, self.sizes.sum(), kinds="b"), "encoder")
 
@@ -114,9 +117,12 @@ class TargetRecord(Record):
     name: str
     classes: Categories | None = None
     unit: str = ""
+    log_shift: float | None = None
 
     def check(self) -> None:
         require(are_texts([self.name, self.unit]), "target")
+        if (shift := self.log_shift) is not None:
+            require(is_number(shift) and np.isfinite(shift) and self.classes is None, "target")
         require(isinstance(self.classes, Categories | None), "target")
 
 

@@ -15,7 +15,7 @@ from dualfit.solvers.svm.machines import centre_and_spread
 from dualfit.tabular.categories import UNSEEN
 from dualfit.tabular.schema import Schema
 from dualfit.tabular.table import listed, name_key
-from dualfit.tabular.target import Target
+from dualfit.tabular.target import Target, are_skewed
 
 MODELS = {
     "svc": "SVC",
@@ -38,7 +38,6 @@ LINEAR_MODELS = {True: ["ridge-classifier", "linear-svc"], False: ["ridge", "las
 KERNEL_MODELS = {True: ["svc"], False: ["kernel-ridge", "svr"]}
 #: The default is the first of these that has all the parameters that the user sets.
 USUAL_MODELS = {True: ["svc"], False: ["ridge", "kernel-ridge"]}
-SKEW = 1.5  # times the rarest class, in the commonest: from 60 to 40, a fit slights the rarer
 SEARCH_OPTIONS = ("cv", "scoring", "rule", "random_state")
 #: The CV classes' names for a grid, and the parameter that each one searches.
 GRID_NAMES = {"Cs": "C", "gammas": "gamma", "alphas": "alpha", "epsilons": "epsilon"}
@@ -102,6 +101,10 @@ class Choice:
             return True
         return False if is_regressor(self.estimator) else None
 
+    def modelled(self, y: Array) -> Array:
+        """Return what the estimator is fitted to."""
+        return np.log(y) if self.logs_target else y
+
     def default(self, **values: object) -> None:
         """Set those parameters that the estimator has, unless the user has set them."""
         free = self.estimator.get_params().keys() - self.given
@@ -117,7 +120,7 @@ class Choice:
         if target.classes is not None and are_skewed(y):
             self._balance()
         if target.classes is None and hasattr(estimator, "C"):
-            _, spread = centre_and_spread(np.log(y) if self.logs_target else y, np.ones(len(y)))
+            _, spread = centre_and_spread(self.modelled(y), np.ones(len(y)))
             spread = _rounded(spread)
             # A squared loss grows with the unit as the penalty does, so its C has none.
             is_squared = getattr(estimator, "loss", "").startswith("squared")
@@ -135,12 +138,6 @@ class Choice:
             self.default(class_weight="balanced")
         if self.estimator.class_weight is not None:
             self.search.setdefault("scoring", "balanced_accuracy")
-
-
-def are_skewed(classes: Array) -> bool:
-    """Tell whether the commonest class has so many more rows that accuracy would mislead."""
-    _, counts = np.unique(classes, return_counts=True)
-    return bool(counts.max() >= SKEW * counts.min())
 
 
 def takes(name: str, settings: Settings) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse, stats
 
+from dualfit.data.selections import Split
 from dualfit.estimators.ridge import Ridge, RidgeClassifier
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.warning import silently
@@ -45,7 +46,7 @@ LEAST_SKEWNESS = 0.5  # of a target: with less, its logarithm is hardly another 
 def choose(
     choice: Choice, target: Target, rows: TrainingRows, request: Request, report: Report
 ) -> Choice:
-    """Return the model to fit, and report how it was found. `choice` is the user's, or the usual."""
+    """Return the model to fit, and report how it was found. `choice` is the starting point."""
     report["split"] = rows.splitter.summary()
     choice.adapt(target, rows.y, rows.schema, report)
     # scikit-learn warns of a class with fewer rows than folds, which is scored all the same.
@@ -74,17 +75,16 @@ def _choose_alpha(choice: Choice, rows: TrainingRows, request: Request, report: 
     size = min(RIDGE_ROWS / n_outputs, RIDGE_WORK / width**2)
     # On about as many rows as columns, the best α says little of that for many more rows.
     rows = rows.sample(int(max(size, 10 * width)), request.seed)
-    splits = folds_for(choice, rows)
-    if not splits:
+    folds = folds_for(choice, rows)
+    if not folds:
         return
     if is_large or rows.has_classes:
         choice.grids.setdefault("alpha", FEW_ALPHAS)
-    takes_folds = choice.search.keys() & {"cv", "scoring"} or getattr(
-        choice.estimator, "positive", False
-    )
+    asks_for_folds = "cv" in choice.search or getattr(choice.estimator, "positive", False)
+    splits: list[Split] | None = folds
     if is_large and "cv" not in choice.search:
-        splits = splits[-1:]
-    elif rows.splitter.kind is By.RANDOM and not takes_folds:
+        splits = folds[-1:]
+    elif rows.splitter.kind is By.RANDOM and not asks_for_folds:
         splits = None
     limit = choice.estimator.time_limit
     report["tuning"], _ = silently(tune, choice, rows, splits, limit, request.verbose)

@@ -12,6 +12,7 @@ from scipy import sparse
 from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix, SparseMatrix, column_dots
 from dualfit.runtime.threads import parallel_map, split, thread_count
+from dualfit.tabular import tails
 from dualfit.tabular.schema import Records, Schema
 from dualfit.tabular.table import listed
 from dualfit.tabular.text import Vocabulary
@@ -24,6 +25,7 @@ SPARSE_ENTRY_BYTES = 32.0  # a value and an index, with the temporaries that bui
 class Scaling(NamedTuple):
     scales: bool
     centres: bool
+    compresses: bool = False  # the long tails, before all else
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class Encoder:
     sizes: Array  # the categories of each column
     seen: Array  # for each category of each column
     vocabularies: Sequence[Vocabulary] = ()  # for each column of free text
+    knees: Array | None = None  # if some numbers are compressed first, as `tails.py` says
 
     @classmethod
     def of_moments(cls, moments: Moments, sizes: Array, seen: Array, scaling: Scaling) -> "Encoder":
@@ -114,8 +117,13 @@ class Encoder:
             zeros = np.zeros(X.shape[1])
             return cls(zeros, zeros, scale, sizes, seen)
         blocks = _blocks(rows, X.shape[1])
-        parts = parallel_map(lambda part: Moments.of(X[rows[part]]), blocks, thread_count())
-        encoder = cls.of_moments(reduce(add, parts), sizes, seen, scaling)
+        knees = tails.knees_of(X, rows) if scaling.compresses else None
+
+        def moments_of(part: slice) -> Moments:
+            return Moments.of(tails.compress(X[rows[part]], knees))
+
+        moments = reduce(add, parallel_map(moments_of, blocks, thread_count()))
+        encoder = replace(cls.of_moments(moments, sizes, seen, scaling), knees=knees)
         return encoder.with_vocabularies(records, rows, schema)
 
     def with_vocabularies(self, records: Records, rows: Array, schema: Schema) -> "Encoder":
@@ -151,7 +159,7 @@ class Encoder:
         encoded = np.zeros((len(rows), self.width if is_dense else stored))
 
         def scale_numbers(part: slice) -> None:
-            block = X[rows[part]]
+            block = tails.compress(X[rows[part]], self.knees)
             np.copyto(block, self.fill, where=np.isnan(block))
             block -= self.centre
             np.divide(block, self.scale, out=encoded[part, :n_numbers])

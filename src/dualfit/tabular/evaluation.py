@@ -15,9 +15,7 @@ from sklearn.metrics import roc_auc_score
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.tabular.report import Report
 from dualfit.tabular.scores import Errors, Hits
-from dualfit.tabular.target import Target
-
-SKEW = 2  # times the rarest class, in the commonest: accuracy then says little of the rare one
+from dualfit.tabular.target import Target, are_skewed
 
 
 class HeldOut(NamedTuple):
@@ -31,7 +29,7 @@ class HeldOut(NamedTuple):
     @classmethod
     def of(cls, model: BaseEstimator, X: Matrix, truth: Array, target: Target) -> "HeldOut":
         if target.classes is None or not is_classifier(model):
-            return cls(truth, model.predict(X))
+            return cls(truth, target.in_own_units(model.predict(X)))
         if hasattr(model, "decision_function_shape"):
             model.decision_function_shape = "ovr"
         values = model.decision_function(X)
@@ -103,8 +101,7 @@ def evaluate(
 def _leading_metric(target: Target, training_y: Array) -> str:
     if target.classes is None:
         return "r2"
-    _, counts = np.unique(training_y, return_counts=True)
-    return "balanced_accuracy" if counts.max() >= SKEW * counts.min() else "accuracy"
+    return "balanced_accuracy" if are_skewed(training_y) else "accuracy"
 
 
 def _terms(metric: str, truth: Array, predicted: Array) -> Array:

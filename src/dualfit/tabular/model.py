@@ -13,6 +13,7 @@ from dualfit.tabular.encoder import Encoder
 from dualfit.tabular.report import Report
 from dualfit.tabular.schema import Schema
 from dualfit.tabular.table import Frame, Spelling, Table
+from dualfit.tabular.tails import compressed_names
 from dualfit.tabular.target import Target
 
 
@@ -27,6 +28,7 @@ class TableModel:
     ----------
     estimator : estimator
         Fitted on the encoded columns, `feature_names`, and on classes numbered as in `classes_`.
+        With `--log-target`, it is fitted on the target's logarithm.
     schema : Schema
         The columns that it uses, and how it reads each.
     encoder : Encoder
@@ -69,7 +71,7 @@ class TableModel:
     def feature_names(self) -> list[str]:
         texts = zip(self.schema.textual, self.encoder.vocabularies, strict=True)
         terms = (f"{name}: {term}" for name, vocabulary in texts for term in vocabulary.names)
-        return [*self.schema.encoded_names(), *terms]
+        return [*compressed_names(self.schema.encoded_names(), self.encoder.knees), *terms]
 
     @property
     def classes_(self) -> Array:
@@ -93,8 +95,13 @@ class TableModel:
         return self.encoder.encode(schema.records(schema.parse(table)))
 
     def predict(self, frame: Frame) -> Array:
-        predicted = np.asarray(self.estimator.predict(self.transform(frame)))
+        predicted = self.predict_encoded(self.transform(frame))
         return self.classes_[predicted] if is_classifier(self.estimator) else predicted
+
+    def predict_encoded(self, X: Matrix) -> Array:
+        """Predict for rows from `transform`: numbers in the target's unit, or classes' codes."""
+        predicted = np.asarray(self.estimator.predict(X))
+        return predicted if self.target is None else self.target.in_own_units(predicted)
 
     def predict_proba(self, frame: Frame) -> Array:
         return np.asarray(self.estimator.predict_proba(self.transform(frame)))

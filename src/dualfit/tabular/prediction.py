@@ -186,7 +186,10 @@ class Predictor:
     def _answers(self, X: Matrix) -> list[Array]:
         """Return the predictions, and then the probabilities if the model has them."""
         methods = [m for m in ("predict", "predict_proba") if hasattr(self._estimator, m)]
-        return [getattr(self._estimator, method)(X) for method in methods]
+        answers = [getattr(self._estimator, method)(X) for method in methods]
+        if isinstance(self._model, TableModel) and self._model.target is not None:
+            answers[0] = self._model.target.in_own_units(answers[0])
+        return answers
 
     def _note_odd_targets(
         self, column: Column, truth: Array, is_known: Array, tally: Tally

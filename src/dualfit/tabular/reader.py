@@ -57,7 +57,7 @@ class Roles(NamedTuple):
         return [*filter(None, [self.target]), *features, *self.ignored]
 
 
-def _feature(column: Column, kind: str, unit: str) -> Feature:
+def feature_of(column: Column, kind: str, unit: str) -> Feature:
     if kind == DATE:
         return Feature(column.name, kind, short_years=False).adapted(column)
     return Feature(column.name, kind, unit=unit)
@@ -98,7 +98,7 @@ class Reader:
             for name in names
         }
         features = [
-            _feature(head.column(name), reading.kind, reading.unit)
+            feature_of(head.column(name), reading.kind, reading.unit)
             for name, reading in self._readings.items()
             if reading.kind is not None
         ]

@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 from sklearn.base import BaseEstimator, clone
 
 from dualfit.runtime.arrays import Array, Matrix
-from dualfit.tabular.catalogue import BEST, KERNEL_MODELS, LINEAR_MODELS, USUAL_MODELS, Choice, takes
+from dualfit.tabular.catalogue import (
+    BEST,
+    KERNEL_MODELS,
+    LINEAR_MODELS,
+    USUAL_MODELS,
+    Choice,
+    takes,
+)
 from dualfit.tabular.encoder import Scaling
 from dualfit.tabular.evaluation import HeldOut
 from dualfit.tabular.model import TableModel
@@ -29,6 +36,10 @@ class Request(NamedTuple):
     def has_intercept(self) -> bool:
         """Tell whether the model has one, as each does unless the user turns it off."""
         return bool(self.parameters.get("fit_intercept", True))
+
+    @property
+    def splits_at_random(self) -> bool:
+        return self.time is None and self.group is None
 
     def choice(self, model: str) -> Choice:
         tunes = self.tunes or self.model == BEST

@@ -23,17 +23,19 @@ from dualfit.runtime.cluster import Task
 from dualfit.runtime.extras import extra
 from dualfit.tabular.catalogue import Choice
 from dualfit.tabular.categories import Coded
-from dualfit.tabular.encoder import Encoder, Moments, Scaling
+from dualfit.tabular.choosing import choose
+from dualfit.tabular.encoder import Encoder, Moments
 from dualfit.tabular.evaluation import HeldOut, Scores, evaluate, trivial_prediction
 from dualfit.tabular.model import TableModel
 from dualfit.tabular.reader import Piece, Reader
 from dualfit.tabular.request import Outcome, Request, fitted
 from dualfit.tabular.schema import Parsed, Records, Schema
 from dualfit.tabular.scores import Errors, Hits
+from dualfit.tabular.splits import Splitter
 from dualfit.tabular.survey import SHOWN_REMARKS, Survey
 from dualfit.tabular.table import Column, Table
-from dualfit.tabular.target import MOST_SPELLINGS, Target, as_numbers
-from dualfit.tabular.tuning import tune
+from dualfit.tabular.target import MOST_SPELLINGS, Target, as_numbers, require_positive
+from dualfit.tabular.training_rows import TrainingRows
 
 SAMPLE_VALUES = 2**23  # 64 MiB: enough rows to tune on, and little for one machine to hold
 
@@ -102,7 +104,9 @@ class _PieceTasks:
             labels = Coded.of(batch.targets).counts()
         else:
             labels = Counter()
-            as_numbers(batch.targets, self.target.unit)  # it refuses what is no number
+            y = as_numbers(batch.targets, self.target.unit)  # it refuses what is no number
+            if self.request.logs_target:
+                require_positive(batch.targets, y)
         return _Found(batch.survey, Moments.of(X), Moments.of(X[~batch.is_held_out]), labels)
 
     def survey(self, number: int, piece: Piece) -> tuple[_Found | None, list[_Size]]:
@@ -146,7 +150,7 @@ class _PieceTasks:
     ) -> tuple[Matrix, Array]:
         parts = [(encoder.encode(records), y) for records, y in self._records(number, piece, which)]
         X, y = map(stacked, zip(*parts, strict=True))
-        return X, y
+        return X, np.log(y) if self.request.logs_target else y
 
     def score(
         self,
@@ -233,26 +237,26 @@ def fit_pieces(
     sample, y = _joined_sample(each(tasks.sample, share))
     if len(y) < 2:
         raise ValueError("A model needs at least two rows.")
-    choice.adapt(target, y, schema, report)
-    if choice.tunes:
-        report["tuning"] = tune(
-            choice, partial(_encoded_as, sample, schema, scaling), y, request.verbose
-        )
+    rows = TrainingRows(schema, sample, np.arange(len(y)), y, has_labels, scaling, Splitter())
+    choice = choose(choice, target, rows, request, report)
+
+    def target_of(model: BaseEstimator, encoder: Encoder) -> Target:
+        if not choice.logs_target:
+            return target
+        return target.after_logarithm(y, model.predict(encoder.encode(sample)))
+
     held = None
     if n_held_out := sum(heights) - sum(training_heights):
         encoder = encoder_of(found.training_moments)
         trial = fitted_on(_Rows.TRAINING, training_heights, encoder)
         n_classes = 0 if target.classes is None else len(target.classes.keys)
         share = SAMPLE_VALUES / (n_held_out * (n_classes + 2))
+        tasks.target = target_of(trial, encoder)
         scoring = each(tasks.score, encoder, trial, trivial_prediction(target, y), share)
         *scores, samples = cluster.total(scoring, cluster.add_each)
         held = HeldOut.joined(samples)
         report["held_out"] = evaluate(target, y, held, Scores(*scores))
     encoder = encoder_of(found.moments)
     model = fitted_on(_Rows.ALL, heights, encoder)
-    table_model = TableModel(schema, encoder, model, target, report)
+    table_model = TableModel(schema, encoder, model, target_of(model, encoder), report)
     return Outcome(table_model, encoder.encode(sample), y, held)
-
-
-def _encoded_as(records: Records, schema: Schema, scaling: Scaling, rows: Array) -> Matrix:
-    return Encoder.learn(records, rows, schema, scaling).encode(records)

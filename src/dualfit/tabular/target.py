@@ -24,6 +24,7 @@ FEW_CLASSES = 10
 EVEN_CLASSES = 30
 EVEN_SHARE = 0.5  # of the mean class, in the smallest
 EVEN_ROWS = 10  # in the smallest class, or evenness may be chance
+SKEW = 1.5  # times the rarest class, in the commonest: from 60 to 40, a fit slights the rarer
 
 
 def is_numeric(column: Column) -> bool:
@@ -44,6 +45,12 @@ def as_numbers(column: Column, unit: str) -> Array:
     if np.isnan(y).any():
         raise column.cell_error(np.isnan(y), "is not a number", "Correct it, or pass --missing.")
     return y
+
+
+def are_skewed(classes: Array) -> bool:
+    """Tell whether the commonest class has so many more rows that accuracy would mislead."""
+    _, counts = np.unique(classes, return_counts=True)
+    return bool(counts.max() >= SKEW * counts.min())
 
 
 def require_positive(column: Column, y: Array) -> None:

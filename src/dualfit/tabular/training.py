@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from dualfit.estimators.linear_model import LinearModel
 from dualfit.runtime import cluster
@@ -13,25 +13,28 @@ from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.extras import extra
 from dualfit.runtime.warning import warn
 from dualfit.tabular import dataset
-from dualfit.tabular.catalogue import Choice
+from dualfit.tabular.catalogue import BEST, Choice
+from dualfit.tabular.choosing import choose
 from dualfit.tabular.dataset import Dataset
 from dualfit.tabular.encoder import Encoder
 from dualfit.tabular.evaluation import HeldOut, evaluate
 from dualfit.tabular.model import TableModel
 from dualfit.tabular.reader import Reader, Roles, Source
+from dualfit.tabular.report import Report
 from dualfit.tabular.request import Outcome, Request, fitted
+from dualfit.tabular.splits import By, Splitter, read_splitter
 from dualfit.tabular.streaming import fit_pieces
 from dualfit.tabular.survey import SHOWN_REMARKS
-from dualfit.tabular.table import Table, listed
-from dualfit.tabular.target import Target, holds_labels, is_present
-from dualfit.tabular.tuning import tune
+from dualfit.tabular.table import Column, Table, listed
+from dualfit.tabular.target import Target, holds_labels, is_present, require_positive
+from dualfit.tabular.training_rows import TrainingRows
 
-FEWEST_HELD_OUT = 2  # one row has no R²
 STREAMED_BYTES = 2**26  # of files: fewer are read just once, into memory
 
 
 def fit_table(source: Source, roles: Roles, request: Request) -> Outcome:
-    choice = None if request.model is None else request.choice(request.model)
+    choice = None if request.model in (None, BEST) else request.choice(request.model)
+    _check_options(choice, request)
     head = source.head()
     is_supervised = choice is None or choice.wants_labels is not None
     if roles.target is None and head.matrix is None and is_supervised:
@@ -51,6 +54,31 @@ def fit_table(source: Source, roles: Roles, request: Request) -> Outcome:
     return outcome
 
 
+def _check_options(choice: Choice | None, request: Request) -> None:
+    """Refuse options that do not go together, before any file is read."""
+    if request.time is not None and request.group is not None:
+        raise ValueError(
+            "Pass --time or --group, not both: --time if the model is for later rows, "
+            "and --group if it is for new groups."
+        )
+    if choice is None:
+        return
+    if request.logs_target and choice.wants_labels is not False:
+        raise ValueError(f"--log-target needs a model of numbers, but the model is {choice.name}.")
+    if choice.wants_labels is None and choice.tunes:
+        raise ValueError("A one-class model has no target, so it cannot be tuned.")
+    if choice.wants_labels is None and not request.splits_at_random:
+        raise ValueError("A one-class model holds out no rows, so it takes no --time or --group.")
+
+
+def _first_choice(targets: Column, request: Request) -> tuple[Choice, str]:
+    """Return the model that suits the target, and the reason."""
+    if request.logs_target:
+        return request.first_choice(as_labels=False), "--log-target makes the target a number"
+    as_labels, reason = holds_labels(targets)
+    return request.first_choice(as_labels), reason
+
+
 def _streamed(
     source: Source, head: Table, roles: Roles, choice: Choice | None, request: Request
 ) -> Outcome | None:
@@ -58,14 +86,15 @@ def _streamed(
     is_large = source.byte_size >= STREAMED_BYTES and importlib.util.find_spec("dask")
     if roles.target is None or head.matrix is not None or not source.byte_size:
         return None
+    if request.model == BEST or not request.splits_at_random:
+        return None
     if not (cluster.client() or (is_large and len(source.pieces()) > 1)):
         return None
     has_target = is_present(head.column(roles.target))
     targets = head.filter(has_target).column(roles.target)
     reason = ""
     if choice is None:
-        as_labels, reason = holds_labels(targets)
-        choice = request.choice("svc" if as_labels else "ridge")
+        choice, reason = _first_choice(targets, request)
     if not (
         isinstance(choice.estimator, LinearModel) or getattr(choice.estimator, "landmarks", None)
     ):
@@ -79,28 +108,34 @@ def _streamed(
 def _in_memory(
     source: Source, head: Table, roles: Roles, choice: Choice | None, request: Request
 ) -> Outcome:
+    splitter = _splitter(source, head, roles, request)
+    if request.group is not None:
+        roles = roles._replace(ignored=[*roles.ignored, request.group])
     data = dataset.read(source, head, roles, request.has_intercept)
-    target = y = None
-    if choice is None or choice.wants_labels is not None:
-        assert data.target is not None
-        if choice is None:
-            as_labels, data.report["chosen_because"] = holds_labels(data.target)
-            choice = request.choice("svc" if as_labels else "ridge")
-        target, y, remarks = Target.learn(data.target, bool(choice.wants_labels))
-        data.report.update(target=target.name, target_remarks=remarks[:SHOWN_REMARKS])
-    return _train(data._replace(target=None), target, y, choice, request)
+    for column in data.report["left_out"]:
+        if splitter.kind is By.GROUP and column["name"] == splitter.column:
+            column["reason"] = "--group names it"
+    if choice is not None and choice.wants_labels is None:
+        return _train_without_target(data, choice, request)
+    assert data.target is not None
+    if choice is None:
+        choice, data.report["chosen_because"] = _first_choice(data.target, request)
+    target, y, remarks = Target.learn(data.target, bool(choice.wants_labels))
+    if request.logs_target:
+        require_positive(data.target, y)
+    data.report.update(target=target.name, target_remarks=remarks[:SHOWN_REMARKS])
+    data = data._replace(target=None)  # its cells may take much memory
+    return _train(data, target, y, splitter, choice, request)
 
 
-def held_out(y: Array, has_classes: bool, request: Request) -> Array:
-    """Flag a seeded share of the rows: of each class, if there are any, but never a whole one."""
-    strata = y if has_classes else np.zeros(len(y), np.intp)
-    order = np.random.default_rng(request.seed).permutation(len(y))
-    order = order[np.argsort(strata[order], kind="stable")]
-    counts = np.bincount(strata)
-    wanted = np.minimum(np.rint(request.holdout * counts), counts - 1)
-    is_held = np.zeros(len(y), bool)
-    is_held[order] = np.arange(len(y)) < (counts.cumsum() - counts + wanted).repeat(counts)
-    return is_held & (is_held.sum() >= FEWEST_HELD_OUT)
+def _splitter(source: Source, head: Table, roles: Roles, request: Request) -> Splitter:
+    for kind, name in [(By.TIME, request.time), (By.GROUP, request.group)]:
+        if name is not None:
+            if head.matrix is not None:
+                raise ValueError(f"{source.name}: LIBSVM text has no column for --{kind}.")
+            assert roles.target is not None
+            return read_splitter(source, head, roles.target, kind, name)
+    return Splitter()
 
 
 def _spread(X: Matrix) -> Matrix:
@@ -111,44 +146,61 @@ def _spread(X: Matrix) -> Matrix:
     return extra("dask.array", "dask").from_array(X, (height, -1), name=False, asarray=False)
 
 
+def _every_row(data: Dataset) -> Array:
+    if len(data.records.codes) < 2:
+        raise ValueError("A model needs at least two rows.")
+    return np.arange(len(data.records.codes))
+
+
+def _train_without_target(data: Dataset, choice: Choice, request: Request) -> Outcome:
+    schema, records, _, report = data
+    encoder = Encoder.learn(records, _every_row(data), schema, request.scaling)
+    X = encoder.encode(records)
+    model = fitted(choice.estimator, _spread(X), None, request.verbose)
+    _count_support_vectors(model, report)
+    return Outcome(TableModel(schema, encoder, model, None, report), X, None)
+
+
 def _train(
-    data: Dataset, target: Target | None, y: Array | None, choice: Choice, request: Request
+    data: Dataset, target: Target, y: Array, splitter: Splitter, choice: Choice, request: Request
 ) -> Outcome:
     schema, records, _, report = data
-    every = np.arange(len(records.codes))
-    estimator = choice.estimator
-    if len(every) < 2:
-        raise ValueError("A model needs at least two rows.")
+    has_classes = target.classes is not None
+    every = TrainingRows(
+        schema, records, _every_row(data), y, has_classes, request.scaling, splitter
+    )
+    is_held = splitter.held_out(y, has_classes, request.holdout, request.seed)
+    test = np.flatnonzero(is_held)
+    rest = every.take(np.flatnonzero(~is_held))
+    choice = choose(choice, target, rest, request, report)
 
-    def learn(rows: Array) -> Encoder:
-        return Encoder.learn(records, rows, schema, request.scaling)
+    def fitted_on(rows: TrainingRows, estimator: BaseEstimator) -> tuple[TableModel, Matrix]:
+        encoder = rows.encoder(choice.compresses)
+        X = encoder.encode(records, rows.rows)
+        model = fitted(estimator, _spread(X), choice.modelled(rows.y), request.verbose)
+        own = target.after_logarithm(rows.y, model.predict(X)) if choice.logs_target else target
+        return TableModel(schema, encoder, model, own, report), X
 
-    def encoded_as(part: Array) -> Matrix:
-        return learn(rest[part]).encode(records, rest)
+    def scored() -> HeldOut:
+        estimator = clone(choice.estimator)
+        if hasattr(estimator, "probability"):
+            estimator.probability = False
+        trial, _ = fitted_on(rest, estimator)
+        assert trial.target is not None
+        X = trial.encoder.encode(records, test)
+        held = HeldOut.of(trial.estimator, X, y[test], trial.target)
+        if splitter.kind is By.GROUP:
+            held = held._replace(groups=splitter.take(test).keys)
+        report["held_out"] = evaluate(target, rest.y, held)
+        return held
 
-    held = None
-    if target is None or y is None:
-        if choice.tunes:
-            raise ValueError("A one-class model has no target, so it cannot be tuned.")
-    else:
-        is_held = held_out(y, target.classes is not None, request)
-        rest = every[~is_held]
-        test = every[is_held]
-        choice.adapt(target, y[rest], schema, report)
-        if choice.tunes:
-            report["tuning"] = tune(choice, encoded_as, y[rest], request.verbose)
-        if len(test):
-            encoder = learn(rest)
-            trial = clone(estimator)
-            if hasattr(trial, "probability"):
-                trial.probability = False
-            trial = fitted(trial, _spread(encoder.encode(records, rest)), y[rest], request.verbose)
-            held = HeldOut.of(trial, encoder.encode(records, test), y[test], target)
-            report["held_out"] = evaluate(target, y[rest], held)
-    encoder = learn(every)
-    X = encoder.encode(records)
-    model = fitted(estimator, _spread(X), y, request.verbose)
+    held = scored() if len(test) else None
+    model, X = fitted_on(every, choice.estimator)
+    _count_support_vectors(model.estimator, report)
+    return Outcome(model, X, y, held)
+
+
+def _count_support_vectors(model: BaseEstimator, report: Report) -> None:
     is_exact = not model.certificate_.landmarks
     if is_exact and getattr(model, "support_", None) is not None:  # a linear model's file has none
         report["support_vectors"] = len(model.support_)
-    return Outcome(TableModel(schema, encoder, model, target, report), X, y, held)

@@ -103,7 +103,7 @@ def tune(
     """
     model = choice.estimator
     rule = _options(choice)["rule"]
-    y = np.log(rows.y) if choice.logs_target else rows.y
+    y = choice.modelled(rows.y)
     # The user's scoring may suit the target, as a relative error does, but not its logarithm.
     scoring = "r2" if choice.logs_target else choice.scoring
     metric = Metric.ACCURACY if is_classifier(model) else Metric.R2
@@ -119,7 +119,7 @@ def tune(
             path_model = _path_model(searched, X, y, _requests(choice))
             result = search(path_model, RowFolds(splits), scorer, budget, per_fold, rule=rule)
     n_folds = len(y) if splits is None else len(splits)
-    report = {"rows": len(y), "folds": n_folds, "scoring": scoring} | _report(result)
+    report: Report = {"rows": len(y), "folds": n_folds, "scoring": scoring, **_report(result)}
     if splits is None:
         spreads = result.table.standard_errors[:, 0] * (n_folds - 1) ** 0.5
         report["results"]["std_test_score"] = spreads.tolist()
