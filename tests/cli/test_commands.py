@@ -20,9 +20,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import dualfit
 from dualfit.files import predictions
-from dualfit.tabular import training
 from dualfit.tabular.catalogue import MODELS
 from dualfit.tabular.prediction import Predictor
+from dualfit.tabular.splits import Splitter
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_folds_learn_their_own_scaling_filling_and_categories(command, frame, na
 
 
 def test_the_held_out_rows_have_no_say(command, frame):
-    is_held = training.held_out(frame.value.to_numpy(), False, training.Request(None, {}))
+    is_held = Splitter().held_out(frame.value.to_numpy(), False, 0.2, 0)
     frame.loc[is_held, "mass"] += 5e3
     frame.to_csv("all.csv", index=False)
     frame[is_held].to_csv("test.csv", index=False)
@@ -135,7 +135,9 @@ def test_the_held_out_rows_have_no_say(command, frame):
 )
 def test_the_target_chooses_the_model(command, frame, values, model):
     frame.assign(value=np.resize(values, 150)).to_csv("data.csv", index=False)
-    assert f"{model}(), chosen because" in command("fit data.csv --target value").out
+    found = command("fit data.csv --target value --set cv=2 --json").json
+    assert found["model"] == model
+    assert found["chosen_because"].startswith("the target ")
 
 
 def test_labels_come_back_as_they_were_typed_but_never_as_formulas(command):
@@ -211,7 +213,7 @@ def test_an_estimator_from_python_predicts_by_name_or_by_position(command, frame
         ),
         ("--target value --set penalty_factor=0,1", "the columns 'mass', 'width', 'town'"),
         ("--target value --tune --set scoring=accuracy", "the scoring 'accuracy'"),
-        ("--target value --set cv=10", "Pass --tune"),
+        ("--target value --model svr --set cv=10", "Pass --tune"),
         ("--target value --set alpha", "NAME=VALUE"),
         ("--target value --probability", "need --model svc"),
         ("--target value --model svc", "too many to classify"),
@@ -285,9 +287,8 @@ def test_help_and_libsvms_commands_load_no_heavy_library(command):
 
 
 def test_adult_with_the_spaces_and_full_stops_of_its_original(command, data_folder):
-    found = command(
-        f"fit {data_folder}/csv/adult.csv.xz --target income --holdout 0 -o model --json"
-    ).json
+    flags = "--target income --set C=1 --set class_weight=none --holdout 0 -o model --json"
+    found = command(f"fit {data_folder}/csv/adult.csv.xz {flags}").json
     test = pd.read_csv(data_folder / "csv/adult_test.csv.xz")
     Path("test.csv").write_text(
         test.assign(income=test.income + ".").to_csv(index=False).replace(",", ", ")
