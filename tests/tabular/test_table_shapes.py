@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import dump_svmlight_file
 
 import dualfit
-from dualfit.files import delimited
+from dualfit.files import delimited, text_lines
 
 K = np.arange(30)
 FRAME = pd.DataFrame(
@@ -106,7 +106,7 @@ def test_a_late_long_line_is_read_up_to_the_limit(command, monkeypatch):
     write("data", FRAME.assign(note=["n" * (9000 if k == 25 else 1) for k in K]))
     assert fit(command, "data", "--ignore note")["rows"] == 30
     assert_allclose(predicted(command, "data"), FRAME.y, atol=1e-9)
-    monkeypatch.setattr(delimited, "LONGEST_LINE", 500)
+    monkeypatch.setattr(text_lines, "LONGEST_LINE", 500)
     monkeypatch.setattr(delimited, "LARGEST_BLOCK", 2000)
     assert "past the limit of 500" in command("predict model data").error
 

@@ -22,7 +22,8 @@ def fit(
     data: Annotated[
         Path,
         typer.Argument(
-            help="CSV, TSV, Parquet or LIBSVM text, packed or not; a folder; or 'parts/*.csv'."
+            help="CSV, TSV, Excel, Parquet, ARFF, JSON lines or LIBSVM text, packed or not; "
+            "a folder; 'parts/*.csv'; or - for standard input."
         ),
     ],
     target: Annotated[str | None, _column_option("The column to predict.")] = None,
@@ -77,6 +78,7 @@ def fit(
     ] = None,
     numeric: Annotated[list[str] | None, _column_option("Read this column as numbers.")] = None,
     text: Annotated[list[str] | None, _column_option("Read this column as free text.")] = None,
+    sheet: options.Sheet = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8",

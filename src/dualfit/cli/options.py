@@ -23,6 +23,9 @@ Decimal = Annotated[
 Encoding = Annotated[
     str, typer.Option(metavar="NAME", help="Of the text, such as cp1252 or gb18030.")
 ]
+Sheet = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of a workbook: its name, or 1 for the first.")
+]
 NoHeader = Annotated[
     bool,
     typer.Option(
@@ -63,4 +66,5 @@ def dialect(context: typer.Context, usual: "Schema | None" = None) -> "Dialect":
         missing=tuple(dict.fromkeys(marker for marker in markers if marker not in not_missing)),
         day_first=given["day_first"],
         usual_decimal=usual.decimal if usual else None,
+        sheet=given["sheet"],
     )

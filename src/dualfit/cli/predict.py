@@ -25,6 +25,7 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Copy this column to the output.")
     ] = None,
+    sheet: options.Sheet = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8",

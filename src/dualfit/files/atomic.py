@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from dualfit.files import drafts
-from dualfit.files.sources import PathLike
+from dualfit.files.sources import STANDARD_INPUT, PathLike
 
 
 def _is_stream(path: PathLike) -> bool:
@@ -25,7 +25,9 @@ def _are_same(a: PathLike, b: PathLike) -> bool:
 
 def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike] = ()) -> None:
     """Refuse now what would otherwise fail, or do harm, after all the work."""
-    taken = [(path, "an input") for path in inputs]
+    # Standard input may be a file, too.
+    files = ("/dev/stdin" if str(path) == STANDARD_INPUT else path for path in inputs)
+    taken = [(path, "an input") for path in files]
     for path in outputs:
         if path is None or _is_stream(path):
             continue

@@ -1,7 +1,6 @@
 """CSV and its kin: read the cells as text, in batches."""
 
 import csv
-import io
 import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from dualfit.files.delimited_layout import Layout, Row, are_data, find_layout, is_full
+from dualfit.files.text_lines import LONGEST_LINE, TextLines
 from dualfit.runtime.arrays import Array
 from dualfit.tabular.numbers import is_plain, marks_shown
 from dualfit.tabular.table import (
@@ -31,7 +31,6 @@ from dualfit.tabular.table import (
 HEAD_LINES = 1000
 HEAD_CHARACTERS = 2**20
 FEWEST_HEAD_LINES = 6  # however long they are: a title, the header and a few rows
-LONGEST_LINE = 2**25  # characters: so that a file with no line ends cannot fill the memory
 BLOCK_BYTES = 2**22  # that Arrow reads at a time: enough to outweigh the Python for each batch
 BLOCK_LINES = 64  # that a block should hold at least, since a wide batch costs more Python
 LARGEST_BLOCK = 4 * LONGEST_LINE  # a character takes up to four bytes
@@ -51,6 +50,7 @@ class Dialect(NamedTuple):
     missing: tuple[str, ...] = MISSING
     day_first: bool | None = None
     usual_decimal: str | None = None  # that of the table that the model was fitted on
+    sheet: str | None = None  # of a workbook: its name, or its position from 1
 
     def spelling(self) -> Spelling:
         """Return the spelling to assume before anything has been seen of the cells."""
@@ -89,6 +89,7 @@ class DelimitedFile:
         self._path = plain
         self._name = name
         self._dialect = dialect
+        self._text = TextLines(plain, name, dialect.encoding)
         lines = self._first_lines()
         if not "".join(lines).strip():
             raise ValueError(f"{name}: the file is empty.")
@@ -104,7 +105,6 @@ class DelimitedFile:
             self._check_header()
         else:
             self.header.unnamed.clear()
-            self.blank_rows = len(layout.titles)
 
     def _check_header(self) -> None:
         """Refuse a row of data that would pass for the header, or for a title."""
@@ -121,44 +121,20 @@ class DelimitedFile:
                     f"{quoted(self._splitting.separator.join(row))}. Move or remove that row."
                 )
 
-    def _text(self, errors: str = "strict") -> io.TextIOWrapper:
-        encoding = "utf-8-sig" if self._dialect.encoding == "utf-8" else self._dialect.encoding
-        return self._path.open(encoding=encoding, errors=errors, newline="")
-
-    def _lines(self, errors: str = "strict") -> Iterator[str]:
-        with self._text(errors) as text:
-            while line := text.readline(LONGEST_LINE):
-                if len(line) == LONGEST_LINE:
-                    raise ValueError(
-                        f"{self._name}: a line is past the limit of {LONGEST_LINE:,} letters."
-                    )
-                yield line
-
     def _first_lines(self) -> list[str]:
         lines = []
         size = 0
-        try:
-            for line in itertools.islice(self._lines(), HEAD_LINES):
-                lines.append(line)
-                size += len(line)
-                if len(lines) >= FEWEST_HEAD_LINES and size > HEAD_CHARACTERS:
-                    break
-        except UnicodeError:
-            raise self._encoding_error() from None
+        for line in itertools.islice(self._text, HEAD_LINES):
+            lines.append(line)
+            size += len(line)
+            if len(lines) >= FEWEST_HEAD_LINES and size > HEAD_CHARACTERS:
+                break
         return lines
-
-    def _encoding_error(self) -> ValueError:
-        with self._text("replace") as text:
-            line = next((k for k, line in enumerate(text, 1) if "\ufffd" in line), 1)
-        return ValueError(
-            f"{self._name}, line {line}: the text is not {self._dialect.encoding.upper()}. "
-            "Save it as UTF-8, or pass --encoding, such as cp1252, gb18030 or utf-16."
-        )
 
     def _records(self, errors: str = "replace") -> Iterator[tuple[int, Row]]:
         """Yield each row below the header, with its line. This is slower than Arrow."""
         line = self._layout.lines
-        reader = self._splitting.rows(itertools.islice(self._lines(errors), line, None))
+        reader = self._splitting.rows(itertools.islice(self._text.lines(errors), line, None))
         try:
             for row in reader:
                 yield line + 1, row
@@ -200,7 +176,7 @@ class DelimitedFile:
 
     def _damage(self, error: Exception) -> ValueError:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            return self._encoding_error()
+            return self._text.encoding_error()
         for _ in self._rows():  # it names the line of a row that has the wrong width
             pass
         return ValueError(f"{self._name}: it cannot be read as a table: {error}.")
@@ -264,6 +240,7 @@ class DelimitedFile:
             yield [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]
 
     def batches(self) -> Iterator[Table]:
+        self.blank_rows = 0 if self._dialect.has_header else len(self._layout.titles)
         is_filler = self._splitting.is_filler
         if not self._layout.rows and all(is_filler(cells) for _, cells in self._records()):
             return
@@ -274,10 +251,10 @@ class DelimitedFile:
                 table = Table(self.header, columns, first + np.arange(len(columns[0])))
                 first += len(table.rows)
                 self._check_quotes(table)
-                is_skipped = _blank(table) | _repeats_header(table)
-                self.blank_rows += int(is_skipped.sum())
-                if not is_skipped.all():
-                    yield table.filter(~is_skipped)
+                kept = without_filler(table)
+                self.blank_rows += len(table.rows) - len(kept.rows)
+                if len(kept.rows):
+                    yield kept
         except (pa.ArrowInvalid, UnicodeError) as error:
             raise self._damage(error) from None
 
@@ -305,6 +282,11 @@ def _holds_rows(cell: str, separator: str, width: int) -> bool:
     is_regular = first + last == width - 1 and all(count == width - 1 for count in middle)
     # Text with commas of its own has a space after them, which a machine's rows seldom have.
     return is_regular and (bool(middle) or (width > 2 and f"{separator} " not in cell))
+
+
+def without_filler(table: Table) -> Table:
+    """Drop the blank rows, and the repeats of the header."""
+    return table.filter(~(_blank(table) | _repeats_header(table)))
 
 
 def _blank(table: Table) -> Array:

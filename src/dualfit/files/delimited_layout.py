@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from dualfit.tabular import date_forms
@@ -48,6 +48,9 @@ class Splitting(NamedTuple):
         if not "".join(cells).strip():
             return True
         return cells[0].startswith("#") and (len(cells) == 1 or self.separator == " ")
+
+
+_CELLS = Splitting(",", has_quotes=False)  # for rows that come already split, as a sheet's do
 
 
 class Rank(NamedTuple):
@@ -139,13 +142,13 @@ def _layout(lines: list[str], splitting: Splitting, wanted: set[str], has_header
     widths = Counter(len(row) for row in rows if not splitting.is_filler(row))
     width = max(widths, key=lambda size: (widths[size], size), default=1)
     if has_header:
-        top = _header_row(rows[:TITLE_ROWS], width, wanted, splitting)
+        top = header_row(rows[:TITLE_ROWS], width, wanted, splitting)
         start = top + 1
     else:
         top = start = _first_data_row(rows[:TITLE_ROWS], width, splitting)
     below = [row for row in rows[start:] if not splitting.is_filler(row)]
     if has_header:
-        names = _names(rows[top], below)
+        names = told_apart(_names(rows[top], below), rows[:top])
         first_line = next(filter(None, map(str.strip, lines[ends[top] :])), "")
         row_names = _row_names(below, len(names), splitting.separator, first_line)
         if row_names is not RowNames.NONE:
@@ -178,7 +181,9 @@ def is_full(cells: Row, width: int) -> bool:
     return 2 * sum(bool(cell.strip(' "-\t')) for cell in cells) > width
 
 
-def _header_row(rows: tuple[Row, ...], width: int, wanted: set[str], splitting: Splitting) -> int:
+def header_row(
+    rows: Sequence[Row], width: int, wanted: set[str], splitting: Splitting = _CELLS
+) -> int:
     """Find the row with most of the `wanted` names, or else the first that is full."""
 
     def merit(k: int) -> tuple[int, bool, bool, int]:
@@ -213,6 +218,21 @@ def _names(header: Row, below: list[Row]) -> list[str]:
     if widths == {len(names) + 1} and not any(row[-1].strip() for row in below):
         return [*names, ""]  # every row but the header ends with a separator
     return names
+
+
+def told_apart(names: Row, titles: Sequence[Row]) -> Row:
+    """Add to each repeated name the heading of its group, if the row above has such headings."""
+    counts = Counter(filter(None, map(str.strip, names)))
+    if not titles or len(titles[-1]) != len(names) or counts.total() == len(counts):
+        return names
+    written = [heading.strip() for heading in titles[-1]]
+    headings: Iterable[str] = itertools.accumulate(written, lambda last, own: own or last)
+    longer = [
+        f"{name} ({heading})" if counts[name] > 1 and heading else name
+        for name, heading in zip(map(str.strip, names), headings, strict=True)
+    ]
+    given = list(filter(None, longer))
+    return longer if len(set(given)) == len(given) else names
 
 
 def _row_names(rows: list[Row], width: int, separator: str, first_line: str) -> RowNames:

@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
+from dualfit.files.sources import STANDARD_INPUT
+
 _PARTITION = re.compile(r"([^=]+)=(.*)", re.DOTALL)
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def matching(pattern: Path) -> list[Path]:
     """List the file of that name, those in that folder or those that match, in natural order."""
+    if str(pattern) == STANDARD_INPUT:
+        return [pattern]
     if pattern.is_dir():
         names = set(_files_in(pattern))
     elif pattern.exists() or not glob.has_magic(str(pattern)):

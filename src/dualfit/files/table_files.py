@@ -1,4 +1,4 @@
-"""Open a table of any kind: delimited text, Parquet or LIBSVM's text, in one file or in many."""
+"""Open a table of any format that dualfit reads, in one file or in many."""
 
 import codecs
 import contextlib
@@ -7,7 +7,7 @@ from collections.abc import Collection, Generator, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,8 @@ import pyarrow as pa
 from dualfit.files import libsvm_data
 from dualfit.files.delimited import DelimitedFile, Dialect
 from dualfit.files.folders import matching, partition_values
-from dualfit.files.sources import as_plain_file, kind_of
+from dualfit.files.json_lines import JsonLinesFile
+from dualfit.files.sources import STANDARD_INPUT, Kind, as_plain_file, is_parquet, kind_of, shown
 from dualfit.runtime.threads import split
 from dualfit.tabular.reader import Piece
 from dualfit.tabular.table import Header, Table, name_key, plain
@@ -41,14 +42,14 @@ class TableFiles:
             " ".encode(encoding)  # some codecs are not for text
         except LookupError:
             raise ValueError(f"There is no encoding {dialect.encoding!r}.") from None
-        self.name = str(pattern)
+        self.name = shown(pattern)
         self.paths = matching(pattern)
         self.blank_rows = 0
         dialect = dialect._replace(encoding=encoding)
         keys = set(map(name_key, wanted))
         self._files = [
             _File(
-                str(path),
+                shown(path),
                 dialect,
                 wanted,
                 partition_values(path, pattern, lambda name: name_key(name) in keys),
@@ -57,6 +58,7 @@ class TableFiles:
         ]
         self._open = contextlib.ExitStack()
         self._unpacked: dict[Path, Path] = {}
+        self._first_rows: _Rows | None = None  # kept, since the head is read from it too
 
     def __enter__(self) -> "TableFiles":
         return self
@@ -67,7 +69,7 @@ class TableFiles:
     @property
     def byte_size(self) -> int:
         """Add up the files' sizes. A pipe, which cannot be read in pieces, has size zero."""
-        return sum(path.stat().st_size for path in self.paths)
+        return sum(path.stat().st_size for path in self.paths if str(path) != STANDARD_INPUT)
 
     def _plain(self, path: Path) -> Path:
         """Unpack a file, and keep it, since a message may need the number of a line in it."""
@@ -80,10 +82,15 @@ class TableFiles:
         are_libsvm = set()
         for path, file in zip(self.paths, self._files, strict=True):
             unpacked = self._plain(path)
-            are_libsvm.add(kind_of(unpacked) == "libsvm")
+            kind = file.kind(unpacked)
+            are_libsvm.add(kind == "libsvm")
             if len(are_libsvm) > 1:
                 raise ValueError(f"{path}: LIBSVM text and tables cannot be read together.")
-            self.blank_rows += yield from file.batches(unpacked)
+            if path == self.paths[0] and kind not in ("libsvm", "parquet"):
+                self._first_rows = self._first_rows or file.rows(unpacked, kind)
+                self.blank_rows += yield from file.batches_of(self._first_rows)
+            else:
+                self.blank_rows += yield from file.batches(unpacked)
 
     def head(self) -> Table:
         """Return the first rows, which are the same whatever the format of the first file."""
@@ -116,6 +123,14 @@ class TableFiles:
 Batches = Generator[Table, None, int]
 
 
+class _Rows(Protocol):
+    """A file whose header has been read, and whose cells arrive as text."""
+
+    blank_rows: int
+
+    def batches(self) -> Iterator[Table]: ...
+
+
 @dataclass(frozen=True)
 class _File:
     """All that is needed to read one file, besides its path."""
@@ -129,17 +144,38 @@ class _File:
         with as_plain_file(path) as unpacked:
             return (yield from self.batches(unpacked, groups))
 
+    def kind(self, path: Path) -> Kind:
+        kind = kind_of(path, self.name, self.dialect.encoding)
+        if self.dialect.sheet is not None and kind != "workbook":
+            raise ValueError(f"{self.name}: this is no workbook, so --sheet does not apply.")
+        return kind
+
+    def rows(self, path: Path, kind: Kind) -> _Rows:
+        """Open the file. A parser is imported only for a file of its format."""
+        arguments = (path, self.name, self.dialect, self.wanted)
+        if kind == "workbook":
+            from dualfit.files.workbooks import Workbook
+
+            return Workbook(*arguments)
+        if kind == "arff":
+            from dualfit.files.arff import ArffFile
+
+            return ArffFile(*arguments)
+        return JsonLinesFile(*arguments) if kind == "json lines" else DelimitedFile(*arguments)
+
     def batches(self, path: Path, groups: range | None = None) -> Batches:
-        kind = kind_of(path)
+        kind = self.kind(path)
         if kind == "libsvm":
             yield from self._libsvm_batches(path)
             return 0
         if kind == "parquet":
             yield from self._with_folder_columns(self._parquet_batches(path, groups))
             return 0
-        text = DelimitedFile(path, self.name, self.dialect, self.wanted)
-        yield from self._with_folder_columns(text.batches())
-        return text.blank_rows
+        return (yield from self.batches_of(self.rows(path, kind)))
+
+    def batches_of(self, rows: _Rows) -> Batches:
+        yield from self._with_folder_columns(rows.batches())
+        return rows.blank_rows
 
     def _with_folder_columns(self, tables: Iterator[Table]) -> Iterator[Table]:
         header = None
@@ -186,7 +222,7 @@ def _parquet(path: Path, name: str) -> Iterator["ParquetFile"]:
 
 def _row_groups(path: Path) -> list[range | None]:
     """List the row groups of each of the file's pieces. None stands for the whole file."""
-    if kind_of(path) != "parquet":
+    if not is_parquet(path):
         return [None]
     with _parquet(path, str(path)) as file:
         n_groups = file.metadata.num_row_groups

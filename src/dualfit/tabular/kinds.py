@@ -50,7 +50,7 @@ def read_as(column: Column, is_alone: bool) -> Reading:
     """Decide the column's kind. Cells that do not fit it are reported when it is read."""
     if dates.is_dated(column.cells):
         return Reading(DATE)
-    if pa.types.is_boolean(column.cells.type):
+    if pa.types.is_boolean(column.cells.type) or column.is_nominal:
         return Reading(CATEGORY)
     if column.name == ROW_NAMES:
         return Reading(None, "it names the rows")

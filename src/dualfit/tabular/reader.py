@@ -13,10 +13,9 @@ from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, TEXT, Reading
 from dualfit.tabular.report import Report
 from dualfit.tabular.schema import Feature, Parsed, Schema
 from dualfit.tabular.survey import Survey
-from dualfit.tabular.table import MISSING, Column, Table, as_text, name_key, quoted
+from dualfit.tabular.table import MISSING, MOST_COLUMNS, Column, Table, as_text, name_key, quoted
 from dualfit.tabular.target import is_numeric, is_present
 
-MOST_COLUMNS = 200_000  # of a table, before and after its categories are encoded
 SHOWN_REASONS = 3  # for leaving columns out, in a message of one line
 ADVICE = "; for a column of codes, pass --categorical or --ignore"
 

@@ -1,6 +1,7 @@
 """Some rows of a user's table, with their cells as they were written."""
 
 import copy
+import difflib
 import re
 import unicodedata
 from collections import defaultdict
@@ -24,8 +25,10 @@ Frame: TypeAlias = Any  # a pandas or Polars frame, or a dict of columns: they s
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 ROW_NAMES = "row.names"  # as R calls the column that has no cell in the header
+MOST_COLUMNS = 200_000  # of a table, before and after its categories are encoded
 SHOWN_NAMES = 12  # in a message, which should stay within a few lines
 SHOWN_CHARACTERS = 40  # of one name or cell, for the same reason
+SUGGESTED_NAMES = 3  # in place of one that is not there
 ROW_NAMES_FIX = f"If each row starts with its name, start the header with a cell {ROW_NAMES}."
 
 
@@ -78,6 +81,7 @@ class Header:
         self.names = [name.strip() or f"column{k}" for k, name in enumerate(names, 1)]
         self.unnamed = {self.names[k] for k, name in enumerate(names) if not name.strip()}
         self.unread: dict[str, str] = {}  # what the source has besides its columns, and why
+        self.nominal: set[str] = set()  # the columns that the source declares to be categories
         self.row_names = RowNames.NONE  # unless the first name was not written, but inferred
         self._index_names()
 
@@ -98,11 +102,24 @@ class Header:
     def positions(self, name: str) -> list[int]:
         return self._exact.get(name) or self._loose.get(name_key(name), [])
 
+    def _suggestion(self, name: str) -> str:
+        """Spell out the likely names, where the list of columns would be cut short."""
+        if (
+            len(self.names) <= SHOWN_NAMES
+            and max(map(len, self.names), default=0) <= SHOWN_CHARACTERS
+        ):
+            return ""
+        key = name_key(name)
+        alike = [known for known in self._loose if key in known][:SUGGESTED_NAMES]
+        alike = alike or difflib.get_close_matches(key, self._loose, SUGGESTED_NAMES)
+        names = (repr(self.names[self._loose[known][0]]) for known in alike)
+        return f"Did you mean {' or '.join(names)}? " if alike else ""
+
     def position(self, name: str) -> int:
         found = self.positions(name)
         if not found:
             raise ValueError(
-                f"{self.source}: there is no column {quoted(name)}. "
+                f"{self.source}: there is no column {quoted(name)}. {self._suggestion(name)}"
                 f"The columns are {listed(self.names)}."
             )
         if len(found) > 1:
@@ -206,6 +223,11 @@ class Column:
     @property
     def is_numeric(self) -> bool:
         return holds_numbers(self.cells)
+
+    @property
+    def is_nominal(self) -> bool:
+        """Tell whether the source declares the cells to be categories, even if numbers."""
+        return self.name in self.header.nominal
 
     def text(self, missing: Sequence[str] = ()) -> Cells:
         """Return the cells without the spaces around them, and null where they are missing."""

@@ -73,6 +73,8 @@ def holds_labels(column: Column) -> tuple[bool, str]:
     values = found.values
     if pa.types.is_boolean(column.cells.type):
         return True, "the target is true or false"
+    if column.is_nominal:
+        return True, "the file declares the target nominal"
     if found.is_word is not None or np.isnan(values).all():
         if found.is_word is not None and kinds.read_as(column, True).kind == kinds.NUMBER:
             as_numbers(column, found.unit)
