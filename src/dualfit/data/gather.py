@@ -21,6 +21,7 @@ PARALLEL_VALUES = 200_000  # fewer for each thread are multiplied before the thr
 TASK_VALUES = 2**25  # a compiled call on more would keep Ctrl-C waiting
 BLOCK_VALUES = 2**16  # the rows that are copied for BLAS stay in the cache
 BLOCK_HEIGHT = 4  # rows for each column, to repay adding a block's Gram matrix to the total
+TALL_ENOUGH = 1024  # rows: a taller block takes more memory, and hardly less time
 GRAM_SPEEDUP = 16  # of a multiply-add in a Gram matrix, over reading a value
 CACHED_SUMS = 2**14  # so many sums stay in the cache while every column is added to them
 
@@ -102,7 +103,7 @@ def _dense_gram(Z: ShiftedRows, index: Array, weights: Array) -> Array:
     d = Z.rows.n_features
     G = np.zeros((d + 1, d))
     roots = np.sqrt(weights)
-    height = max(BLOCK_VALUES // d, BLOCK_HEIGHT * d)
+    height = max(BLOCK_VALUES // d, min(BLOCK_HEIGHT * d, TALL_ENOUGH))
     for block in split(len(index), len(index) // height):
         checkpoint()
         A = np.empty((block.stop - block.start, d))

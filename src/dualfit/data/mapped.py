@@ -11,7 +11,7 @@ from dualfit.runtime.arrays import Array, Matrix, multiply
 from dualfit.runtime.threads import checkpoint, split
 
 FORMED_VALUES = 2**23  # of features at a time, for a Gram matrix: 64 MB
-SAMPLED_ROWS_PER_FEATURE = 7  # a Gram matrix of so many is within a factor of about five of all
+SAMPLED_ROWS_PER_FEATURE = 6  # a Gram matrix of so many is within a factor of about three of all
 SAMPLED_VALUES = 2**23  # with few features, a sample of so many costs little, and saves passes
 MOST_SPARE_ROWS = 2**15  # but more rows than this would not
 

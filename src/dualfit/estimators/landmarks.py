@@ -59,7 +59,9 @@ def class_rows(
         return _placed(shards), classes.names, classes.totals, classes.factors
     X = inputs.features(estimator, X, fitting=True, finite=False)
     classes = Classes(estimator, y, sample_weight, X.shape[0])
-    return Chunk(X, classes.labels, classes.weights), classes.names, classes.totals, classes.factors
+    weights = None if (classes.weights == 1).all() else classes.weights
+    rows = Chunk(X, classes.labels.astype(np.int32), weights)  # these are a fifth of the memory
+    return rows, classes.names, classes.totals, classes.factors
 
 
 def _placed(shards: Shards) -> AnyRows:

@@ -31,7 +31,7 @@ from dualfit.solvers.ridge.problem import Problem, iterate_of
 ANCHOR_SHARE = 0.4  # of a drawn row's weight, for an anchor: it stands for rows that none is near
 MOST_FACTORS = 3  # for more penalties, one eigendecomposition is quicker
 GOAL_SHARE = 0.5  # of the allowed gap, since the recurrence's residual drifts from the true one
-SAMPLES = 1.5  # the drawn rows are never held together, so there may be more than the map's size
+SAMPLES = 1.75  # the drawn rows are never held together, so there may be more than the map's size
 MOST_SINGLE_ERROR = 0.01  # of a step in float32: with more, the restarts cost what it saves
 LEAST_REDUCTION = 0.1  # of the gradient, by a step in float32; or else the next is in float64
 RESTARTS = 4  # from the true residual: more would mean that rounding is the limit

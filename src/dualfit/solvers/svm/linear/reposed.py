@@ -7,6 +7,8 @@ than a pass over rows whose features are computed.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dualfit.solvers.svm.linear.variables import Variables
 
 _DERIVED = ("posed", "aimed", "loss", "_inverse_sigma")
@@ -17,6 +19,7 @@ class ReposedVariables(Variables):
 
     def __init__(self, pose: Callable[..., Variables], *arguments: object) -> None:
         super().__init__(pose(*arguments).posed)
+        self._best_beta = self._unrefined_beta = np.empty(0)  # each is set before it is read
         self._pose = pose
         self._arguments = arguments
         self._aim = 0.0

@@ -93,6 +93,10 @@ def _move(length: float, typical_change: float, variables: Variables) -> None:
     row_sample.note_move(typical_change, variables)
     variables.errors = variables.errors - length * variables.change
     variables.change = None
+
+
+def _follow(variables: Variables) -> None:
+    assert variables.errors is not None
     variables.follow_errors(variables.errors)
 
 
@@ -117,8 +121,9 @@ class SampledNewton:
         self, point: Array, accuracy: float, steps: StepCount
     ) -> tuple[Status | None, Extremes]:
         task = self._task
-        self._inverse = None
         limit = self._rounds(point, accuracy, steps)
+        self._inverse = None
+        task.variables.update(_follow)
         (extremes,) = task.variables.total(_extremes)
         task.variables.update(methodcaller("end_stage"))
         return limit, Extremes(*np.max(extremes, axis=0).tolist())
