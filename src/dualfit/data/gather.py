@@ -87,7 +87,8 @@ def gram(Z: ShiftedRows, index: Array, weights: Array, threads: int) -> Array:
     """Return Z[index]ᵀ diag(weights) Z[index], and weights @ Z[index] as one more line."""
     add_up = _sparse_gram if Z.rows.is_sparse else _dense_gram
     work = int(len(index) * Z.row_length * (1 + Z.row_length / GRAM_SPEEDUP))
-    parts = split(len(index), min(threads, work // PARALLEL_VALUES)) or [slice(0)]
+    repaid = 2 * len(index) // Z.rows.n_features  # each thread has a whole matrix of its own
+    parts = split(len(index), min(threads, repaid, work // PARALLEL_VALUES)) or [slice(0)]
     return _total(lambda part: add_up(Z, index[part], weights[part]), parts, threads)
 
 
@@ -96,20 +97,18 @@ def _sparse_gram(Z: ShiftedRows, index: Array, weights: Array) -> Array:
 
 
 def _dense_gram(Z: ShiftedRows, index: Array, weights: Array) -> Array:
-    if (is_negative := weights < 0).any():
-        G = _dense_gram(Z, index[~is_negative], weights[~is_negative])
-        G -= _dense_gram(Z, index[is_negative], -weights[is_negative])
-        return G
     d = Z.rows.n_features
     G = np.zeros((d + 1, d))
-    roots = np.sqrt(weights)
     height = max(BLOCK_VALUES // d, min(BLOCK_HEIGHT * d, TALL_ENOUGH))
-    for block in split(len(index), len(index) // height):
-        checkpoint()
-        A = np.empty((block.stop - block.start, d))
-        _gather(Z.rows, Z.origin, index[block], roots[block], A)
-        G[:d] += multiply(A.T, A)
-        G[d] += multiply(roots[block], A)
+    for combine, chosen in ((np.add, weights > 0), (np.subtract, weights < 0)):
+        rows = index[chosen]
+        roots = np.sqrt(abs(weights[chosen]))
+        for block in split(len(rows), len(rows) // height):
+            checkpoint()
+            A = np.empty((block.stop - block.start, d))
+            _gather(Z.rows, Z.origin, rows[block], roots[block], A)
+            combine(G[:d], multiply(A.T, A), out=G[:d])
+            combine(G[d], multiply(roots[block], A), out=G[d])
     return G
 
 

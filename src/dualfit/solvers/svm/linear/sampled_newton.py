@@ -47,6 +47,7 @@ GAP_SHARE = 0.2  # of the gap that `tol` allows, for the gradient's part of it
 SAMPLE_ACCURACY = 1e-3  # of the sample's own problem, which is in any case only an estimate
 FIRST_ACCURACY = 1e-2  # the first sample's is only a start
 FIRST_SHARE = 0.5  # of the sample's size
+HESSIAN_SHARE = 0.8  # likewise, which leaves room for the anchors
 # Where the rows are sparse, none may be free, and a step would meet no curvature until it overshot.
 # So rows near the rounded part of the hinge have some too, and so have the anchors.
 CURVATURE_REACH = 0.7  # widths of the rounded part, at which a row has a quarter of its slope
@@ -199,16 +200,12 @@ class SampledNewton:
 
     def _sampled_hessian(self, survey: _Survey, shift: Array) -> Cholesky:
         """Return the factor of a sample's Hessian, whose diagonal has this `shift`."""
-        X, loss, errors = self._draw(survey.counts, 1)
-        widths = (loss.upper - loss.lower) / loss.slope
-        slopes = (
-            loss.slope
-            / (1 + np.maximum(loss.distances(errors), 0) / (CURVATURE_REACH * widths)) ** 2
-        )
+        X, loss, errors = self._draw(survey.counts, HESSIAN_SHARE)
+        reach = CURVATURE_REACH * (loss.upper - loss.lower) / loss.slope
+        slopes = loss.slope / (1 + np.maximum(loss.distances(errors), 0) / reach) ** 2
         anchors = self._map.anchors
         slopes = np.append(slopes, np.full(anchors.shape[0], ANCHOR_SHARE * slopes.mean()))
-        _, plane = self._written_out(stacked([X, anchors]))
-        G = plane.gram(np.arange(len(slopes)), slopes)
+        G = self._written_out(stacked([X, anchors]))[1].gram(np.arange(len(slopes)), slopes)
         return Cholesky(G, shift + 4 * EPS * G.trace())
 
     def _quasi_newton_step(self, point: Array, survey: _Survey, steps: StepCount) -> Array:
