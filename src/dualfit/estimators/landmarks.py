@@ -60,7 +60,7 @@ def class_rows(
     X = inputs.features(estimator, X, fitting=True, finite=False)
     classes = Classes(estimator, y, sample_weight, X.shape[0])
     weights = None if (classes.weights == 1).all() else classes.weights
-    rows = Chunk(X, classes.labels.astype(np.int32), weights)  # these are a fifth of the memory
+    rows = Chunk(X, classes.labels.astype(np.min_scalar_type(len(classes.names))), weights)
     return rows, classes.names, classes.totals, classes.factors
 
 

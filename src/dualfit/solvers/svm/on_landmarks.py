@@ -53,7 +53,8 @@ class LandmarkTrainer:
 
     def classifier(self, rows: AnyRows, totals: Array, factors: Array, calibrate: bool) -> Trained:
         """Fit each pair of the classes, whose `totals` of weight include their `factors`."""
-        pairs = _Pairs(self, _with_folds(rows, calibrate, self.settings.threads), totals, factors)
+        rows = _with_folds(rows, len(totals), calibrate, self.settings.threads)
+        pairs = _Pairs(self, rows, totals, factors)
         # Of two classes, the second is the positive one.
         sides = (
             [(1, 0)] if len(totals) == 2 else list(itertools.combinations(range(len(totals)), 2))
@@ -205,20 +206,21 @@ def _pair_problem(
     return reductions.classification(rows[own], signs, C * weights[own], np.array([0, len(own)]))
 
 
-def _coded(calibrate: bool, block: Chunk) -> Array:
+def _coded(calibrate: bool, dtype: np.dtype, block: Chunk) -> Array:
     """Return class · FOLDS + fold. A hash deals the folds, so that copies stay together."""
-    y = block.y.astype(np.int32) * FOLDS
-    if not calibrate:
-        return np.asarray(y)
-    keys = row_keys(Rows.of(block.X.astype(np.float64, copy=False)), np.arange(len(y)))
-    return np.asarray(y + ((scrambled(keys, FOLD_SEED) >> np.uint64(32)) % FOLDS).astype(np.int32))
+    y = block.y.astype(dtype) * FOLDS
+    if calibrate:
+        keys = row_keys(Rows.of(block.X.astype(np.float64, copy=False)), np.arange(len(y)))
+        y += ((scrambled(keys, FOLD_SEED) >> np.uint64(32)) % FOLDS).astype(dtype)
+    return np.asarray(y)
 
 
-def _with_folds(rows: AnyRows, calibrate: bool, threads: int) -> AnyRows:
+def _with_folds(rows: AnyRows, n_classes: int, calibrate: bool, threads: int) -> AnyRows:
+    coded = partial(_coded, calibrate, np.min_scalar_type(-FOLDS * n_classes))  # a signed type
     if isinstance(rows, Shards):
-        return rows.changed(lambda block: block._replace(y=_coded(calibrate, block)))
+        return rows.changed(lambda block: block._replace(y=coded(block)))
     spans = block_spans(len(rows.y))
-    parts = parallel_map(lambda span: _coded(calibrate, rows.take(span)), spans, threads)
+    parts = parallel_map(lambda span: coded(rows.take(span)), spans, threads)
     return rows._replace(y=np.concatenate(parts))
 
 

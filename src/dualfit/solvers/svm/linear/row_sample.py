@@ -23,6 +23,7 @@ BINS_PER_OCTAVE = 4  # so the sample's size is set to within a tenth
 OCTAVES = 256
 BINS = BINS_PER_OCTAVE * OCTAVES
 MEMORY = 0.7  # the share of its mobility that a variable keeps from one step to the next
+MOST_MOBILITY = 255  # so that a byte holds it
 
 
 class RowSample(NamedTuple):
@@ -36,10 +37,10 @@ class RowSample(NamedTuple):
 def note_move(typical_change: float, variables: Variables) -> None:
     """Remember how far the step under way moves each variable, beside a typical one."""
     assert variables.change is not None
-    mobility = (abs(variables.change) / typical_change).astype(np.float32)
+    mobility = np.minimum(abs(variables.change) / typical_change, MOST_MOBILITY)
     if variables.mobility is not None:
         mobility = np.maximum(mobility, MEMORY * variables.mobility)
-    variables.mobility = mobility
+    variables.mobility = mobility.astype(np.uint8)
 
 
 def _bins(variables: Variables) -> Array:
@@ -49,7 +50,7 @@ def _bins(variables: Variables) -> Array:
     assert variables.errors is not None
     prices = variables.prices
     distances = loss.distances(variables.errors)
-    reach = 1.0 if variables.mobility is None else 1 + variables.mobility
+    reach = 1.5 if variables.mobility is None else 1.5 + variables.mobility
     scores = prices * (reach / (np.maximum(distances, 0) + prices / (loss.slope + TINY))) ** 2
     octaves = np.log2(scores + TINY) + OCTAVES / 2
     return np.asarray((BINS_PER_OCTAVE * octaves).clip(0, BINS - 1), np.intp)

@@ -47,7 +47,7 @@ GAP_SHARE = 0.2  # of the gap that `tol` allows, for the gradient's part of it
 SAMPLE_ACCURACY = 1e-3  # of the sample's own problem, which is in any case only an estimate
 FIRST_ACCURACY = 1e-2  # the first sample's is only a start
 FIRST_SHARE = 0.5  # of the sample's size
-HESSIAN_SHARE = 0.8  # likewise, which leaves room for the anchors
+HESSIAN_SHARE = 0.6  # likewise, which leaves room for the anchors
 # Where the rows are sparse, none may be free, and a step would meet no curvature until it overshot.
 # So rows near the rounded part of the hinge have some too, and so have the anchors.
 CURVATURE_REACH = 0.7  # widths of the rounded part, at which a row has a quarter of its slope
@@ -77,7 +77,8 @@ def _survey_block(point: Array, block: DataMatrix, variables: Variables) -> Sums
 
 
 def _step_block(step: Array, block: DataMatrix, variables: Variables) -> Sums:
-    change = variables.change = variables.plane_on(block).values(step)
+    change = variables.plane_on(block).values(step)
+    variables.change = change
     return *_slopes(1.0, variables), abs(change).sum()
 
 
