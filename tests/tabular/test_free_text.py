@@ -145,6 +145,11 @@ def test_quotation_marks_between_tabs_may_be_text(command):
     assert command(f"fit data --target y {RIDGE} --json").json["rows"] == len(K)
 
 
+def test_text_may_have_lines_with_as_many_commas_as_a_row(command):
+    cells = [*reviews()[:-1], "Dear all,\nwell, it is lovely\nThanks"]
+    assert fit(command, {"x": cells, "y": K % 2})["rows"] == len(K)
+
+
 def test_sms_spam(command, data_folder):
     lines = lzma.decompress((data_folder / "text/sms_spam.tsv.xz").read_bytes()).splitlines()
     Path("data").write_bytes(b"\n".join(lines[:2000]))

@@ -270,7 +270,8 @@ class DelimitedFile:
                 continue
             has_break = as_numpy(pc.match_substring(cells, "\n").fill_null(False))
             for row in has_break.nonzero()[0].tolist():
-                if _holds_rows(cells[row].as_py(), separator, width):
+                cell = cells[row].as_py()
+                if _holds_rows(cell, separator, width) and not _is_prose(cell, separator, table):
                     raise self._unclosed(self._locate(int(table.rows[row])))
 
 
@@ -287,6 +288,16 @@ def _holds_rows(cell: str, separator: str, width: int) -> bool:
 def without_filler(table: Table) -> Table:
     """Drop the blank rows, and the repeats of the header."""
     return table.filter(~(_blank(table) | _repeats_header(table)))
+
+
+def _is_prose(cell: str, separator: str, table: Table) -> bool:
+    """Tell whether an inner line is no row: it has no number, and no value of any column."""
+
+    def is_value(text: str, cells: Cells) -> bool:
+        return is_plain(text.strip()) or pc.index(cells, text).as_py() >= 0
+
+    rows = (line.rstrip("\r").split(separator) for line in cell.split("\n")[1:-1])
+    return not all(any(map(is_value, row, table.columns)) for row in rows)
 
 
 def _blank(table: Table) -> Array:
