@@ -111,6 +111,7 @@ def fit(
     from dualfit.files.model_file import save
     from dualfit.files.table_files import TableFiles
     from dualfit.runtime.cluster import connected
+    from dualfit.tabular.proofreading import naming_all_words
     from dualfit.tabular.reader import Roles
     from dualfit.tabular.request import Request
     from dualfit.tabular.training import fit_table
@@ -135,7 +136,12 @@ def fit(
         group=group,
     )
     names = [*roles.names, *filter(None, [time, group])]
-    with TableFiles(data, dialect, names) as table, connected(scheduler):
+    features = roles._replace(ignored=[*roles.ignored, *filter(None, [group])])
+    with (
+        TableFiles(data, dialect, names) as table,
+        naming_all_words(table, features),
+        connected(scheduler),
+    ):
         outcome = fit_table(table, roles, request)
     if output is not None:
         save(outcome.model, output)

@@ -47,13 +47,18 @@ def predict(
     from dualfit.files.table_files import TableFiles
     from dualfit.runtime.threads import stream_map, thread_count
     from dualfit.tabular.prediction import Predictor, Tally, expected
+    from dualfit.tabular.proofreading import naming_all_words
 
     loaded = load(model)
     schema = expected(loaded)
     names = [feature.name for feature in schema.features]
     names += keep or ()
     sink = contextlib.nullcontext(sys.stdout.buffer) if output is None else replacing(output)
-    with TableFiles(data, options.dialect(context, schema), names) as table, sink as file:
+    with (
+        TableFiles(data, options.dialect(context, schema), names) as table,
+        naming_all_words(table, schema),
+        sink as file,
+    ):
         predictor = Predictor(loaded, table.head(), keep or ())
         total = Tally()
         header = predictions.header_text(predictor.names)

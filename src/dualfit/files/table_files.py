@@ -19,7 +19,7 @@ from dualfit.files.json_lines import JsonLinesFile
 from dualfit.files.sources import STANDARD_INPUT, Kind, as_plain_file, is_parquet, kind_of, shown
 from dualfit.runtime.threads import split
 from dualfit.tabular.reader import Piece
-from dualfit.tabular.table import Header, Table, name_key, plain
+from dualfit.tabular.table import Header, Table, name_key, plain_columns
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
@@ -205,7 +205,7 @@ class _File:
             for batch in file.iter_batches(height, groups):
                 if len(batch):
                     rows = first + np.arange(len(batch))
-                    yield Table(header, list(map(plain, batch.columns)), rows)
+                    yield Table(header, plain_columns(batch), rows)
                 first += len(batch)
 
 

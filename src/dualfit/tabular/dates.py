@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualfit.runtime.arrays import Array
+from dualfit.tabular import stray_words
 from dualfit.tabular.date_forms import Fields, fields, microseconds, month_number
 from dualfit.tabular.table import Cells, Column, as_numpy
 
@@ -154,6 +155,9 @@ def read(column: Column, day_first: bool | None, short_years: bool = False) -> A
     for k, date in enumerate(written.found):
         with contextlib.suppress(KeyError, ValueError):
             values[k] = microseconds(date, day_first) / MICROSECONDS_PER_DAY
-    is_bad = np.isnan(values[:-1]).tolist()
-    written.refuse(is_bad, f"is not a date{order}", "Correct it, or pass --missing.")
+    is_bad = np.append(np.isnan(values[:-1]), False)[written.which]
+    if is_bad.any():
+        words = {column.name: stray_words.counted(column, is_bad)}
+        place = stray_words.first_place(column, is_bad)
+        raise ValueError(stray_words.message(place, words, f"a date{order}", ""))
     return np.asarray(values[written.which])

@@ -35,6 +35,7 @@ _PRINTED = re.compile(
 )
 # Several numbers that make one measurement: 3/7, 5'11", or 1.5 (1.2, 1.8).
 _COMPOUND = re.compile(r"""[-+]?((\d+ )?\d+/\d+|\d+' ?[\d.]+"?|\d+\.\d+[^.\w]\W*\d[\d\W]*j?)""")
+_LETTERED = re.compile(r"\d+[a-dA-D]|[A-Za-z]\d+|\d\d?(, \d\d?)+")  # 207a, c168 or "1, 5, 8"
 _CODE = re.compile(r"(?=.*[A-Z])(?=.*\d)[A-Z\d ./-]+")
 _BY_NAME = "an identifier, by its name and its values"
 _REPEATED = "an identifier, with few rows to each value; see --categorical"
@@ -129,6 +130,10 @@ def _with_words(column: Column, found: numbers.Numbers, is_word: Array) -> Readi
         return Reading(TEXT)
     if sign := code_sign(column, found):
         return _as_codes(column, sign)
+    # A slip does not repeat, but a code such as 207a does, like the whole numbers around it.
+    is_repeated = len(words) >= 2 * distinct_words and len(values) >= 2 * distinct_numbers > 0
+    if is_repeated and not (values % 1).any() and all(map(_LETTERED.fullmatch, sample)):
+        return _as_codes(column, "letters or lists among them")
     # Several words after a number, and not always the same, are rather an address.
     quantities = sum(has_unit or " " not in affix for affix in affixes)
     remark = ""

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualfit.runtime.arrays import Array
-from dualfit.tabular import durations, units
-from dualfit.tabular.table import MISSING, Cells, Column, as_numpy, quoted
+from dualfit.tabular import durations, stray_words, units
+from dualfit.tabular.table import MISSING, Cells, Column, as_numpy
 
 LARGEST = 1e150  # squares must not overflow
 ABSENT = (*MISSING, "None", "none")  # "None" may be a category, but it is no number
@@ -197,15 +197,23 @@ def _numeric_markers(markers: tuple[str, ...]) -> list[float]:
     return [float(marker) for marker in markers if re.fullmatch(r"-?\d+(\.\d*)?", marker)]
 
 
+def words(column: Column) -> Array:
+    """Flag the cells that are numbers with neither decimal mark, and are not missing."""
+    is_word = parse(column).is_word
+    if is_word is None:
+        return np.zeros(len(column.cells), bool)
+    cells, _ = _without_units(column.text(ABSENT))
+    return is_word & ~as_numpy(pc.match_substring_regex(cells, _EITHER).fill_null(False))
+
+
 def read(column: Column, unit: str = "", advice: str = "") -> Array:
     """Read a column whose cells are missing or in this `unit`. `advice` adds to a message."""
     found = parse(column)
     values = found.values
     if found.is_word is not None:
-        cell = column.shown(int(found.is_word.argmax())).strip()
-        fix = f"Correct it, or pass --missing {quoted(cell)}{advice}."
-        if is_amount(cell):
-            fix = "Use one decimal mark throughout, and name it with --decimal."
+        if (is_word := words(column)).any():
+            raise stray_words.error(column, is_word, advice)
+        fix = "Use one decimal mark throughout, and name it with --decimal."
         raise column.cell_error(found.is_word, "is not a number", fix)
     if (unit or found.has_unit) and (is_misfit := found.misfits(unit)).any():
         raise column.cell_error(is_misfit, *_unit_complaint(unit))

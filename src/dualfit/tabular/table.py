@@ -18,7 +18,7 @@ from scipy import sparse
 
 from dualfit.data.layout import shifted
 from dualfit.runtime.arrays import Array, Matrix, SparseMatrix, require_finite
-from dualfit.tabular import durations
+from dualfit.tabular import durations, periods
 
 Cells: TypeAlias = pa.Array
 Frame: TypeAlias = Any  # a pandas or Polars frame, or a dict of columns: they share no type
@@ -153,7 +153,7 @@ class Table:
             raise ValueError(f"Expected a data frame or a dict of columns: {error}") from None
         order = list(map(str, [*used, *(name for name in names if name not in used)]))
         header = Header("the table", order, spelling, "row {}".format)
-        return cls(header, list(map(plain, table.columns[: len(used)])), np.arange(len(table)))
+        return cls(header, plain_columns(table)[: len(used)], np.arange(len(table)))
 
     @classmethod
     def joined(cls, parts: Sequence["Table"]) -> "Table":
@@ -254,6 +254,15 @@ class Column:
         count = np.count_nonzero(is_bad)
         others = f", like {count - 1:,} more" if count > 1 else ""
         return self.error(f"{quoted(self.shown(row))} {cause}{others}. {fix}", row)
+
+
+def plain_columns(table: pa.Table | pa.RecordBatch) -> list[Cells]:
+    """Return the columns in the types that the rest of the code knows."""
+    columns = list(map(plain, table.columns))
+    for k, field in enumerate(table.schema):
+        if frequency := periods.frequency(field):
+            columns[k] = periods.starts(columns[k], frequency)
+    return columns
 
 
 def plain(cells: Cells) -> Cells:
