@@ -93,6 +93,7 @@ def commands(rng):
     dump_svmlight_file(X, y, "data", zero_based=False)
     np.savetxt("table.csv", np.c_[X, y], delimiter=",", header="a,b,c,d,y", comments="")
     for line in [
+        "svm-scale data",
         "svm-train -b 1 data",
         "svm-predict -b 1 data data.model out",
         "fit table.csv --target y --output model",

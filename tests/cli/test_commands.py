@@ -273,6 +273,7 @@ def test_help_and_libsvms_commands_load_no_heavy_library(command):
     Path("data").write_text("1 1:1\n-1 1:2\n")
     for arguments, absent in [
         ("--help", "numpy"),
+        ("svm-scale data", "sklearn"),
         ("svm-train data", "sklearn"),
         ("svm-predict data data.model out", "sklearn"),
     ]:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from dualfit.cli import fit, inspect, predict, svm_predict, svm_train
+from dualfit.cli import fit, inspect, predict, svm_predict, svm_scale, svm_train
 from dualfit.cli.compile import compile_code
 from dualfit.cli.terminal import say, tell
 
@@ -26,6 +26,7 @@ app = typer.Typer(
 app.command()(fit.fit)
 app.command()(predict.predict)
 app.command()(inspect.inspect)
+app.command()(svm_scale.svm_scale)
 # LIBSVM's flags, such as -w-1 and -h, follow no parser's conventions.
 _UNPARSED = {"ignore_unknown_options": True, "allow_extra_args": True}
 app.command(context_settings=_UNPARSED, options_metavar=svm_train.USAGE)(svm_train.svm_train)

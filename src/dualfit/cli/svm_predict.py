@@ -28,10 +28,9 @@ def svm_predict(
     check_outputs([output_file], [test_file, model_file])
     model = libsvm_model_file.read(model_file)
     lines = []
-    has_estimates = any(part is not None for part in (model.sigmoids, model.sigma, model.marks))
-    if probability and not has_estimates:
+    if probability and not model.has_estimates:
         raise ValueError(f"{model_file}: the model has no probability estimates. Train with -b 1.")
-    if has_estimates and not probability:
+    if model.has_estimates and not probability:
         lines = ["Model supports probability estimates, but disabled in prediction."]
     elif model.sigma is not None:
         lines = error_model(model.sigma)

@@ -67,6 +67,11 @@ class LibsvmModel:
         """Return the class of each vector."""
         return np.arange(len(self.counts)).repeat(self.counts)
 
+    @property
+    def has_estimates(self) -> bool:
+        """Tell whether it was trained for probabilities, with `-b 1`."""
+        return any(part is not None for part in (self.sigmoids, self.sigma, self.marks))
+
     @cached_property
     def function(self) -> AnyWidth:
         coefficients = by_pair(self.coefficients, self.classes)

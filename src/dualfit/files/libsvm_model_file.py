@@ -1,5 +1,6 @@
 """Read and write LIBSVM's model file."""
 
+import codecs
 import math
 from collections.abc import Collection
 from dataclasses import replace
@@ -27,6 +28,7 @@ KERNEL_PARAMETERS = {
 # LIBSVM's rho is infinite for a pair with a class of weight 0. This outweighs any kernel sum too.
 INFINITE_RHO = 1e100
 LONGEST_HEADER_LINE = 2**27  # bytes: rho has a number for each pair of classes
+FIRST_BYTES = 256  # enough to get past blank lines to the first word
 _KEYS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho"}
 _KEYS |= {"label", "probA", "probB", "prob_density_marks", "nr_sv"}
 
@@ -126,6 +128,15 @@ class _Header:
             self.counts("degree").item() if "degree" in needed else 3,
             self.numbers("coef0").item() if "coef0" in needed else 0.0,
         )
+
+
+def is_one(path: PathLike) -> bool:
+    """Tell whether the file, packed or not, starts as a LIBSVM model does."""
+    with open(path, "rb") as file:
+        if file.read(2) == b"PK":  # a zip archive, as dualfit's own models are
+            return False
+    with opened(path) as file:
+        return file.read(FIRST_BYTES).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"svm_type")
 
 
 def read(path: PathLike) -> LibsvmModel:
