@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 ROOT = Path(__file__).parents[1]
 
@@ -13,8 +14,10 @@ ROOT = Path(__file__).parents[1]
 )
 def test_the_code_in_the_docs_runs(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    pyplot.switch_backend("agg")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
     exec("\n".join(blocks), {})
+    pyplot.close("all")
     assert re.search("converged|duality gap", capsys.readouterr().out)
 
 

@@ -1,12 +1,13 @@
-"""Draw the pictures of the docs."""
+"""Draw the pictures of the docs: those named on the command line, or else all."""
 
 import csv
+import sys
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 from matplotlib import pyplot
-from sklearn.datasets import load_diabetes, make_moons
+from sklearn.datasets import load_diabetes, load_digits, make_moons
 
 import dualfit
 from dualfit import plot
@@ -19,10 +20,32 @@ def paths():
     return plot.paths(diabetes.data, diabetes.target, names=diabetes.feature_names)[0].figure
 
 
+def twins():
+    fit = dualfit.solve_ridge([[1, 1], [1, 1.001]], [1, 0.001], [0, *np.geomspace(1e-10, 100, 100)])
+    return plot.path(fit).figure
+
+
+def overview():
+    figure, axes = pyplot.subplots(1, 3, figsize=(16, 4.8), layout="constrained")
+    X, y = two_clouds()
+    plot.boundary(dualfit.solve_svm(X, y), X, y, ax=axes[0]).set_title("The widest margin")
+    X, y = load_digits(return_X_y=True)
+    plot.confusion(dualfit.SVC(C=10).fit(X[::2], y[::2]), X[1::2], y[1::2], ax=axes[1])
+    axes[1].set_title("SVC on held-out digits")
+    diabetes = load_diabetes()
+    lasso = dualfit.LassoCV().fit(diabetes.data, diabetes.target)
+    plot.path(lasso, names=diabetes.feature_names, ax=axes[2])
+    return figure
+
+
+def two_clouds():
+    y = np.repeat([-1, 1], 20)
+    return np.random.default_rng(1).standard_normal((40, 2)) + 1.6 * y[:, None], y
+
+
 def svm():
     figure, axes = pyplot.subplots(1, 3, figsize=(17, 5), layout="constrained")
-    y = np.repeat([-1, 1], 20)
-    X = np.random.default_rng(1).standard_normal((40, 2)) + 1.6 * y[:, None]
+    X, y = two_clouds()
     plot.boundary(dualfit.solve_svm(X, y), X, y, ax=axes[0]).set_title("Hard margin")
     X, y = make_moons(120, noise=0.2, random_state=0)
     fit = dualfit.solve_svm(X, y, C=10, kernel="rbf")
@@ -52,5 +75,6 @@ def benchmarks():
 
 
 if __name__ == "__main__":
-    for draw in (paths, svm, benchmarks):
-        draw().savefig(FOLDER / f"{draw.__name__}.png", dpi=80)
+    pictures = {draw.__name__: draw for draw in (overview, twins, paths, svm, benchmarks)}
+    for name in sys.argv[1:] or pictures:
+        pictures[name]().savefig(FOLDER / f"{name}.png", dpi=80)

@@ -36,7 +36,7 @@ def test_a_small_file_scales_as_worked_out_by_hand(command):
 
 
 @needs_libsvm
-@pytest.mark.parametrize("flags", ["", "-l 0", "-l -3.3 -u 1e7 -y -1 0.1", "-l 0 -u 1e-4"])
+@pytest.mark.parametrize("flags", ["", "-l 0", "-l -3.25 -u 1e7 -y -1 0.5", f"-l 0 -u {2**-13}"])
 def test_output_and_range_files_are_libsvms_to_the_byte(command, rng, monkeypatch, flags):
     monkeypatch.setattr(libsvm_data, "BLOCK_BYTES", 2000)
     monkeypatch.setattr(libsvm_scaled, "WRITTEN_VALUES", 50)
@@ -63,6 +63,11 @@ def test_values_are_spelled_as_printf_spells_them(values):
     length, _ = libsvm_scaled._spell(label, np.array([0, len(values)]), pairs, pairs[:, :0], text)
     expected = [f"{index}:{value:g}" for index, value in enumerate(values)]
     assert text[:length].tobytes().decode().split() == ["1", *expected]
+
+
+def test_limits_keep_their_digits(command):
+    Path("data").write_text("1 1:0\n2 1:1\n")
+    assert float(command("svm-scale -y 0.1 0.7 data").out.split()[0]) == 0.1
 
 
 def test_packed_files_feature_zero_and_huge_indices(command):

@@ -4,18 +4,21 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from sklearn.base import is_regressor
 
 from dualfit import plot
 from dualfit.files.atomic import replacing
-from dualfit.plot import canvas
+from dualfit.plot import canvas, classifier, geometry, outcomes
 from dualfit.plot.search import varying
-from dualfit.runtime.arrays import Array, Matrix
+from dualfit.runtime.text import plural
 from dualfit.runtime.warning import warn
+from dualfit.tabular.evaluation import HeldOut
 from dualfit.tabular.request import Outcome
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 PATH_VALUES = 2**25  # beyond this, paths are drawn from a sample of the rows, to stay quick
@@ -30,68 +33,99 @@ def check(path: Path) -> None:
     canvas.matplotlib("figure")
 
 
-class _LabelledClassifier:
-    """The classifier with the user's labels, on rows that `encode` turns into its input."""
-
-    def __init__(self, outcome: Outcome, encode: Callable[[Matrix], Matrix]) -> None:
-        self._estimator = outcome.model.estimator
-        self._encode = encode
-        self._names: Array | None = None
-        self.y: Array | None = None
-        target = outcome.model.target
-        if target is not None and target.classes is not None:
-            self._names = np.array(target.classes.names)
-            self.y = self._names[outcome.y]
-            self.classes_ = self._names[self._estimator.classes_]
-        if hasattr(self._estimator, "support_"):  # None, if it was fitted in pieces
-            support = self._estimator.support_
-            self.support_ = np.empty(0, int) if support is None else support
-
-    def predict(self, X: Matrix) -> Array:
-        predicted = self._estimator.predict(self._encode(X))
-        return np.asarray(predicted if self._names is None else self._names[predicted])
-
-    def decision_function(self, X: Matrix) -> Array:
-        return np.asarray(self._estimator.decision_function(self._encode(X)))
-
-
 class _Panel(NamedTuple):
     draw: Callable[..., object]
+    rows: str = ""  # which rows it shows, for its title
     n_axes: int = 1
 
 
-def _regression_panels(outcome: Outcome) -> list[_Panel]:
-    model, X, y, _ = outcome
+def _rows(count: int, kind: str) -> str:
+    return f"{count:,} {kind} {plural('row', count)}"
+
+
+def _predicted_rows(outcome: Outcome) -> tuple[HeldOut, str]:
+    """Return the held-out rows or, if there are none, some training rows; and their description."""
+    model, X, y, held_out = outcome
+    if held_out is not None:
+        return held_out, _rows(len(held_out.truth), "held-out")
     assert model.target is not None
     assert y is not None
-    names = model.feature_names
-    panels = []
-    if hasattr(model.estimator, "coef_") and len(names) <= PATH_COLUMNS:
-        rows = slice(None, None, X.size // PATH_VALUES + 1)
-        panels.append(_Panel(partial(plot.paths, X[rows], y[rows], names=names), n_axes=2))
-    panels.append(_Panel(partial(plot.predictions, model.estimator, X, y, name=model.target.name)))
+    rows = canvas.sample(len(y))
+    return HeldOut.of(model.estimator, X[rows], y[rows], model.target), _rows(len(rows), "training")
+
+
+def _regression_panels(outcome: Outcome) -> list[_Panel]:
+    model = outcome.model
+    assert model.target is not None
+    held, rows = _predicted_rows(outcome)
+    is_log = bool(model.report.get("log_target"))
+    draw = partial(
+        outcomes.draw_predictions, held.truth, held.predicted, model.target.name, is_log=is_log
+    )
+    panels = [_Panel(draw, rows)]
+    if hasattr(model.estimator, "coef_") and model.encoder.width <= PATH_COLUMNS:
+        panels.insert(0, _Panel(partial(_draw_paths, outcome), n_axes=2))
     return panels
 
 
-def _classification_panel(outcome: Outcome) -> _Panel:
-    """Choose the boundary, in the user's units, if there are just two numbers to draw it on."""
-    model, X, *_ = outcome
-    names = model.feature_names
+def _draw_paths(outcome: Outcome, ax: list["Axes"]) -> None:
+    model, X, y, _ = outcome
+    assert y is not None
+    rows = slice(None, None, X.size // PATH_VALUES + 1)
+    has_intercept = getattr(model.estimator, "fit_intercept", True)
+    plot.paths(X[rows], y[rows], names=model.feature_names, fit_intercept=has_intercept, ax=ax)
+    if (model.encoder.scale != 1).any():
+        for side in ax:
+            side.set_ylabel("coefficient, with the numbers scaled")
+
+
+def _boundary_panel(outcome: Outcome, classes: list[object]) -> _Panel | None:
+    """Choose the boundary, numbered in the user's units, if there are just two numbers."""
+    model, X, y, _ = outcome
     encoder = model.encoder
-    if len(names) == len(encoder.scale) == 2 and isinstance(X, np.ndarray):
-        labelled = _LabelledClassifier(outcome, lambda X: (X - encoder.centre) / encoder.scale)
-        unscaled = X * encoder.scale + encoder.centre
-        return _Panel(partial(plot.boundary, labelled, unscaled, labelled.y, names=names))
-    labelled = _LabelledClassifier(outcome, lambda X: X)
-    return _Panel(partial(plot.decisions, labelled, X, labelled.y))
+    if not (encoder.width == len(encoder.scale) == 2 and isinstance(X, np.ndarray)):
+        return None
+    estimator = model.estimator
+    codes = classifier.class_codes(estimator, estimator.predict(X) if y is None else y)
+    view = geometry.View(model.feature_names, classes, encoder.centre, encoder.scale)
+    draw = partial(geometry.draw_boundary, estimator, X, codes, view)
+    return _Panel(draw, _rows(min(len(X), canvas.MOST_POINTS), "training"))
+
+
+def _classification_panels(outcome: Outcome) -> list[_Panel]:
+    model = outcome.model
+    assert model.target is not None
+    assert model.target.classes is not None
+    names = model.target.classes.names
+    held, rows = _predicted_rows(outcome)
+    first = _boundary_panel(outcome, [names[code] for code in model.estimator.classes_])
+    if first is None and len(names) == 2 and held.decisions is not None:
+        has_margins = classifier.has_margins(model.estimator)
+        draw = partial(
+            outcomes.draw_decisions, held.decisions[:, 1], held.truth, names, has_margins
+        )
+        first = _Panel(draw, rows)
+    confusion = _Panel(partial(outcomes.draw_confusion, held.truth, held.predicted, names), rows)
+    return [confusion] if first is None else [first, confusion]
+
+
+def _one_class_panel(outcome: Outcome) -> _Panel:
+    estimator = outcome.model.estimator
+    rows = canvas.sample(outcome.X.shape[0])
+    histogram = _Panel(
+        partial(plot.decisions, estimator, outcome.X[rows]), _rows(len(rows), "training")
+    )
+    return _boundary_panel(outcome, classifier.class_names(estimator)) or histogram
 
 
 def _panels(outcome: Outcome) -> list[_Panel]:
     model = outcome.model
-    if is_regressor(model.estimator):
+    if model.target is None:
+        panels = [_one_class_panel(outcome)]
+    elif model.target.classes is None:
         panels = _regression_panels(outcome)
     else:
-        panels = [_classification_panel(outcome)]
+        panels = _classification_panels(outcome)
     if "tuning" in model.report:
         draw_search = plot.cv_map if len(varying(model)) > 1 else plot.cv_curve
         panels.append(_Panel(partial(draw_search, model)))
@@ -108,8 +142,9 @@ def draw(outcome: Outcome, path: Path) -> None:
     axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for panel in panels:
         panel.draw(ax=axes[0] if panel.n_axes == 1 else axes[: panel.n_axes])
+        if panel.rows:
+            axes[0].set_title(f"{axes[0].get_title()}\n{panel.rows}")
         del axes[: panel.n_axes]
-    figure.supxlabel("Drawn from the training rows", size="small", color="0.4")
     with warnings.catch_warnings(record=True) as caught, replacing(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=DOTS_PER_INCH)
     _warn_once_each(caught)

@@ -113,7 +113,9 @@ def _remarks(
         features = plural("feature", len(unseen))
         remarks.append(f"has no range for {features} {names}, which the output leaves out.")
     if lower not in (None, saved.limits.low) or upper not in (None, saved.limits.high):
-        remarks.append("has the limits {:g} and {:g}, which override -l and -u.".format(*saved.limits))
+        remarks.append(
+            "has the limits {:g} and {:g}, which override -l and -u.".format(*saved.limits)
+        )
     if label_limits is not None and saved.label_limits is None:
         remarks.append("has no range of labels, so -y uses that of these rows, not of training.")
     elif label_limits not in (None, saved.label_limits):

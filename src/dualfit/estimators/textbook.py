@@ -1,6 +1,6 @@
 """The problems as textbooks state them: no intercept, and no scaling by the number of rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -23,10 +23,15 @@ from dualfit.solvers.least_squares import Limits
 
 @dataclass(frozen=True)
 class Solution:
-    """`coef` is h, with a column for each signal if x has, and a first axis for a path of λ."""
+    """`coef` is h, with a column for each signal if x has, and a first axis for a path of λ.
+
+    `lam` is λ as it was given, and `penalty` is "l2" for ridge and "l1" for LASSO.
+    """
 
     coef: Array
     certificate: Certificate
+    lam: float | Array = field(default=0.0, repr=False)
+    penalty: str = field(default="l2", repr=False)
 
 
 def solve_least_squares(D: Matrix, x: ArrayLike, **options: Any) -> Solution:
@@ -164,4 +169,6 @@ def _solve(
     warn_unless_converged(certificate)
     coef = columns.widen(fit.coef.T).reshape(len(path), -1, k).transpose(0, 2, 1)
     coef = coef[np.argsort(order)] if np.ndim(lam) else coef[0]
-    return Solution(coef[..., 0] if signals.ndim == 1 else coef, certificate)
+    coef = coef[..., 0] if signals.ndim == 1 else coef
+    given = path if np.ndim(lam) else float(path[0])
+    return Solution(coef, certificate, given, "l1" if l1_share else "l2")

@@ -1,11 +1,11 @@
 """The ranges by which `svm-scale` maps features and labels, and the file that keeps them.
 
-    y                   only if the labels are scaled:
-    lower upper           their new range,
-    least most            and their old one
-    x
-    lower upper         the features' new range
-    index least most    the old range of each feature that is not constant
+y                   only if the labels are scaled:
+lower upper           their new range,
+least most            and their old one
+x
+lower upper         the features' new range
+index least most    the old range of each feature that is not constant
 """
 
 import math

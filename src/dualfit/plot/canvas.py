@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
-from functools import cache
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from dualfit.plot import fonts
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.extras import extra
 from dualfit.runtime.text import printable
@@ -19,21 +20,17 @@ if TYPE_CHECKING:
     from matplotlib.text import Text
     from sklearn.base import BaseEstimator
 
-PANEL_INCHES = 6.0, 4.6  # width and height: two panels fit across a screen
+PANEL_INCHES = 6.0, 5.0  # width and height: two panels fit across a screen
 MOST_POINTS = 4000  # more would only hide one another
-LONGEST_LABEL = 32  # characters: a longer one would squeeze the picture
+LONGEST_LABEL = 36  # characters: a longer one would squeeze the picture
 CYCLE_COLOURS = 10  # in Matplotlib's default cycle
-#: The options of a legend under the axes, where it covers no points.
-BELOW: dict[str, object] = {
-    "loc": "upper center",
-    "bbox_to_anchor": (0.5, -0.13),
-    "ncols": 5,
-    "frameon": False,
-    "columnspacing": 1,
-}
-# The usual fonts for Chinese, Japanese and Korean, which Matplotlib's own lacks.
-_WIDE_FONTS = ["Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Microsoft YaHei"]
-_WIDE_FONTS += ["PingFang SC", "Hiragino Sans", "Arial Unicode MS", "Droid Sans Fallback"]
+LEGEND_CHARACTERS = 80  # that fit across a panel
+HANDLE_CHARACTERS = 7  # the room that a legend's mark and spaces take
+LEGEND_DROP = 4.4  # in the legend's font sizes: room for the ticks and the axis's label
+CROWDED_POINTS = 600  # from here on, large markers would cover one another
+
+#: A line of a legend: its mark, and its label.
+Entry: TypeAlias = "tuple[Artist, object]"
 
 
 def matplotlib(module: str) -> ModuleType:
@@ -54,35 +51,60 @@ def new_axes(count: int) -> Sequence[Axes]:
     return grid[0]
 
 
-@cache
-def _fallback_fonts() -> list[str]:
-    installed = {font.name for font in matplotlib("font_manager").fontManager.ttflist}
-    return [name for name in _WIDE_FONTS if name in installed]
-
-
 def shown(words: object) -> str:
     """Make a user's text printable, and short enough for a label."""
     text = printable(str(words))
     return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
 
 
-def literal() -> dict[str, Any]:
+def width(text: str) -> int:
+    """Measure a text in narrow characters, of which a Chinese one takes two."""
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def literal(text: str) -> dict[str, Any]:
     """Return the properties for a user's text, in which a dollar sign must not start TeX."""
-    families = [*extra("matplotlib", "plot").rcParams["font.family"], *_fallback_fonts()]
-    return {"parse_math": False, "usetex": False, "fontfamily": families}
+    return {"parse_math": False, "usetex": False, "fontfamily": fonts.families(text)}
 
 
-def write(text: Text, words: object) -> None:
-    text.set(text=shown(words), **literal())
+def write(text: Text, words: object, template: str = "{}") -> None:
+    line = template.format(shown(words))
+    text.set(text=line, **literal(line))
 
 
-def legend(
-    ax: Axes, handles: Sequence[Artist], labels: Sequence[object], **options: object
-) -> None:
-    """Add a legend whose labels are shown as they are, even one that starts with "_"."""
-    box = ax.legend(handles, ["label"] * len(handles), fontsize="small", **options)
+def legend(ax: Axes, entries: Sequence[Entry]) -> None:
+    """Put a legend under the axes, where it covers nothing. Even a label with "_" is shown."""
+    if not entries:
+        return
+    handles, labels = zip(*entries, strict=True)
+    widths = [width(shown(label)) + HANDLE_CHARACTERS for label in labels]
+    box = ax.legend(
+        handles,
+        ["label"] * len(handles),
+        fontsize="small",
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=LEGEND_DROP,
+        ncols=_most_columns(widths),
+        frameon=False,
+        columnspacing=1.2,
+        handlelength=1.6,
+        handletextpad=0.5,
+    )
     for text, label in zip(box.get_texts(), labels, strict=True):
         write(text, label)
+
+
+def _most_columns(widths: list[int]) -> int:
+    """Return how many columns of a legend fit across a panel."""
+    for count in range(len(widths), 1, -1):
+        if sum(max(column) for column in np.array_split(widths, count)) <= LEGEND_CHARACTERS:
+            return count
+    return 1
+
+
+def marker_size(n_points: int) -> int:
+    return 22 if n_points < CROWDED_POINTS else 6
 
 
 def sample(count: int) -> Array:

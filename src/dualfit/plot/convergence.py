@@ -54,7 +54,7 @@ def gap(fit: SVMSolution, *, ax: Axes | None = None) -> Axes:
     relative = np.maximum((primal - dual) / (abs(dual[-1]) or 1), np.finfo(float).eps)
     lines += right.semilogy(rounds, relative, ":", color="black", label="relative gap (right)")
     right.set_ylabel("relative gap")
-    ax.legend(handles=lines, fontsize="small", **canvas.BELOW)
+    canvas.legend(ax, [(line, line.get_label()) for line in lines])
     ax.locator_params("x", integer=True)
     ax.set(xlabel="round", ylabel="objective", title="The optimum lies between the two")
     return ax

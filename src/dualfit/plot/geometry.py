@@ -1,79 +1,74 @@
-"""Where a model puts the rows."""
+"""A classifier's regions, boundary and margins, on two features."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from dualfit.data.layout import with_layout
-from dualfit.data.rows import row_count, take_rows
-from dualfit.plot import canvas
+from dualfit.plot import canvas, classifier
 from dualfit.runtime.arrays import Array
 
 if TYPE_CHECKING:
-    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
     from sklearn.base import BaseEstimator
 
-#: A line of a legend: its mark, and its label.
-_Entry: TypeAlias = "tuple[Artist, object]"
-
 RESOLUTION = 300  # of the grid, along each side: about two pixels to a cell
 PADDING = 0.08  # of each feature's range, so that no point touches the frame
+WINDOW_SHAPE = np.array([1.35, 1.0])  # width and height, as a panel leaves room for
+MOST_UNEQUAL = 10  # times one range may be the other, before equal axes flatten the rows to a line
 MOST_LISTED = 12  # classes in a legend, which would otherwise crowd out the picture
-MOST_TICKS = 36  # classes that can be named along an axis
-LONGEST_TICKS = 50  # characters that fit side by side under an axis
-CROWDED_POINTS = 600  # from here on, large markers would cover one another
-HISTOGRAM_BINS = 50
-ONE_CLASS_LABELS = (-1, 1)
+FEW_RINGS = 100  # more are drawn small and thin, or they would blacken the rows
+ARROW_SHARE = 0.2  # of the window's height: the length of the normal, which shows only a direction
+ARROW_COLOUR = "C3"  # which neither of two classes has
 
 
-def _estimator(model: BaseEstimator) -> BaseEstimator:
-    """Return the model itself, or the estimator inside a result of `solve_svm`."""
-    return getattr(model, "_model", model)
+class View(NamedTuple):
+    """How the reader knows the features and the classes. A value x is shown as x·scale + centre."""
+
+    names: Sequence[object]
+    classes: Sequence[object]
+    centre: Array
+    scale: Array
+
+    def shown(self, points: Array) -> Array:
+        return points * self.scale + self.centre
 
 
-def _marker_size(n_points: int) -> int:
-    return 22 if n_points < CROWDED_POINTS else 6
+class _Window(NamedTuple):
+    """The part of the plane that is drawn, in the model's units."""
 
+    middle: Array
+    sides: Array
+    is_to_scale: bool
 
-def _draw_classes(
-    model: BaseEstimator, y: Array, draw: Callable[[Array, Array], Artist]
-) -> list[_Entry]:
-    """Call `draw(which rows, colour)` for each class, and return their lines of the legend."""
-    classes = getattr(model, "classes_", ONE_CLASS_LABELS)
-    colours = canvas.colours(len(classes))
-    handles = [draw(y == label, colour) for label, colour in zip(classes, colours, strict=True)]
-    if len(classes) > MOST_LISTED:
-        return []
-    names = list(classes) if hasattr(model, "classes_") else ["outside", "inside"]
-    return list(zip(handles, names, strict=True))
+    @classmethod
+    def around(cls, X: Array) -> _Window:
+        ranges = np.ptp(X, axis=0)
+        sides = (1 + 2 * PADDING) * np.where(ranges > 0, ranges, ranges.max() or 1)
+        is_to_scale = sides.max() <= MOST_UNEQUAL * sides.min()
+        if is_to_scale:
+            sides = WINDOW_SHAPE * (sides / WINDOW_SHAPE).max()
+        return cls(X.min(axis=0) + ranges / 2, sides, is_to_scale)
 
+    def grid(self) -> Array:
+        """Return points that fill the window, as rows × columns × 2."""
+        ticks = np.linspace(self.middle - self.sides / 2, self.middle + self.sides / 2, RESOLUTION)
+        return np.stack(np.meshgrid(*ticks.T), axis=-1)
 
-def _legend(ax: Axes, entries: list[_Entry], **options: object) -> None:
-    handles = [handle for handle, _ in entries]
-    labels = [label for _, label in entries]
-    canvas.legend(ax, handles, labels, **options)
-
-
-def _has_margins(model: BaseEstimator) -> bool:
-    return hasattr(model, "support_") and hasattr(model, "classes_")
-
-
-def _draw_levels(model: BaseEstimator, u: Array, v: Array, values: Array, ax: Axes) -> list[_Entry]:
-    """Draw where the decision `values` on the grid are 0, and where an SVM's are ±1."""
-    lines = [("boundary", [0], "solid")]
-    if _has_margins(model):
-        lines.append(("margins", [-1, 1], "dashed"))
-    entries: list[_Entry] = []
-    for label, levels, style in lines:
-        ax.contour(u, v, values, levels, colors="black", linestyles=style, linewidths=1.1)
-        handle = canvas.matplotlib("lines").Line2D([], [], color="black", ls=style, lw=1.1)
-        entries.append((handle, label))
-    return entries
+    def chord(self, w: Array, b: float) -> tuple[Array, Array] | None:
+        """Return where the line wᵀx + b = 0 enters and leaves the window, if it does."""
+        foot = self.middle - (w @ self.middle + b) / (w @ w) * w
+        along = np.array([-w[1], w[0]])
+        edges = self.middle + np.outer([-0.5, 0.5], self.sides)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            steps = np.sort((edges - foot) / along, axis=0)
+        first = steps[0].max()
+        last = steps[1].min()
+        return (foot + first * along, foot + last * along) if first < last else None
 
 
 def boundary(
@@ -85,6 +80,9 @@ def boundary(
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a classifier's regions on its two features, with the margins and the support vectors.
+
+    A linear model of two classes also gets its normal w and the width of its margin. The axes are
+    equal, unless one feature's range is over ten times the other's.
 
     The model must have been fitted on X, for the right rows to be ringed.
 
@@ -113,169 +111,137 @@ def boundary(
     >>> X, y = load_iris(return_X_y=True)
     >>> ax = dualfit.plot.boundary(dualfit.SVC().fit(X[:, 2:], y), X[:, 2:], y)
     """
-    model = _estimator(model)
-    frame = X
+    model = classifier.estimator_of(model)
     names = list(getattr(X, "columns", ["feature 1", "feature 2"]) if names is None else names)
-    X = np.asarray(with_layout(X, False) if hasattr(X, "tocsr") else X, float)
-    if X.ndim != 2 or X.shape[1] != 2:
+    points = np.asarray(with_layout(X, False) if hasattr(X, "tocsr") else X, float)
+    if points.ndim != 2 or points.shape[1] != 2:
         raise ValueError(
-            f"boundary needs two features, but X's shape is {X.shape}. See plot.decisions."
+            f"boundary needs two features, but X's shape is {points.shape}. See plot.decisions."
         )
-    ax = canvas.axes(ax)
-    rows = canvas.sample(len(X))
-    room = PADDING * np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1)
-    u, v = np.meshgrid(*np.linspace(X.min(axis=0) - room, X.max(axis=0) + room, RESOLUTION).T)
-    grid = np.column_stack([u.ravel(), v.ravel()])
-    if hasattr(model, "feature_names_in_"):
-        grid = type(frame)(dict(zip(model.feature_names_in_, grid.T, strict=True)))
-    classes = np.asarray(getattr(model, "classes_", ONE_CLASS_LABELS))
-    regions = (model.predict(grid)[:, None] == classes).argmax(axis=1).reshape(u.shape)
+    codes = classifier.class_codes(model, model.predict(X) if y is None else y)
+
+    def as_input(grid: Array) -> Any:
+        if hasattr(model, "feature_names_in_") and hasattr(X, "columns"):
+            return type(X)(dict(zip(model.feature_names_in_, grid.T, strict=True)))
+        return grid
+
+    view = View(names, classifier.class_names(model), np.zeros(2), np.ones(2))
+    return draw_boundary(model, points, codes, view, canvas.axes(ax), as_input)
+
+
+def draw_boundary(
+    model: BaseEstimator,
+    X: Array,
+    codes: Array,
+    view: View,
+    ax: Axes,
+    as_input: Callable[[Array], Any] = np.asarray,
+) -> Axes:
+    """Draw it with axes that are equal in the model's units, and numbered in the reader's."""
+    window = _Window.around(X)
+    grid = window.grid()
+    inputs = as_input(grid.reshape(-1, 2))
+    u, v = np.moveaxis(view.shown(grid), -1, 0)
+    regions = classifier.class_codes(model, model.predict(inputs)).reshape(u.shape)
+    colours = canvas.colours(len(view.classes))
     extent = (u[0, 0], u[0, -1], v[0, 0], v[-1, 0])
-    ax.imshow(
-        canvas.colours(len(classes))[regions],
-        extent=extent,
-        origin="lower",
-        aspect="auto",
-        alpha=0.13,
-    )
-    size = _marker_size(len(rows))
+    aspect = view.scale[0] / view.scale[1] if window.is_to_scale else "auto"
+    ax.imshow(colours[regions], extent=extent, origin="lower", aspect=aspect, alpha=0.13)
 
-    def scatter(which: Array, colour: Array) -> Artist:
-        return ax.scatter(X[rows[which], 0], X[rows[which], 1], size, color=colour, linewidths=0)
-
-    y = np.asarray(model.predict(frame) if y is None else y)
-    entries = _draw_classes(model, y[rows], scatter)
-    if len(classes) == 2:
-        entries += _draw_levels(model, u, v, model.decision_function(grid).reshape(u.shape), ax)
+    rows = canvas.sample(len(X))
+    points = view.shown(X)
+    size = canvas.marker_size(len(rows))
+    # In one scatter, since a class that was drawn last would hide the others.
+    ax.scatter(*points[rows].T, size, colours[codes[rows]], linewidths=0)
+    entries: list[canvas.Entry] = []
+    if len(view.classes) <= MOST_LISTED:
+        dot = canvas.matplotlib("lines").Line2D
+        for colour, name in zip(colours, view.classes, strict=True):
+            entries.append((dot([], [], color=colour, marker="o", ms=5, ls=""), name))
+    if len(view.classes) == 2:
+        entries += _draw_levels(model, u, v, model.decision_function(inputs).reshape(u.shape), ax)
     else:
         for k in np.unique(regions):
             ax.contour(u, v, regions == k, [0.5], colors="black", linewidths=0.7)
-    if hasattr(model, "support_"):
-        ringed = X[np.intersect1d(model.support_, rows)]
-        rings = ax.scatter(
-            ringed[:, 0],
-            ringed[:, 1],
-            4 * size,
-            facecolors="none",
-            edgecolors="black",
-            linewidths=size / 30,
-        )
-        entries.append((rings, "support vectors"))
-    _legend(ax, entries, **canvas.BELOW)
-    canvas.write(ax.xaxis.label, names[0])
-    canvas.write(ax.yaxis.label, names[1])
-    ax.set_title("Decision boundary")
+    if getattr(model, "support_", None) is not None:
+        entries.append(_draw_support(model, points[np.intersect1d(model.support_, rows)], size, ax))
+    if hasattr(model, "coef_") and len(view.classes) == 2 and window.is_to_scale:
+        entries += _draw_plane(model, window, view, ax)
+    ax.set(xlim=extent[:2], ylim=extent[2:])
+    canvas.legend(ax, entries)
+    canvas.write(ax.xaxis.label, view.names[0])
+    canvas.write(ax.yaxis.label, view.names[1])
+    ax.set_title(
+        "Decision boundary" if window.is_to_scale else "Decision boundary, on unequal axes"
+    )
     return ax
 
 
-def decisions(
-    model: BaseEstimator, X: ArrayLike, y: ArrayLike | None = None, *, ax: Axes | None = None
-) -> Axes:
-    """Draw how far the rows of each class lie from the boundary.
-
-    With more than two classes, it counts how each class is predicted.
-
-    Parameters
-    ----------
-    model : estimator
-        A fitted estimator.
-    X : array-like of shape (n_samples, n_features)
-        The rows.
-    y : array-like of shape (n_samples,), default=None
-        The target or class of each row.
-    ax : matplotlib Axes, default=None
-        Where to draw. None makes a new figure.
-
-    Returns
-    -------
-    matplotlib Axes
-        The picture.
-
-    Examples
-    --------
-    >>> import dualfit
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> ax = dualfit.plot.decisions(dualfit.SVC().fit(X, y == 1), X, y == 1)
-    """
-    model = _estimator(model)
-    ax = canvas.axes(ax)
-    rows = canvas.sample(row_count(X))
-    sample = take_rows(X, rows)
-    classes = getattr(model, "classes_", ())
-    y = np.asarray(model.predict(sample)) if y is None else np.asarray(y)[rows]
-    if len(classes) > 2:
-        return _confusion(np.asarray(classes), y, model.predict(sample), ax)
-    values = model.decision_function(sample)
-    edges = np.histogram_bin_edges(values, HISTOGRAM_BINS)
-
-    def histogram(which: Array, colour: Array) -> Artist:
-        return ax.stairs(*np.histogram(values[which], edges), fill=True, color=colour, alpha=0.55)
-
-    entries = _draw_classes(model, y, histogram)
-    entries.append((ax.axvline(0, color="black", lw=1.1), "boundary"))
-    if _has_margins(model):
-        margins = [ax.axvline(side, color="black", ls="dashed", lw=1.1) for side in (-1, 1)]
-        entries.append((margins[0], "margins"))
-    _legend(ax, entries)
-    ax.set(xlabel="decision value", ylabel="rows", title="Distance from the boundary")
-    return ax
+def _draw_levels(
+    model: BaseEstimator, u: Array, v: Array, values: Array, ax: Axes
+) -> list[canvas.Entry]:
+    """Draw where the decision `values` on the grid are 0, and where an SVM's are ±1."""
+    lines = [("boundary", [0], "solid")]
+    if classifier.has_margins(model):
+        lines.append(("margins", [-1, 1], "dashed"))
+    entries: list[canvas.Entry] = []
+    for label, levels, style in lines:
+        ax.contour(u, v, values, levels, colors="black", linestyles=style, linewidths=1.1)
+        handle = canvas.matplotlib("lines").Line2D([], [], color="black", ls=style, lw=1.1)
+        entries.append((handle, label))
+    return entries
 
 
-def _confusion(classes: Array, y: Array, predicted: Array, ax: Axes) -> Axes:
-    """Draw the confusion matrix, with each row as shares of its true class."""
-    counts = (y[:, None] == classes).T.astype(float) @ (predicted[:, None] == classes)
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    ax.figure.colorbar(image, ax=ax, label="share of the true class")
-    if len(classes) <= MOST_TICKS:
-        names = list(map(canvas.shown, classes))
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.set_ticks(range(len(classes)), names, **canvas.literal())
-        ax.tick_params(labelsize="small")
-        characters = max(len(str(label)) for label in classes) * len(classes)
-        ax.tick_params("x", rotation=90 if characters > LONGEST_TICKS else 0)
-    ax.set(xlabel="predicted", ylabel="true", title="Classes, as predicted")
-    return ax
+def _draw_support(model: BaseEstimator, points: Array, size: float, ax: Axes) -> canvas.Entry:
+    """Ring the support vectors, or put squares round the landmarks."""
+    is_on_landmarks = classifier.is_on_landmarks(model)
+    are_few = len(points) <= FEW_RINGS
+    marks = ax.scatter(
+        *points.T,
+        size + 60 if are_few else 2.5 * size,
+        marker="s" if is_on_landmarks else "o",
+        facecolors="none",
+        edgecolors="black",
+        linewidths=0.8 if are_few else 0.25,
+    )
+    return marks, "landmarks" if is_on_landmarks else "support vectors"
 
 
-def predictions(
-    model: BaseEstimator, X: ArrayLike, y: ArrayLike, *, name: str = "y", ax: Axes | None = None
-) -> Axes:
-    """Draw a regression's predictions against the true values.
+def _draw_plane(model: BaseEstimator, window: _Window, view: View, ax: Axes) -> list[canvas.Entry]:
+    """Draw a linear model's normal w, and measure an SVM's margin along it."""
+    w = np.ravel(with_layout(model.coef_, False)).astype(float)
+    norm = np.linalg.norm(w)
+    chord = window.chord(w, float(np.ravel(model.intercept_)[0])) if norm else None
+    if chord is None:
+        return []
+    normal = w / norm
+    # At a quarter of the line from each end, the arrows clear the frame and the middle's rows.
+    foot, centre = np.linspace(*chord, 5)[[1, 3]]
+    tip = foot + ARROW_SHARE * window.sides[1] * normal
+    _arrow(view.shown(foot), view.shown(tip), "-|>", ARROW_COLOUR, ax)
+    ax.annotate(
+        "w",
+        view.shown(tip),
+        9 * normal,
+        textcoords="offset points",
+        color=ARROW_COLOUR,
+        size="large",
+        weight="bold",
+        ha="center",
+        va="center",
+    )
+    line = canvas.matplotlib("lines").Line2D
+    entries: list[canvas.Entry] = [(line([], [], color=ARROW_COLOUR), "direction of w")]
+    if classifier.has_margins(model):
+        ends = view.shown(centre + np.outer([-1, 1], normal / norm))
+        _arrow(ends[0], ends[1], "<|-|>", "C2", ax)
+        unit = "" if (view.scale == 1).all() else ", scaled"
+        entries.append((line([], [], color="C2"), f"width 2/‖w‖ = {2 / norm:.3g}{unit}"))
+    return entries
 
-    Parameters
-    ----------
-    model : estimator
-        A fitted estimator.
-    X : array-like of shape (n_samples, n_features)
-        The rows.
-    y : array-like of shape (n_samples,)
-        The target or class of each row.
-    name : str, default='y'
-        The target's name.
-    ax : matplotlib Axes, default=None
-        Where to draw. None makes a new figure.
 
-    Returns
-    -------
-    matplotlib Axes
-        The picture.
-
-    Examples
-    --------
-    >>> import dualfit
-    >>> from sklearn.datasets import load_diabetes
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> ax = dualfit.plot.predictions(dualfit.RidgeCV().fit(X, y), X, y)
-    """
-    ax = canvas.axes(ax)
-    y = np.asarray(y)
-    rows = canvas.sample(len(y))
-    y = y[rows]
-    predicted = model.predict(take_rows(X, rows))
-    ax.scatter(y, predicted, _marker_size(len(rows)), alpha=0.5, linewidths=0)
-    ax.axline((y.mean(), y.mean()), slope=1, color="black", lw=1)
-    canvas.write(ax.xaxis.label, name)
-    ax.set(ylabel="predicted", title="Predicted against true")
-    return ax
+def _arrow(start: Array, end: Array, style: str, colour: str, ax: Axes) -> None:
+    arrow = canvas.matplotlib("patches").FancyArrowPatch(
+        start, end, arrowstyle=style, color=colour, lw=1.6, mutation_scale=11, shrinkA=0, shrinkB=0
+    )
+    ax.add_patch(arrow).set_zorder(3)

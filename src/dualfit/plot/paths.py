@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from sklearn.base import BaseEstimator
 
+    from dualfit.estimators.textbook import Solution
+
 COLOURS = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8")  # C7 is grey, as unnamed paths are
 MOST_DRAWN = 300  # more grey paths would only make a blur
+MOST_TICKS = 8  # powers of ten that fit under an axis
 STEPS = 60  # penalties along a path: enough for it to look smooth
 # The first and last penalties. LASSO's are multiples of the least one that zeroes every
 # coefficient, and ridge's of the largest squared norm of a column.
@@ -24,18 +27,32 @@ LASSO_RANGE = 1.2, 1e-3
 RIDGE_RANGE = 1e3, 1e-3
 
 
-def _draw(ax: Axes, alphas: Array, coef: Array, order: Array, names: Sequence[str] | None) -> None:
-    """Draw a path for each coefficient. The first in `order` are coloured and named."""
+def _draw(
+    ax: Axes, alphas: Array, coef: Array, order: Array, names: Sequence[str] | None
+) -> list[canvas.Entry]:
+    """Draw a path for each coefficient. The first in `order` are coloured, and have entries."""
+    if names is not None and len(names) != len(order):
+        raise ValueError(f"There are {len(order)} coefficients, but {len(names)} names.")
     named = order[: len(COLOURS)]
+    others = []
     if len(order) > len(named):
-        ax.plot(alphas, coef[:, order[len(named) : MOST_DRAWN]], color="0.75", lw=0.7)
-    lines = [
-        ax.plot(alphas, coef[:, j], color=colour, lw=1.6)[0]
-        for j, colour in zip(named, COLOURS, strict=False)
-    ]
+        others = ax.plot(alphas, coef[:, order[len(named) : MOST_DRAWN]], color="0.75", lw=0.7)
+    entries: list[canvas.Entry] = []
+    for j, colour in zip(named, COLOURS, strict=False):
+        (line,) = ax.plot(alphas, coef[:, j], color=colour, lw=1.6)
+        entries.append((line, f"x{j}" if names is None else list(names)[j]))
+    if others:
+        entries.append((others[0], f"{len(order) - len(named):,} more"))
     ax.axhline(0, color="black", lw=0.6)
-    canvas.legend(ax, lines, [f"x{j}" if names is None else names[j] for j in named], loc="best")
-    ax.set(xscale="log", xlabel="alpha", ylabel="coefficient")
+    if alphas.min() > 0:
+        ax.set_xscale("log")
+    elif np.ptp(np.diff(alphas)) > alphas.max() / len(alphas) / 2:
+        # They are not evenly spaced. No penalty then stands a decade to the left of the least.
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(alphas[alphas > 0].min())))
+        ax.set_xlim(0, alphas.max())
+        ax.xaxis.get_major_locator().set_params(numticks=MOST_TICKS)
+    ax.set(xlabel="alpha", ylabel="coefficient")
+    return entries
 
 
 def _strongest(coef: Array) -> Array:
@@ -43,14 +60,15 @@ def _strongest(coef: Array) -> Array:
 
 
 def path(
-    model: BaseEstimator, *, names: Sequence[str] | None = None, ax: Axes | None = None
+    model: BaseEstimator | Solution, *, names: Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw the coefficients of a fitted `RidgeCV`, `LassoCV` or `ElasticNetCV`, and its alpha.
+    """Draw each coefficient against the penalty.
 
     Parameters
     ----------
-    model : estimator
-        A fitted estimator.
+    model : Solution or estimator
+        A result of `solve_ridge` or `solve_lasso` for several λ, or a fitted `RidgeCV`, `LassoCV`
+        or `ElasticNetCV`.
     names : sequence of str, default=None
         The features' names.
     ax : matplotlib Axes, default=None
@@ -67,15 +85,38 @@ def path(
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)
     >>> ax = dualfit.plot.path(dualfit.LassoCV().fit(X, y))
+    >>> ax = dualfit.plot.path(dualfit.solve_ridge(X, y, [0, 0.01, 0.1, 1, 10]))
     """
+    from dualfit.estimators.textbook import Solution
+
+    if isinstance(model, Solution):
+        return _solution_path(model, names, ax)
     if getattr(model, "coef_path_", np.empty(0)).ndim != 2:
-        raise ValueError("path needs a fitted RidgeCV, LassoCV or ElasticNetCV with one target.")
+        raise ValueError(
+            "path needs a result of solve_ridge or solve_lasso, or a fitted RidgeCV, LassoCV or "
+            "ElasticNetCV with one target."
+        )
     ax = canvas.axes(ax)
     coef = model.coef_path_
     names = getattr(model, "feature_names_in_", None) if names is None else names
-    _draw(ax, canvas.searched_alphas(model), coef, _strongest(coef), names)
-    ax.axvline(model.alpha_, color="black", ls="dashed", lw=1)
+    entries = _draw(ax, canvas.searched_alphas(model), coef, _strongest(coef), names)
+    chosen = ax.axvline(model.alpha_, color="black", ls="dashed", lw=1)
+    canvas.legend(ax, [*entries, (chosen, f"alpha = {model.alpha_:.3g}")])
     ax.set_title(f"{type(model).__name__} path")
+    return ax
+
+
+def _solution_path(fit: Solution, names: Sequence[str] | None, ax: Axes | None) -> Axes:
+    lam = np.ravel(fit.lam)
+    if len(lam) < 2 or fit.coef.ndim != 2:
+        raise ValueError(
+            "path needs one signal and several λ, as from solve_ridge(D, x, [0, 0.01, 1, 100])."
+        )
+    ax = canvas.axes(ax)
+    order = np.argsort(lam)
+    names = [f"h[{j}]" for j in range(fit.coef.shape[1])] if names is None else names
+    canvas.legend(ax, _draw(ax, lam[order], fit.coef[order], _strongest(fit.coef), names))
+    ax.set(xlabel="λ", title="LASSO path" if fit.penalty == "l1" else "Ridge path")
     return ax
 
 
@@ -84,9 +125,10 @@ def paths(
     y: ArrayLike,
     *,
     names: Sequence[str] | None = None,
+    fit_intercept: bool = True,
     ax: Sequence[Axes] | None = None,
 ) -> Sequence[Axes]:
-    """Draw the paths of ridge and LASSO side by side, on the same data, with an intercept.
+    """Draw the paths of ridge and LASSO side by side, on the same data.
 
     Parameters
     ----------
@@ -96,6 +138,8 @@ def paths(
         The target or class of each row.
     names : sequence of str, default=None
         The features' names.
+    fit_intercept : bool, default=True
+        Whether both models have an intercept, which is not penalised or drawn.
     ax : pair of matplotlib Axes, default=None
         Where to draw. None makes a new figure.
 
@@ -121,7 +165,7 @@ def paths(
     names = getattr(X, "columns", None) if names is None else names
     rows = inputs.matrix(X, "X")
     y = inputs.targets(None, y, rows.shape[0], several=False)
-    problem = Regression(design_of(rows, None, True, thread_count()), y[:, None])
+    problem = Regression(design_of(rows, None, fit_intercept, thread_count()), y[:, None])
     pair = canvas.new_axes(2) if ax is None else ax
     zeros = np.zeros(STEPS)
     l1 = (elastic_net.largest_useful_l1(problem, False) or 1.0) * np.geomspace(*LASSO_RANGE, STEPS)
@@ -129,8 +173,9 @@ def paths(
     ridge = elastic_net.solve(problem, zeros, l2, False, Limits()).coef.T
     lasso = elastic_net.solve(problem, l1, zeros, False, Limits()).coef.T
     left, right = pair[:2]
-    _draw(left, l2, ridge, _strongest(lasso), names)
-    _draw(right, l1 / len(y), lasso, _strongest(lasso), names)
+    order = _strongest(lasso)
+    canvas.legend(left, _draw(left, l2, ridge, order, names))
+    canvas.legend(right, _draw(right, l1 / len(y), lasso, order, names))
     left.set_title("Ridge shrinks every coefficient")
     right.set_title("LASSO sets them to zero in turn")
     right.sharey(left)

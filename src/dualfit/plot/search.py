@@ -39,8 +39,8 @@ class _Search(NamedTuple):
 
     @property
     def label(self) -> str:
-        name = self.scoring.replace("r2", "R²") if isinstance(self.scoring, str) else "score"
-        return f"cross-validated {name}"
+        name = self.scoring if isinstance(self.scoring, str) else "score (higher is better)"
+        return "cross-validated " + name.replace("r2", "R²").replace("_", " ")
 
 
 def _search_of(model: BaseEstimator) -> _Search:
@@ -122,7 +122,7 @@ def cv_curve(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     ax.axvline(chosen, color="black", ls="dashed", lw=1, label=f"{name} = {chosen:.3g}")
     scale = "log" if x.min() > 0 else "linear"
     ax.set(xscale=scale, xlabel=name, ylabel=search.label, title="Cross-validation")
-    ax.legend(fontsize="small")
+    canvas.legend(ax, list(zip(*ax.get_legend_handles_labels(), strict=True)))
     return ax
 
 
