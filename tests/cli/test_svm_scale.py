@@ -119,11 +119,17 @@ def test_libsvms_guide_as_the_docs_show_it(command, data_folder):
     for line, output, remark in re.findall(r"dualfit ([^>#\n]+)(?:> (\S+))? *(?:# (.*))?", script):
         ran = command(line)
         assert ran.status == 0
-        assert remark in ran.out
         if output:
             Path(output).write_text(ran.out)
-        printed += re.findall(r"\((\d+)/4000\)", ran.out)
-    assert printed == ["2677", "3846", "3875"]  # as in the guide
+        # One row lies within the tolerance of the boundary, so another processor may give 3846.
+        said = ran.out.replace("96.15% (3846", "96.125% (3845")
+        assert remark in said
+        printed += re.findall(r"\((\d+)/4000\)", said)
+    assert printed == ["2677", "3845", "3875"]
+    if shutil.which("svm-train"):
+        for flags, count in [("", 3846), ("-e 1e-8", 3845)]:  # the guide's, and the optimum's
+            libsvm(f"svm-train -q {flags} train theirs")
+            assert f"({count}/4000)" in command("svm-predict test theirs out").out
 
 
 @needs_libsvm

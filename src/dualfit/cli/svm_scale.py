@@ -58,18 +58,17 @@ def svm_scale(
     from dualfit.files.sources import as_plain_file
     from dualfit.runtime.warning import warn
 
-    scaling = None if restore is None else libsvm_ranges.read(restore)
+    saved = None if restore is None else libsvm_ranges.read(restore)
     # Two passes need little memory, and a faulty line is found before anything is written.
     with as_plain_file(data_file) as plain, plain.open("rb") as file:
         extent = libsvm_ranges.measure(libsvm_data.blocks(file, data_file), data_file)
-        if scaling is None:
-            scaling = Scaling(extent.features.varying(), Interval(*limits))
-        else:
-            for remark in _remarks(scaling, extent, lower, upper, label_limits):
-                warn(f"{restore} {remark}")
+        scaling = saved or Scaling(extent.features.varying(), Interval(*limits))
         if label_limits is not None and scaling.labels is None:
             scaling = scaling._replace(labels=extent.labels, label_limits=Interval(*label_limits))
         _check_finite(scaling, extent, data_file)
+        if saved is not None:
+            for remark in _remarks(saved, extent, lower, upper, label_limits):
+                warn(f"{restore} {remark}")
         if save is not None:
             libsvm_ranges.write(scaling, save)
         file.seek(0)

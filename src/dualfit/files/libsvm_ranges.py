@@ -91,7 +91,7 @@ def _gathered(indices: Array, places: Array, least: Array, most: Array) -> Range
 def measure(blocks: Iterable[Lines], name: PathLike) -> Extent:
     """Find each feature's range. Where a row leaves a feature out, it is 0."""
     features = Ranges(np.empty(0, int), np.empty(0), np.empty(0))
-    counts = np.empty(0)
+    counts: Array = np.empty(0)
     labels = Interval(math.inf, -math.inf)
     n_rows = 0
     for y, X, _ in blocks:

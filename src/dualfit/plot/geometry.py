@@ -145,14 +145,15 @@ def draw_boundary(
     regions = classifier.class_codes(model, model.predict(inputs)).reshape(u.shape)
     colours = canvas.colours(len(view.classes))
     extent = (u[0, 0], u[0, -1], v[0, 0], v[-1, 0])
-    aspect = view.scale[0] / view.scale[1] if window.is_to_scale else "auto"
-    ax.imshow(colours[regions], extent=extent, origin="lower", aspect=aspect, alpha=0.13)
+    ax.imshow(colours[regions], extent=extent, origin="lower", aspect="auto", alpha=0.13)
+    if window.is_to_scale:
+        ax.set_aspect(view.scale[0] / view.scale[1])
 
     rows = canvas.sample(len(X))
     points = view.shown(X)
     size = canvas.marker_size(len(rows))
     # In one scatter, since a class that was drawn last would hide the others.
-    ax.scatter(*points[rows].T, size, colours[codes[rows]], linewidths=0)
+    ax.scatter(points[rows, 0], points[rows, 1], size, colours[codes[rows]], linewidths=0)
     entries: list[canvas.Entry] = []
     if len(view.classes) <= MOST_LISTED:
         dot = canvas.matplotlib("lines").Line2D
@@ -197,7 +198,8 @@ def _draw_support(model: BaseEstimator, points: Array, size: float, ax: Axes) ->
     is_on_landmarks = classifier.is_on_landmarks(model)
     are_few = len(points) <= FEW_RINGS
     marks = ax.scatter(
-        *points.T,
+        points[:, 0],
+        points[:, 1],
         size + 60 if are_few else 2.5 * size,
         marker="s" if is_on_landmarks else "o",
         facecolors="none",
@@ -221,7 +223,7 @@ def _draw_plane(model: BaseEstimator, window: _Window, view: View, ax: Axes) -> 
     _arrow(view.shown(foot), view.shown(tip), "-|>", ARROW_COLOUR, ax)
     ax.annotate(
         "w",
-        view.shown(tip),
+        tuple(view.shown(tip)),
         9 * normal,
         textcoords="offset points",
         color=ARROW_COLOUR,

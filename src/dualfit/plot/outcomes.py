@@ -23,6 +23,7 @@ LONGEST_TICKS = 45  # characters that fit side by side under an axis
 MATRIX_POINTS = 270  # about the side of the matrix in a panel, which its digits must share
 DIGIT_WIDTH = 0.7  # of the font's size, with a little space
 LARGEST_DIGITS = 11  # points
+LARGEST_NAMES = 9  # points
 DARK_SHARE = 0.55  # from here on, a cell is too dark for black digits
 
 
@@ -135,7 +136,8 @@ def draw_confusion(truth: Array, predicted: Array, names: Sequence[object], ax: 
         ax.set(xlabel="predicted class, by its place", ylabel="true class, by its place")
         return ax
     labels = list(map(canvas.shown, names))
-    style = canvas.literal("".join(labels)) | {"size": min(9, 0.8 * MATRIX_POINTS / k)}
+    style = canvas.literal("".join(labels))
+    style["size"] = min(LARGEST_NAMES, MATRIX_POINTS / k)
     ax.set_yticks(range(k), labels, **style)
     if max(map(canvas.width, labels)) * k > LONGEST_TICKS and max(map(len, labels)) > 2:
         style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}

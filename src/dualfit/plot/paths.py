@@ -50,7 +50,7 @@ def _draw(
         # They are not evenly spaced. No penalty then stands a decade to the left of the least.
         ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(alphas[alphas > 0].min())))
         ax.set_xlim(0, alphas.max())
-        ax.xaxis.get_major_locator().set_params(numticks=MOST_TICKS)
+        ax.locator_params("x", numticks=MOST_TICKS)
     ax.set(xlabel="alpha", ylabel="coefficient")
     return entries
 
