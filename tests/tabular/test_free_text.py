@@ -118,6 +118,16 @@ def test_several_texts_beside_numbers_and_categories(command):
     assert_allclose(model.predict(frame[1:2].assign(title=np.nan)), expected[1:2])
 
 
+def test_many_numbers_do_not_drown_the_text_in_a_kernel(command, rng):
+    frame = pd.DataFrame(rng.normal(size=(len(K), 16))).add_prefix("n").assign(x=reviews(), y=K % 2)
+    fit(command, frame, "--model svc --set C=10 --holdout 0")
+    model = dualfit.load("model")
+    X = model.transform(frame).toarray()
+    assert_allclose((X[:, 16:] ** 2).sum(), (X[:, :16] ** 2).sum())
+    new = frame.assign(x=np.roll(reviews(seed=1), 1))
+    assert np.mean(model.predict(new) == 1 - frame.y) > 0.8
+
+
 def test_a_streamed_table_gives_the_same_model(command, monkeypatch):
     frame = pd.DataFrame({"x": reviews(), "z": np.sin(K), "y": K % 2 + np.sin(K)})
     fit(command, frame, f"{RIDGE} --holdout 0")

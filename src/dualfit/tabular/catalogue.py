@@ -13,6 +13,7 @@ from dualfit.runtime.arrays import Array
 from dualfit.selection.svr_path import EPSILON_SHARE
 from dualfit.solvers.svm.machines import centre_and_spread
 from dualfit.tabular.categories import UNSEEN
+from dualfit.tabular.encoder import Scaling
 from dualfit.tabular.schema import Schema
 from dualfit.tabular.table import listed, name_key
 from dualfit.tabular.target import Target, are_skewed
@@ -104,6 +105,11 @@ class Choice:
     def modelled(self, y: Array) -> Array:
         """Return what the estimator is fitted to."""
         return np.log(y) if self.logs_target else y
+
+    def scaling(self, requested: Scaling) -> Scaling:
+        """Adapt the scaling that the user has asked for to this model."""
+        for_kernel = getattr(self.estimator, "kernel", "linear") != "linear"
+        return requested._replace(compresses=self.compresses, for_kernel=for_kernel)
 
     def default(self, **values: object) -> None:
         """Set those parameters that the estimator has, unless the user has set them."""

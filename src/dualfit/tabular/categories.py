@@ -58,8 +58,9 @@ class Coded(NamedTuple):
         coded = column.text().fill_null("").dictionary_encode()
         return cls(coded.dictionary.to_pylist(), as_numpy(coded.indices))
 
-    def counts(self) -> Counter[str]:
-        return Counter(dict(zip(self.texts, np.bincount(self.which).tolist(), strict=True)))
+    def counts(self, rows: Array | slice = slice(None)) -> Counter[str]:
+        counts = np.bincount(self.which[rows], minlength=len(self.texts))
+        return Counter(dict(zip(self.texts, counts.tolist(), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,12 @@ class Categories:
 
     def codes(self, coded: Coded) -> Array:
         return np.array(list(map(self.code, coded.texts)), np.int32)[coded.which]
+
+    def rows(self, counts: Counter[str]) -> Array:
+        """Count the rows of each category, given those of each spelling."""
+        codes = np.array(list(map(self.code, counts)), int)
+        rows = np.array(list(counts.values()), int)
+        return np.bincount(codes[codes != UNSEEN], rows[codes != UNSEEN], len(self.keys))
 
     def remarks(self, counts: Counter[str]) -> list[str]:
         """Say what was merged, and what was kept apart although it is nearly the same."""

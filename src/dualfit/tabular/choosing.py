@@ -69,7 +69,7 @@ def choose(
 
 def _choose_alpha(choice: Choice, rows: TrainingRows, request: Request, report: Report) -> None:
     """Use leave-one-out where it is cheap and right, and otherwise folds."""
-    width = rows.encoder(compresses=False).width
+    width = rows.encoder(rows.scaling).width
     is_large = min(len(rows), width) > LONGEST_SHORT_SIDE
     n_outputs = rows.y.max() + 1 if rows.has_classes else 1
     size = min(RIDGE_ROWS / n_outputs, RIDGE_WORK / width**2)
@@ -188,7 +188,10 @@ def _target_forms(rows: TrainingRows, request: Request) -> list[bool]:
 
 def _feature_forms(rows: TrainingRows) -> list[bool]:
     """List whether to compress the numbers. It is tried if any column has a long tail."""
-    has_tails = rows.scaling.scales and rows.encoder(compresses=True).knees is not None
+    has_tails = (
+        rows.scaling.scales
+        and rows.encoder(rows.scaling._replace(compresses=True)).knees is not None
+    )
     return [False, True] if has_tails else [False]
 
 
@@ -203,7 +206,7 @@ def _is_wide(rows: TrainingRows) -> bool:
 
 def _kernel_rows(rows: TrainingRows, work: float) -> int:
     """Return the number of rows on which a kernel search takes so much work."""
-    X = rows.sample(COUNTED_ROWS, seed=0).encoded(compresses=False)
+    X = rows.sample(COUNTED_ROWS, seed=0).encoded(rows.scaling)
     values = X.size / X.shape[0]
     return int((work / (values + KERNEL_OVERHEAD)) ** 0.5)
 

@@ -77,7 +77,7 @@ class Comparison:
         """Fit the logarithm on one fold, and score the predictions that the user would get."""
         if self.budget.expired():
             return math.nan
-        X = self.rows.encoded(choice.compresses, train)
+        X = self.rows.encoded(choice.scaling(self.rows.scaling), train)
         y = self.rows.y
         model = clone(choice.estimator).set_params(time_limit=self.budget.seconds_left())
         logs = model.fit(X[train], np.log(y[train])).predict(X)

@@ -1,5 +1,6 @@
 """Scale numbers and fill their gaps, and give columns to categories and terms, as learned."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -13,6 +14,7 @@ from dualfit.runtime import memory
 from dualfit.runtime.arrays import Array, Matrix, SparseMatrix, column_dots
 from dualfit.runtime.threads import parallel_map, split, thread_count
 from dualfit.tabular import tails
+from dualfit.tabular.categories import UNSEEN
 from dualfit.tabular.schema import Records, Schema
 from dualfit.tabular.table import listed
 from dualfit.tabular.text import Vocabulary
@@ -26,6 +28,7 @@ class Scaling(NamedTuple):
     scales: bool
     centres: bool
     compresses: bool = False  # the long tails, before all else
+    for_kernel: bool = False  # whether the model sees only the rows' distances or products
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,14 @@ def _first_levels(sizes: Array) -> Array:
     return sizes.cumsum() - sizes
 
 
-def level_counts(codes: Array, sizes: Array) -> Array:
-    """Count the rows of each category of each column."""
-    return np.bincount((codes + _first_levels(sizes))[codes >= 0], minlength=sizes.sum())
+def _text_length(schema: Schema) -> float:
+    """Return the length at which free text adds as much to a distance as all other columns do.
+
+    A linear model can weigh the text up by itself, but in a kernel it would be drowned.
+    """
+    n_texts = len(schema.textual)
+    n_others = len(schema.features) - n_texts
+    return math.sqrt(n_others / n_texts) if 0 < n_texts < n_others else 1.0
 
 
 def _blocks(rows: Array, width: int) -> list[slice]:
@@ -110,7 +118,9 @@ class Encoder:
         """Learn from these rows. Sparse numbers are divided by their largest size, not centred."""
         X = records.numbers
         sizes = schema.sizes
-        seen = level_counts(records.codes[rows], sizes) >= schema.fewest_rows
+        codes = records.codes[rows]
+        levels = (codes + _first_levels(sizes))[codes != UNSEEN]
+        seen = np.bincount(levels, minlength=sizes.sum()) >= schema.fewest_rows
         if sparse.issparse(X):
             largest = abs(X[rows]).max(axis=0).toarray().ravel()
             scale = np.where((largest > 0) & scaling.scales, largest, 1.0)
@@ -124,11 +134,14 @@ class Encoder:
 
         moments = reduce(add, parallel_map(moments_of, blocks, thread_count()))
         encoder = replace(cls.of_moments(moments, sizes, seen, scaling), knees=knees)
-        return encoder.with_vocabularies(records, rows, schema)
+        return encoder.with_vocabularies(records, rows, schema, scaling)
 
-    def with_vocabularies(self, records: Records, rows: Array, schema: Schema) -> "Encoder":
+    def with_vocabularies(
+        self, records: Records, rows: Array, schema: Schema, scaling: Scaling
+    ) -> "Encoder":
         """Learn the terms of free text from these rows."""
-        vocabularies = [Vocabulary.learn(column, rows, 1.0) for column in records.documents]
+        length = _text_length(schema) if scaling.for_kernel and scaling.scales else 1.0
+        vocabularies = [Vocabulary.learn(column, rows, length) for column in records.documents]
         encoder = replace(self, vocabularies=vocabularies)
         if not encoder.width:
             raise ValueError(

@@ -6,8 +6,10 @@ from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 
+from dualfit.runtime.arrays import Array
 from dualfit.tabular import kinds, numbers, totals
 from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, TEXT, Reading
 from dualfit.tabular.report import Report
@@ -200,6 +202,13 @@ class Reader:
         """Flag the numeric features that `conclude` has kept in its `schema`."""
         kept = {feature.name for feature in schema.features}
         return [feature.name in kept for feature in self.schema.numeric]
+
+    def category_rows(self, counts: list[Counter[str]], schema: Schema) -> Array:
+        """Count the rows of each category of `conclude`'s schema, from `counts` as a survey's."""
+        names = (f.name for f in self.schema.features if f.kind == CATEGORY)
+        by_name = dict(zip(names, counts, strict=True))
+        rows = (categories.rows(by_name[name]) for name, categories in schema.categorical)
+        return np.concatenate([[], *rows])
 
     def narrowed(self, parsed: Parsed, schema: Schema) -> Parsed:
         """Drop the features that `conclude` has left out of its `schema`."""

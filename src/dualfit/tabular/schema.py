@@ -195,7 +195,7 @@ class Schema:
         """Yield each column's name, how many of its values training did not have, and which."""
         if table.matrix is not None and self.indices is not None:
             new = table.matrix.indices[table.matrix.data != 0]
-            new = new[self.indices.take(np.searchsorted(self.indices, new), mode="clip") != new]
+            new = new[~np.isin(new, self.indices)]
             yield "features", len(new), list(map(str, np.unique(new).tolist()))
         for (name, _), coded, codes in zip(
             self.categorical, parsed.texts, records.codes.T, strict=True

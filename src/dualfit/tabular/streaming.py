@@ -61,6 +61,7 @@ class _Found:
     survey: Survey
     moments: Moments
     training_moments: Moments
+    training_counts: list[Counter[str]]  # for each categorical feature
     labels: Counter[str]
 
     def __add__(self, other: "_Found") -> "_Found":
@@ -69,6 +70,7 @@ class _Found:
             self.survey + other.survey,
             self.moments + other.moments,
             self.training_moments + other.training_moments,
+            list(map(operator.add, self.training_counts, other.training_counts)),
             self.labels if has_too_many else self.labels + other.labels,
         )
 
@@ -107,7 +109,9 @@ class _PieceTasks:
             y = as_numbers(batch.targets, self.target.unit)  # it refuses what is no number
             if self.request.logs_target:
                 require_positive(batch.targets, y)
-        return _Found(batch.survey, Moments.of(X), Moments.of(X[~batch.is_held_out]), labels)
+        is_training = ~batch.is_held_out
+        counts = [coded.counts(is_training) for coded in batch.parsed.texts]
+        return _Found(batch.survey, Moments.of(X), Moments.of(X[is_training]), counts, labels)
 
     def survey(self, number: int, piece: Piece) -> tuple[_Found | None, list[_Size]]:
         """Return what the piece holds, if it has any rows, and its size."""
@@ -226,11 +230,11 @@ def fit_pieces(
     report.update(target=target.name, target_remarks=remarks[:SHOWN_REMARKS], pieces=len(pieces))
     scaling = request.scaling
 
-    def encoder_of(moments: Moments) -> Encoder:
-        seen = np.ones(schema.sizes.sum(), bool)
+    def encoder_of(moments: Moments, counts: list[Counter[str]]) -> Encoder:
+        seen = reader.category_rows(counts, schema) >= schema.fewest_rows
         kept = moments.take(reader.kept_numbers(schema))
         encoder = Encoder.of_moments(kept, schema.sizes, seen, scaling)
-        return encoder.with_vocabularies(sample, np.arange(len(sample.codes)), schema)
+        return encoder.with_vocabularies(sample, rows.rows, schema, choice.scaling(scaling))
 
     values = sum(training_heights) * (len(schema.features) + 1) + found.survey.text_bytes
     share = SAMPLE_VALUES / max(values, 1)
@@ -247,7 +251,7 @@ def fit_pieces(
 
     held = None
     if n_held_out := sum(heights) - sum(training_heights):
-        encoder = encoder_of(found.training_moments)
+        encoder = encoder_of(found.training_moments, found.training_counts)
         trial = fitted_on(_Rows.TRAINING, training_heights, encoder)
         n_classes = 0 if target.classes is None else len(target.classes.keys)
         share = SAMPLE_VALUES / (n_held_out * (n_classes + 2))
@@ -256,7 +260,7 @@ def fit_pieces(
         *scores, samples = cluster.total(scoring, cluster.add_each)
         held = HeldOut.joined(samples)
         report["held_out"] = evaluate(target, y, held, Scores(*scores))
-    encoder = encoder_of(found.moments)
+    encoder = encoder_of(found.moments, found.survey.counts)
     model = fitted_on(_Rows.ALL, heights, encoder)
     table_model = TableModel(schema, encoder, model, target_of(model, encoder), report)
     return Outcome(table_model, encoder.encode(sample), y, held)

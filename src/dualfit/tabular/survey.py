@@ -96,7 +96,7 @@ class Survey:
         count = len(categories.keys)
         remarks = categories.remarks(counts)[:SHOWN_REMARKS]
         facts = {"categories": count - 1 if missing else count}
-        rows = np.bincount(list(map(categories.code, counts)), list(counts.values()), count)
+        rows = categories.rows(counts)
         fewest = identifiers.fewest_rows(rows) if may_pool else 1
         # What is rare among all the rows is rare in every fold, so the model need not hold it.
         is_common = rows >= fewest

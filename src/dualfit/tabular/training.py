@@ -175,7 +175,7 @@ def _train(
     choice = choose(choice, target, rest, request, report)
 
     def fitted_on(rows: TrainingRows, estimator: BaseEstimator) -> tuple[TableModel, Matrix]:
-        encoder = rows.encoder(choice.compresses)
+        encoder = rows.encoder(choice.scaling(rows.scaling))
         X = encoder.encode(records, rows.rows)
         model = fitted(estimator, _spread(X), choice.modelled(rows.y), request.verbose)
         own = target.after_logarithm(rows.y, model.predict(X)) if choice.logs_target else target

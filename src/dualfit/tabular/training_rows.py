@@ -31,13 +31,12 @@ class TrainingRows:
         splitter = self.splitter.take(part)
         return replace(self, rows=self.rows[part], y=self.y[part], splitter=splitter)
 
-    def encoder(self, compresses: bool, part: Array | slice = slice(None)) -> Encoder:
-        scaling = self.scaling._replace(compresses=compresses)
+    def encoder(self, scaling: Scaling, part: Array | slice = slice(None)) -> Encoder:
         return Encoder.learn(self.records, self.rows[part], self.schema, scaling)
 
-    def encoded(self, compresses: bool, part: Array | slice = slice(None)) -> Matrix:
+    def encoded(self, scaling: Scaling, part: Array | slice = slice(None)) -> Matrix:
         """Encode all these rows, as those in `part` suggest."""
-        return self.encoder(compresses, part).encode(self.records, self.rows)
+        return self.encoder(scaling, part).encode(self.records, self.rows)
 
     def sample(self, size: int, seed: int, *, favours_rare: bool = False) -> "TrainingRows":
         """Draw about so many rows, of each class in proportion unless it `favours_rare` ones."""

@@ -108,13 +108,13 @@ def tune(
     scoring = "r2" if choice.logs_target else choice.scoring
     metric = Metric.ACCURACY if is_classifier(model) else Metric.R2
     scorer: Scoring = metric if scoring == metric else _NamedScorer(model, scoring)
-    X = rows.encoded(choice.compresses)
+    X = rows.encoded(choice.scaling(rows.scaling))
     searched = configured(type(model), model)
     with Budget(time_limit, verbose) as budget:
         if splits is None:
             result = _leave_one_out(searched, X, y, _requests(choice), scoring, rule, budget)
         else:
-            encode = partial(rows.encoded, choice.compresses)
+            encode = partial(rows.encoded, choice.scaling(rows.scaling))
             per_fold = _per_fold(model, encode, y, len(splits), X.size, scoring)
             path_model = _path_model(searched, X, y, _requests(choice))
             result = search(path_model, RowFolds(splits), scorer, budget, per_fold, rule=rule)
