@@ -37,7 +37,8 @@ LONGEST_SHORT_SIDE = 2000  # to decompose more takes longer than an iterative fi
 FEW_ALPHAS = 16  # where each costs a fit or a scorer's call: about two to a decade
 WIDE_COLUMNS = 200  # from here, more columns than rows leave a kernel nothing to add
 WIDE_SPARSE_COLUMNS = 2000  # so many sparse features are words, or like them
-SEARCHED_LANDMARKS = 800  # kernel ridge decomposes a matrix of this size for each γ and fold
+SEARCHED_LANDMARKS = 500  # kernel ridge decomposes a matrix of this size for each γ and fold
+MOST_DECOMPOSED_ROWS = 1200  # with fewer rows, the exact kernel of a fold is about as quick
 MOST_EXACT_ROWS = 100_000  # beyond this, an exact kernel fit on noisy rows takes many minutes
 MANY_LANDMARKS = 2000  # a fit on these costs about what an exact one does at that size
 LEAST_SKEWNESS = 0.5  # of a target: with less, its logarithm is hardly another shape
@@ -147,7 +148,7 @@ def _best(target: Target, rows: TrainingRows, request: Request, report: Report) 
                 tried.append(forms[0])
         for logs_target, compresses in tried:
             choice = _candidate(name, target, rows, request, report, logs_target=logs_target)
-            if name == "kernel-ridge" and len(sample) > 1.5 * SEARCHED_LANDMARKS:
+            if name == "kernel-ridge" and len(sample) > MOST_DECOMPOSED_ROWS:
                 _default_landmarks(choice, SEARCHED_LANDMARKS)
             if name == "ridge-classifier":
                 choice.grids.setdefault("alpha", FEW_ALPHAS)
