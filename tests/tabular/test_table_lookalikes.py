@@ -157,6 +157,6 @@ def test_a_name_from_training_announces_no_total(command):
 def test_an_observation_that_looks_like_a_total_may_be_moved(command):
     frame = pd.DataFrame({"v": [*(K * K % 13), (K * K % 13).sum()]}).assign(y=lambda f: 2.5 * f.v)
     write("data", frame)
-    assert "move it elsewhere" in command("fit data --target y").error
+    assert "--keep-totals" in command("fit data --target y").error
     write("data", pd.concat([frame[:20], frame[40:], frame[20:40]]))
     assert fit(command, "data")["rows"] == 41

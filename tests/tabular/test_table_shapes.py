@@ -130,10 +130,17 @@ def test_a_row_of_totals_is_refused_wherever_it_is(command, label, terms, place)
     write("data", pd.concat([FRAME[:place], total, FRAME[place:]]))
     refusal = f"line {place + 2}.*row of totals.*if it is an observation"
     assert re.search(refusal, command("fit data --target y").error)
-    if label in ("", "All"):  # predict needs a word
-        assert len(predicted(command, "data")) == len(FRAME) + 1
-    else:
-        assert re.search(refusal, command("predict model data").error)
+    assert fit(command, "data --keep-totals")["rows"] == len(FRAME) + 1
+    fit(command, "clean")
+    clean = command("predict model clean -o out --json").json
+    summary = command("predict model data -o out --json").json
+    assert summary["score"] == pytest.approx(clean["score"], abs=1e-9)
+    has_word = label not in ("", "All")  # without one, the row might add up by chance
+    assert summary["totals"]["skipped" if has_word else "unscored"] == [f"data, line {place + 2}"]
+    written = pd.read_csv("out").prediction
+    assert written.isna().tolist() == [has_word and k == place for k in range(len(FRAME) + 1)]
+    kept = command("predict model data -o out --json --keep-totals").json
+    assert kept["score"]["rows"] == len(FRAME) + 1
 
 
 @pytest.mark.parametrize("rows", [[9], [3, 9, 10, 20]])

@@ -9,6 +9,8 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from dualfit.data.layout import with_layout
 from dualfit.estimators.kernel_machine import KernelMachine
+from dualfit.estimators.linear_svm import LinearSVC
+from dualfit.estimators.ridge import LinearRegression
 from dualfit.runtime.arrays import Array
 from dualfit.runtime.certificate import Certificate
 from dualfit.tabular.model import Model, TableModel
@@ -26,6 +28,7 @@ class _Weights(NamedTuple):
     coef: Array  # in the user's units
     scaled: Array  # in the estimator's units, in which their sizes can be compared
     intercepts: Array
+    effects: Array | None = None  # known only from a table's rows
 
 
 def describe(model: Model) -> Report:
@@ -43,10 +46,14 @@ def describe(model: Model) -> Report:
     }
     if is_classifier(estimator):
         found["classes"] = _labels(model)
-    if getattr(estimator, "support_", None) is not None:
+    if proof.landmarks:
+        found["landmarks"] = proof.landmarks
+    elif getattr(estimator, "support_", None) is not None:
         found["support_vectors"] = len(estimator.support_)
     if hasattr(estimator, "coef_") and found["encoded_columns"]:
-        found["coefficients"] = _coefficients(model, estimator, found.get("classes"))
+        found |= _linear_parts(model, estimator, found.get("classes"))
+    if isinstance(model, LinearRegression):
+        found |= _inference(model)
     if isinstance(model, TableModel) and model.schema.textual:
         found["columns"] = _with_term_counts(model)
     return model.report | found if isinstance(model, TableModel) else found
@@ -93,20 +100,52 @@ def _labels(model: Model) -> Labels:
     return [names[code] for code in model.estimator.classes_]
 
 
-def _coefficients(model: Model, estimator: BaseEstimator, classes: Labels | None) -> Report:
-    """List each output's coefficients in the user's units, from the strongest to the weakest."""
-    names, coef, scaled, intercepts = _weights(model, estimator)
+def _linear_parts(model: Model, estimator: BaseEstimator, classes: Labels | None) -> Report:
+    """List each output's coefficients in the user's units, from the largest effect down."""
+    names, coef, scaled, intercepts, effects = _weights(model, estimator)
     outputs = _output_names(estimator, classes, len(coef))
     intercepts = np.broadcast_to(intercepts, len(coef))
-    order = np.argsort(-abs(scaled).max(axis=0), kind="stable")
+    strengths = abs(scaled).max(axis=0) if effects is None else effects
+    order = np.argsort(-strengths, kind="stable")
     names = [names[j] for j in order]
-    return {
-        output: {
-            "intercept": float(intercept),
-            "features": dict(zip(names, w[order].tolist(), strict=True)),
+    parts: Report = {
+        "coefficients": {
+            output: {
+                "intercept": float(intercept),
+                "features": dict(zip(names, w[order].tolist(), strict=True)),
+            }
+            for output, w, intercept in zip(outputs, coef, intercepts, strict=True)
         }
-        for output, w, intercept in zip(outputs, coef, intercepts, strict=True)
     }
+    if effects is not None:
+        parts["effects"] = dict(zip(names, effects[order].tolist(), strict=True))
+    machine = getattr(estimator, "best_estimator_", estimator)
+    if classes is not None and isinstance(machine, LinearSVC | KernelMachine):
+        with np.errstate(divide="ignore"):
+            margins = 2 / np.linalg.norm(scaled, axis=1)
+        parts["margins"] = dict(zip(outputs, margins.tolist(), strict=True))
+    return parts
+
+
+def _inference(estimator: LinearRegression) -> Report:
+    """Give the standard errors of a bare estimator with one target, if its file has them."""
+    if np.ndim(estimator.coef_) > 1:
+        return {}
+    try:
+        summary = estimator.summary()
+    except (AttributeError, ValueError):
+        return {}
+    estimates = zip(summary.coef.tolist(), summary.std_error.tolist(), strict=True)
+    terms = [{"coefficient": value, "standard_error": error} for value, error in estimates]
+    first = 1 if estimator.fit_intercept else 0
+    inference: Report = {
+        "intercept": terms[0] if first else None,
+        "features": dict(zip(summary.names[first:], terms[first:], strict=True)),
+        "baselines": [],
+        "residual_std": summary.residual_std,
+        "residual_df": summary.residual_df,
+    }
+    return {"least_squares": inference}
 
 
 def _weights(model: Model, estimator: BaseEstimator) -> _Weights:
@@ -117,7 +156,10 @@ def _weights(model: Model, estimator: BaseEstimator) -> _Weights:
         coef, intercepts = model.coefficients()
         every_name = model.feature_names
         names = [every_name[j] for j in used]
-        return _Weights(names, coef[:, used], with_layout(scaled, False)[:, used], intercepts)
+        weights = _Weights(names, coef[:, used], with_layout(scaled, False)[:, used], intercepts)
+        if model.profile is None or model.profile.effects is None:
+            return weights
+        return weights._replace(effects=model.profile.effects[used])
     given = getattr(estimator, "feature_names_in_", None)
     names = [f"x{j}" if given is None else given[j] for j in used]
     # Sparse coefficients may be far too wide to index by columns, or to make dense.

@@ -90,6 +90,7 @@ def fit(
         typer.Option(metavar="TEXT", help="A marker, such as NA, that is a value here."),
     ] = None,
     day_first: options.DayFirst = None,
+    keep_totals: options.KeepTotals = False,
     device: Annotated[
         str, typer.Option(metavar="cpu|cuda", help="cuda has yet to be tried on a GPU.")
     ] = "cpu",
@@ -111,6 +112,7 @@ def fit(
     from dualfit.files.model_file import save
     from dualfit.files.table_files import TableFiles
     from dualfit.runtime.cluster import connected
+    from dualfit.runtime.progress import command_bar
     from dualfit.tabular.proofreading import naming_all_words
     from dualfit.tabular.reader import Roles
     from dualfit.tabular.request import Request
@@ -118,7 +120,7 @@ def fit(
 
     if plot is not None:
         picture.check(plot)
-    roles = Roles(target, categorical or (), numeric or (), ignore or (), text or ())
+    roles = Roles(target, categorical or (), numeric or (), ignore or (), text or (), keep_totals)
     if probability:
         parameters["probability"] = True
     if device != "cpu":
@@ -134,10 +136,12 @@ def fit(
         logs_target=log_target,
         time=time,
         group=group,
+        numeric=roles.numeric,
     )
     names = [*roles.names, *filter(None, [time, group])]
     features = roles._replace(ignored=[*roles.ignored, *filter(None, [group])])
     with (
+        command_bar("reading", request.verbose),
         TableFiles(data, dialect, names) as table,
         naming_all_words(table, features),
         connected(scheduler),

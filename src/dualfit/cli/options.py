@@ -36,6 +36,9 @@ NoQuotes = Annotated[bool, typer.Option("--no-quotes", help="Quotation marks are
 Missing = Annotated[
     list[str] | None, typer.Option(metavar="TEXT", help="One more marker of a missing value.")
 ]
+KeepTotals = Annotated[
+    bool, typer.Option("--keep-totals", help="Rows that look like totals are observations.")
+]
 DayFirst = Annotated[
     bool | None,
     typer.Option(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dualfit.cli import options
-from dualfit.cli.terminal import say, say_json
+from dualfit.cli.terminal import say_json, tell
 
 if TYPE_CHECKING:
     from dualfit.tabular.table import Table
@@ -25,6 +25,12 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Copy this column to the output.")
     ] = None,
+    keep_all: Annotated[
+        bool, typer.Option("--keep-all", help="Copy every column to the output.")
+    ] = False,
+    decision: Annotated[
+        bool, typer.Option("--decision", help="Write a classifier's decision values too.")
+    ] = False,
     sheet: options.Sheet = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
@@ -33,6 +39,7 @@ def predict(
     no_quotes: options.NoQuotes = False,
     missing: options.Missing = None,
     day_first: options.DayFirst = None,
+    keep_totals: options.KeepTotals = False,
     json: options.Json = False,
 ) -> None:
     """Predict for each row of a table, and score if it has the target."""
@@ -45,21 +52,27 @@ def predict(
     from dualfit.files import predictions
     from dualfit.files.model_file import load
     from dualfit.files.table_files import TableFiles
+    from dualfit.runtime import progress
     from dualfit.runtime.threads import stream_map, thread_count
-    from dualfit.tabular.prediction import Predictor, Tally, expected
+    from dualfit.tabular.prediction import Predictor, Wanted, expected
     from dualfit.tabular.proofreading import naming_all_words
+    from dualfit.tabular.tally import Tally
 
     loaded = load(model)
     schema = expected(loaded)
     names = [feature.name for feature in schema.features]
     names += keep or ()
     sink = contextlib.nullcontext(sys.stdout.buffer) if output is None else replacing(output)
+    # A bar would be drawn over the predictions if both went to the terminal.
+    has_bar = sys.stderr.isatty() and not (output is None and sys.stdout.isatty())
     with (
+        progress.command_bar("predicting", has_bar),
         TableFiles(data, options.dialect(context, schema), names) as table,
         naming_all_words(table, schema),
         sink as file,
     ):
-        predictor = Predictor(loaded, table.head(), keep or ())
+        wanted = Wanted(keep or (), keep_all, decision, keep_totals)
+        predictor = Predictor(loaded, table.head(), wanted)
         total = Tally()
         header = predictions.header_text(predictor.names)
 
@@ -71,9 +84,10 @@ def predict(
             predictions.write(file, header + text)
             header = b""
             total.include(tally)
+            progress.note(f"{total.rows:,} rows")
         file.flush()
-        summary = total.summary() | {"blank_rows": table.blank_rows}
+        summary = total.conclude(predictor.ranges()) | {"blank_rows": table.blank_rows}
     if json:
         say_json(summary, error=output is None)
     else:
-        say(*report.prediction_lines(summary), error=output is None)
+        tell(*report.prediction_lines(summary), error=output is None)

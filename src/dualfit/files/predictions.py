@@ -33,6 +33,8 @@ def as_field(cells: Cells) -> Cells:
 
 def rows_text(fields: Sequence[Cells]) -> bytes:
     lines = pc.binary_join_element_wise(*fields, ",")
+    if len(fields) == 1:  # readers skip a blank line, which would shift the later rows
+        lines = pc.if_else(pc.equal(lines, ""), '""', lines)
     whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
     return bytes(whole[0].as_buffer()) + b"\n"
 

@@ -22,6 +22,7 @@ from dualfit.tabular.categories import Categories
 from dualfit.tabular.encoder import Encoder
 from dualfit.tabular.kinds import CATEGORY, DATE, NUMBER, TEXT
 from dualfit.tabular.model import TableModel
+from dualfit.tabular.profile import Profile
 from dualfit.tabular.report import Report
 from dualfit.tabular.schema import Feature, Schema
 from dualfit.tabular.target import Target
@@ -126,6 +127,17 @@ class TargetRecord(Record):
         require(isinstance(self.classes, Categories | None), "target")
 
 
+@record("profile", Profile)
+class ProfileRecord(Record):
+    least: Array
+    most: Array
+    effects: Array | None = None
+
+    def check(self) -> None:
+        require(is_vector(self.least) and is_vector(self.most, len(self.least)), "profile")
+        require(self.effects is None or is_vector(self.effects), "profile")
+
+
 @record("table_model", TableModel)
 class TableModelRecord(Record):
     schema: Schema
@@ -133,6 +145,7 @@ class TableModelRecord(Record):
     estimator: BaseEstimator
     report: Report
     target: Target | None = None
+    profile: Profile | None = None
 
     def check(self) -> None:
         schema = self.schema
@@ -146,6 +159,9 @@ class TableModelRecord(Record):
         require(np.array_equal(encoder.sizes, schema.sizes), "encoder")
         require(len(encoder.vocabularies) == len(schema.textual), "encoder")
         require(encoder.width == estimator.n_features_in_, "encoder")
+        if (profile := self.profile) is not None:
+            require(isinstance(profile, Profile) and len(profile.least) == numbers, "profile")
+            require(profile.effects is None or len(profile.effects) == encoder.width, "profile")
         classes = None if self.target is None else self.target.classes
         require(is_classifier(estimator) == (classes is not None), "target")
         require(classes is None or are_indices(estimator.classes_, len(classes.keys)), "classes")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from dualfit.runtime import memory
+from dualfit.runtime import memory, progress
 from dualfit.runtime.threads import parallel_map, stream_map, thread_count
 from dualfit.tabular.reader import Reader, Roles, Source
 from dualfit.tabular.report import Report
@@ -43,6 +43,7 @@ def read(source: Source, head: Table, roles: Roles, has_intercept: bool = True) 
         if target is not None:
             targets.append(target)
         survey = found if survey is None else survey + found
+        progress.note(f"{survey.rows:,} rows")
         reader.check_width(survey)
         size += (
             parsed.numbers.nbytes + found.text_bytes + CODE_BYTES * found.rows * len(parsed.texts)

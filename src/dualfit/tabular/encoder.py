@@ -155,6 +155,12 @@ class Encoder:
         return len(self.scale) + len(self.seen) + sum(len(v.terms) for v in self.vocabularies)
 
     @property
+    def level_columns(self) -> list[slice]:
+        """Return the encoded columns of each column of categories."""
+        starts = len(self.scale) + _first_levels(self.sizes)
+        return list(map(slice, starts.tolist(), (starts + self.sizes).tolist()))
+
+    @property
     def is_dense(self) -> bool:
         is_narrow = self.width <= DENSE_WIDTH * (len(self.scale) + len(self.sizes))
         return is_narrow and not self.vocabularies

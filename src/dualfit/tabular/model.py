@@ -10,6 +10,7 @@ from dualfit.data.layout import with_layout
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.certificate import Certificate
 from dualfit.tabular.encoder import Encoder
+from dualfit.tabular.profile import Profile
 from dualfit.tabular.report import Report
 from dualfit.tabular.schema import Schema
 from dualfit.tabular.table import Frame, Spelling, Table
@@ -43,6 +44,8 @@ class TableModel:
         The estimator's.
     report : dict
         How the table was read, and how the model scored.
+    profile : Profile or None
+        The training range of each number, and a linear model's effect of each encoded column.
 
     Examples
     --------
@@ -59,6 +62,7 @@ class TableModel:
     estimator: BaseEstimator
     target: Target | None
     report: Report = field(default_factory=dict)
+    profile: Profile | None = None
 
     def __repr__(self) -> str:
         return f"TableModel({self.estimator!r}, target={self.target and self.target.name!r})"

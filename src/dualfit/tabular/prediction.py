@@ -1,10 +1,10 @@
 """Predict for a table one batch at a time, and keep count of what was met."""
 
+import itertools
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,53 +15,25 @@ from dualfit.kernels.any_width import resized
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.threads import split
 from dualfit.tabular import numbers, totals
+from dualfit.tabular.categories import UNSEEN
 from dualfit.tabular.kinds import NUMBER
 from dualfit.tabular.model import Model, TableModel
 from dualfit.tabular.report import Report
-from dualfit.tabular.schema import Feature, Schema
+from dualfit.tabular.schema import Feature, Parsed, Schema
 from dualfit.tabular.table import ROW_NAMES, ROW_NAMES_FIX, Cells, Column, RowNames, Table
+from dualfit.tabular.tally import EXAMPLES, LateRow, Tally
 from dualfit.tabular.target import Target, is_present
 
-EXAMPLES = 5  # unseen values that are named, for each column
 BATCH_VALUES = 2**22  # that are made dense at a time, from LIBSVM's text
 
 
-@dataclass
-class Tally:
-    """What was met in the rows that have been predicted."""
+class Wanted(NamedTuple):
+    """What the user asks of the output, besides the predictions."""
 
-    rows: int = 0
-    score: Any = None  # `Errors` or `Hits`, each of which adds only to its own kind
-    has_row_names: bool = False  # that were left out, though the header does not name them
-    filled: Counter[str] = field(default_factory=Counter)
-    unseen: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    def note_unseen(self, name: str, count: int, values: Sequence[str]) -> None:
-        if count:
-            self.unseen[name] += count
-            distinct = dict.fromkeys([*self.examples[name], *values[:EXAMPLES]])
-            self.examples[name] = list(distinct)[:EXAMPLES]
-
-    def include(self, other: "Tally") -> None:
-        self.rows += other.rows
-        self.has_row_names |= other.has_row_names
-        self.filled += other.filled
-        self.score = other.score if self.score is None else self.score + other.score
-        for name, count in other.unseen.items():
-            self.note_unseen(name, count, other.examples[name])
-
-    def summary(self) -> Report:
-        return {
-            "rows": self.rows,
-            "score": self.score.summary() if self.score and self.score.count else None,
-            "left_out": [ROW_NAMES] if self.has_row_names else [],
-            "filled": dict(self.filled),
-            "unseen": {
-                name: {"count": count, "examples": self.examples[name]}
-                for name, count in self.unseen.items()
-            },
-        }
+    kept: Sequence[str] = ()
+    keeps_all: bool = False
+    decisions: bool = False
+    keeps_totals: bool = False
 
 
 def expected(model: Model) -> Schema:
@@ -83,9 +55,10 @@ def _target_in(head: Table, model: TableModel) -> Target | None:
 class Predictor:
     """Predictions of a `TableModel`, or of a bare estimator, which takes numbers with no gaps."""
 
-    def __init__(self, model: Model, head: Table, kept: Sequence[str]) -> None:
+    def __init__(self, model: Model, head: Table, wanted: Wanted) -> None:
         self._model = model
-        self._kept = kept
+        self._wanted = wanted
+        self._header = head.header
         self._estimator = model.estimator if isinstance(model, TableModel) else model
         self._labels = list(map(str, getattr(self._estimator, "classes_", ())))
         self._target: Target | None = None
@@ -102,19 +75,70 @@ class Predictor:
             }
             # Names were matched above, so scikit-learn need not miss them.
             warnings.filterwarnings("ignore", "X does not have valid feature names")
+        self._methods = [m for m in ("predict", "predict_proba") if hasattr(self._estimator, m)]
+        if wanted.decisions:
+            if not hasattr(self._estimator, "decision_function"):
+                raise ValueError(
+                    "--decision needs a classifier or a one-class model, but this is "
+                    f"{type(self._estimator).__name__}. Its prediction is its only value."
+                )
+            self._methods.append("decision_function")
+        # One made-up row shows the output's shape, whatever the table's first row holds.
+        self._no_answers = [values[:0] for values in self._answers(self._any_row(head))]
         self.names = self._output_names(head)
 
+    def _any_row(self, head: Table) -> Matrix:
+        if isinstance(self._model, TableModel):
+            return np.zeros((1, self._model.encoder.width))
+        return self._bare_input(head.take(slice(1)))
+
     def _output_names(self, head: Table) -> list[str]:
-        """Name the columns of the output, by predicting for one row."""
-        predicted, *probabilities = self._answers(self._input(head.take(slice(1)), Tally()))
-        names = [head.column(name).name for name in self._kept]
-        if predicted.ndim == 1:
-            names.append("prediction")
-        else:
-            names += [f"prediction_{j + 1}" for j in range(predicted.shape[1])]
-        if probabilities:
+        answers = dict(zip(self._methods, self._no_answers, strict=True))
+        predicted = answers["predict"]
+        names = ["prediction"]
+        if predicted.ndim > 1:
+            names = [f"prediction_{j + 1}" for j in range(predicted.shape[1])]
+        if "predict_proba" in answers:
             names += [f"probability_{label}" for label in self._labels]
-        return names
+        if "decision_function" in answers:
+            names += self._decision_names(answers["decision_function"])
+        kept = [head.column(name).name for name in self._wanted.kept]
+        if self._wanted.keeps_all:
+            kept = head.header.names
+        return [f"{name}_input" if name in names else name for name in kept] + names
+
+    def _decision_names(self, values: Array) -> list[str]:
+        if values.ndim == 1:
+            return ["decision"]
+        estimator = getattr(self._estimator, "best_estimator_", self._estimator)
+        if getattr(estimator, "decision_function_shape", "ovr") == "ovo":
+            pairs = itertools.combinations(self._labels, 2)
+            return [f"decision_{first}_against_{second}" for first, second in pairs]
+        return [f"decision_{label}" for label in self._labels]
+
+    def _kept_cells(self, table: Table) -> list[Cells]:
+        """Return the cells to copy. A later file may lack some of the first one's columns."""
+        if not self._wanted.keeps_all:
+            return [table.column(name).cells for name in self._wanted.kept]
+        if table.header.names == self._header.names:
+            return list(table.columns)
+        absent = pa.nulls(len(table.rows), pa.string())
+        return [
+            table.column(name).cells if table.header.positions(name) else absent
+            for name in self._header.names
+        ]
+
+    def ranges(self) -> list[Report]:
+        """Describe each numeric column's training range, if the model has kept it."""
+        if not isinstance(self._model, TableModel) or (profile := self._model.profile) is None:
+            return []
+        schema = self._model.schema
+        kinds = [feature.kind for feature in schema.numeric] or itertools.repeat(NUMBER)
+        ends = (profile.least.tolist(), profile.most.tolist())
+        return [
+            {"name": name, "kind": kind, "least": least, "most": most}
+            for name, kind, least, most in zip(schema.encoded_names(), kinds, *ends, strict=False)
+        ]
 
     def _check_row_names(self, table: Table) -> None:
         """Refuse doubtful row names, lest a stray cell at each row's end shift the columns."""
@@ -146,13 +170,10 @@ class Predictor:
             )
         return names or head.header.names
 
-    def _input(self, table: Table, tally: Tally) -> Matrix:
+    def _input(self, table: Table, tally: Tally, parsed: Parsed | None = None) -> Matrix:
         if not isinstance(self._model, TableModel):
             return self._bare_input(table)
-        parsed = self._schema.parse(table)
-        # Rows to predict for are often made up, and so add up by chance.
-        truth = self._numeric_truth(table)
-        totals.refuse_by_sums(table, self._schema, parsed, truth, needs_word=True)
+        parsed = parsed or self._schema.parse(table)
         records = self._schema.records(parsed)
         for name, count, values in self._schema.unseen(table, parsed, records):
             tally.note_unseen(name, count, values)
@@ -160,6 +181,9 @@ class Predictor:
             gaps = np.isnan(records.numbers).sum(axis=0).tolist()
             names = [feature.name for feature in self._schema.numeric]
             tally.filled += Counter(dict(zip(names, gaps, strict=True)))
+        if self._model.profile is not None:
+            counts = self._model.profile.far_counts(records.numbers)
+            tally.far += Counter({int(j): int(counts[j]) for j in counts.nonzero()[0]})
         return self._model.encoder.encode(records)
 
     def _numeric_truth(self, table: Table) -> Array | None:
@@ -184,9 +208,8 @@ class Predictor:
         return X
 
     def _answers(self, X: Matrix) -> list[Array]:
-        """Return the predictions, and then the probabilities if the model has them."""
-        methods = [m for m in ("predict", "predict_proba") if hasattr(self._estimator, m)]
-        answers = [getattr(self._estimator, method)(X) for method in methods]
+        """Return the predictions, and then any probabilities and decision values."""
+        answers = [getattr(self._estimator, method)(X) for method in self._methods]
         if isinstance(self._model, TableModel) and self._model.target is not None:
             answers[0] = self._model.target.in_own_units(answers[0])
         return answers
@@ -213,24 +236,83 @@ class Predictor:
             return split(n_rows, 1)
         return split(n_rows, n_rows * self._estimator.n_features_in_ // BATCH_VALUES)
 
-    def __call__(self, table: Table) -> tuple[list[Cells], Tally]:
+    def _without_totals(self, table: Table) -> tuple[Table, Parsed | None, list[int]]:
+        """Drop the rows that are surely totals. Return the rest, parsed, and the likely totals.
+
+        Rows to predict for are often made up, and so add up by chance. It takes both a word and
+        the sums to be sure, or else a word where a number or a date must be.
+        """
+        is_sought = isinstance(self._model, TableModel) and table.matrix is None
+        if self._wanted.keeps_totals or not is_sought:
+            return table, None, []
+        numeric = {table.header.position(feature.name) for feature in self._schema.numeric}
+        sure = []
+        likely = []
+        for column, row in totals.named_rows(table):
+            if numeric.intersection(table.header.positions(column.name)):
+                sure.append(table.rows[row])
+            elif not self._is_category(column, row):
+                likely.append(table.rows[row])
+        table = table.filter(~np.isin(table.rows, sure))
+        parsed = self._schema.parse(table)
+        sums = list(totals.summing_rows(table, self._schema, parsed, self._numeric_truth(table)))
+        likely += [table.rows[found.row] for found in sums]
+        if sure := [table.rows[found.row] for found in sums if found.is_announced]:
+            return table.filter(~np.isin(table.rows, sure)), None, likely
+        return table, parsed, likely
+
+    def _is_category(self, column: Column, row: int) -> bool:
+        """Tell whether a cell holds one of its column's categories or labels from training."""
+        known = list(self._schema.categorical)
+        if self._target is not None and self._target.classes is not None:
+            known.append((self._target.name, self._target.classes))
+        return any(
+            column.header.positions(name) == column.header.positions(column.name)
+            and categories.code(column.shown(row).strip()) != UNSEEN
+            for name, categories in known
+        )
+
+    def _score(
+        self, table: Table, predicted: Array, likely_totals: list[int], tally: Tally
+    ) -> None:
+        assert self._target is not None
+        targets = table.column(self._target.name)
+        truth, is_known = self._target.truth(targets)
+        self._note_odd_targets(targets, truth, is_known, tally)
+        is_total = is_known & np.isin(table.rows, likely_totals)
+        tally.unscored = list(map(table.header.place, table.rows[is_total]))
+        rows = np.flatnonzero(is_known & ~is_total)
+        if self._target.classes is None and not self._wanted.keeps_totals:
+            tally.footer = totals.Footer.of(truth[rows])
+            tally.late = [
+                LateRow(truth[row], predicted[row], table.header.place(table.rows[row]))
+                for row in rows[-totals.FOOTER_ROWS :]
+            ]
+            rows = rows[: -totals.FOOTER_ROWS]
+        tally.score = self._target.score(truth[rows], predicted[rows])
+
+    def _answer_cells(self, answers: list[Array]) -> list[Cells]:
+        cells = [pa.array(line) for values in answers for line in np.atleast_2d(values.T)]
+        if is_classifier(self._estimator) and answers[0].ndim == 1:
+            classes = np.searchsorted(self._estimator.classes_, answers[0])
+            cells[0] = pa.array(self._labels).take(classes)
+        return cells
+
+    def __call__(self, batch: Table) -> tuple[list[Cells], Tally]:
         """Return the columns `names` for these rows, and what was met in them."""
-        self._check_row_names(table)
-        n_rows = len(table.rows)
-        tally = Tally(n_rows, has_row_names=table.header.row_names is not RowNames.NONE)
-        parts = [self._answers(self._input(table.take(rows), tally)) for rows in self._parts(table)]
-        predicted, *probabilities = map(np.concatenate, zip(*parts, strict=True))
-        if self._target is not None:
-            targets = table.column(self._target.name)
-            truth, is_known = self._target.truth(targets)
-            tally.score = self._target.score(truth[is_known], predicted[is_known])
-            self._note_odd_targets(targets, truth, is_known, tally)
-        columns = [table.column(name).cells for name in self._kept]
-        if is_classifier(self._estimator) and predicted.ndim == 1:
-            classes = np.searchsorted(self._estimator.classes_, predicted)
-            columns.append(pa.array(self._labels).take(classes))
-        else:
-            columns += map(pa.array, predicted.reshape(n_rows, -1).T)
-        for values in probabilities:
-            columns += map(pa.array, values.T)
-        return columns, tally
+        self._check_row_names(batch)
+        table, parsed, likely_totals = self._without_totals(batch)
+        tally = Tally(len(table.rows), has_row_names=table.header.row_names is not RowNames.NONE)
+        answers = self._no_answers
+        if len(table.rows):
+            inputs = (self._input(table.take(rows), tally, parsed) for rows in self._parts(table))
+            answers = list(map(np.concatenate, zip(*map(self._answers, inputs), strict=True)))
+            if self._target is not None:
+                self._score(table, answers[0], likely_totals, tally)
+        cells = self._answer_cells(answers)
+        if len(table.rows) < len(batch.rows):
+            is_skipped = ~np.isin(batch.rows, table.rows)
+            tally.skipped = list(map(batch.header.place, batch.rows[is_skipped]))
+            places = pa.array(np.cumsum(~is_skipped) - 1, mask=is_skipped)
+            cells = [column.take(places) for column in cells]
+        return [*self._kept_cells(batch), *cells], tally

@@ -51,6 +51,7 @@ class Roles(NamedTuple):
     numeric: Sequence[str] = ()
     ignored: Sequence[str] = ()
     text: Sequence[str] = ()
+    keeps_totals: bool = False  # whether rows that look like totals are observations
 
     @property
     def names(self) -> list[str]:
@@ -87,6 +88,7 @@ class Reader:
     def __init__(self, head: Table, roles: Roles, has_intercept: bool) -> None:
         header = self._header = head.header
         self._has_intercept = has_intercept
+        self._refuses_totals = not roles.keeps_totals
         if len(header.names) > MOST_COLUMNS:
             raise ValueError(
                 f"{header.source}: it has more than {MOST_COLUMNS:,} columns, the limit."
@@ -113,7 +115,8 @@ class Reader:
 
     def parse(self, table: Table) -> tuple[Parsed, Column | None, Survey]:
         """Parse the rows that have a target, and return them with their targets and survey."""
-        totals.refuse_by_name(table)
+        if self._refuses_totals:
+            totals.refuse_by_name(table)
         markers: Counter[str] = Counter()
         if self.target is not None:
             column = table.column(self.target)
@@ -124,7 +127,8 @@ class Reader:
         parsed = self.schema.parse(table, ADVICE)
         target = None if self.target is None else table.column(self.target)
         y = numbers.parse(target).values if target and self.has_numeric_target else None
-        totals.refuse_by_sums(table, self.schema, parsed, y, needs_word=False)
+        if self._refuses_totals:
+            totals.refuse_by_sums(table, self.schema, parsed, y)
         survey = Survey.of(parsed, markers, totals.Footer() if y is None else totals.Footer.of(y))
         if table.header.names != self._header.names:
             late = (name for name in table.header.names if not self._header.positions(name))
@@ -144,10 +148,10 @@ class Reader:
         source = self._header.source
         if not survey.rows:
             raise ValueError(f"{source}: no row has a value for {quoted(self.target or '')}.")
-        if (total := survey.footer.sum_of_earlier_rows()) is not None:
+        if self._refuses_totals and (total := survey.footer.sum_of_earlier_rows()) is not None:
             raise ValueError(
                 f"{source}: near its end, {quoted(self.target or '')} is {total:.12g}, the sum of "
-                f"the rows above. This looks like a row of totals. {totals.FIX_BY_PLACE}"
+                f"the rows above. This looks like a row of totals. {totals.FIX}"
             )
 
     def conclude(self, survey: Survey, blank_rows: int) -> tuple[Schema, Report]:

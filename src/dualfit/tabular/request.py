@@ -1,9 +1,11 @@
 """What the user asks of `dualfit fit`, and what comes of it."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sklearn.base import BaseEstimator, clone
 
+from dualfit.runtime import progress
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.tabular.catalogue import (
     BEST,
@@ -31,6 +33,7 @@ class Request(NamedTuple):
     logs_target: bool = False
     time: str | None = None  # the column whose latest rows are held out
     group: str | None = None  # the column whose groups are held out whole
+    numeric: Sequence[str] = ()  # the columns that the user says are amounts, and no codes
 
     @property
     def has_intercept(self) -> bool:
@@ -77,5 +80,6 @@ class Outcome(NamedTuple):
 
 def fitted(estimator: BaseEstimator, X: Matrix, y: Array | None, verbose: bool) -> BaseEstimator:
     """Fit a copy of the estimator, which shows its progress only this once."""
+    progress.begin("fitting")
     model = clone(estimator).set_params(verbose=verbose).fit(X, y)
     return model.set_params(verbose=False)

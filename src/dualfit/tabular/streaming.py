@@ -17,7 +17,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from dualfit.data.shards import stacked
-from dualfit.runtime import cluster
+from dualfit.runtime import cluster, progress
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.cluster import Task
 from dualfit.runtime.extras import extra
@@ -26,6 +26,7 @@ from dualfit.tabular.categories import Coded
 from dualfit.tabular.choosing import choose
 from dualfit.tabular.encoder import Encoder, Moments
 from dualfit.tabular.evaluation import HeldOut, Scores, evaluate, trivial_prediction
+from dualfit.tabular.examination import examined
 from dualfit.tabular.model import TableModel
 from dualfit.tabular.reader import Piece, Reader
 from dualfit.tabular.request import Outcome, Request, fitted
@@ -214,8 +215,11 @@ def fit_pieces(
             for number, piece in enumerate(pieces)
         ]
 
+    def collected(which: _Rows, heights: list[int], encoder: Encoder) -> tuple[Matrix, Array]:
+        return _collection(each(tasks.encoded, which, encoder), heights, encoder, has_labels)
+
     def fitted_on(which: _Rows, heights: list[int], encoder: Encoder) -> BaseEstimator:
-        X, y = _collection(each(tasks.encoded, which, encoder), heights, encoder, has_labels)
+        X, y = collected(which, heights, encoder)
         return fitted(choice.estimator, X, y, request.verbose)
 
     found, sizes = cluster.total(each(tasks.survey), cluster.add_each)
@@ -253,6 +257,7 @@ def fit_pieces(
     if n_held_out := sum(heights) - sum(training_heights):
         encoder = encoder_of(found.training_moments, found.training_counts)
         trial = fitted_on(_Rows.TRAINING, training_heights, encoder)
+        progress.begin("scoring")
         n_classes = 0 if target.classes is None else len(target.classes.keys)
         share = SAMPLE_VALUES / (n_held_out * (n_classes + 2))
         tasks.target = target_of(trial, encoder)
@@ -263,4 +268,5 @@ def fit_pieces(
     encoder = encoder_of(found.moments, found.survey.counts)
     model = fitted_on(_Rows.ALL, heights, encoder)
     table_model = TableModel(schema, encoder, model, target_of(model, encoder), report)
-    return Outcome(table_model, encoder.encode(sample), y, held)
+    outcome = Outcome(table_model, encoder.encode(sample), y, held)
+    return examined(outcome, sample, request, partial(collected, _Rows.ALL, heights, encoder))

@@ -2,7 +2,9 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -29,29 +31,32 @@ WORD_COLUMNS = 5  # the first ones that do not hold numbers are searched for a w
 SUMMED_COLUMNS = 20  # so many show a total as well as all would, and sooner
 SMALL_SUM = 50  # a few small whole numbers often add up to the next by chance
 LEAST_JUMP = 2.5  # times the row above: a value that doubles from row to row is such a sum too
-_FIX_BY_WORD = "Remove it, or if it is an observation, give it another name."
-FIX_BY_PLACE = "Remove it, or if it is an observation, move it elsewhere, away from the ends."
+FIX = "Remove it, or if it is an observation, pass --keep-totals."
 
 
-def refuse_by_name(table: Table) -> None:
-    """Refuse a row near the end that starts with a word such as "Total"."""
+class Sum(NamedTuple):
+    """A row whose numbers add up those of the rows on one `side` of it."""
+
+    row: int
+    side: str
+    is_announced: bool  # by a word such as "Total"
+
+
+def named_rows(table: Table) -> Iterator[tuple[Column, int]]:
+    """Yield the rows near the end that start with a word such as "Total", with that column."""
     for name, cells in zip(table.header.names, table.columns[:2], strict=False):
         if not is_text(cells):
             continue
         for row in range(len(cells))[-FOOTER_ROWS:]:
             text = cells[row].as_py() or ""
             if re.fullmatch(f"({_WORD}):*", name_key(text)) and cells.to_pylist().count(text) == 1:
-                column = Column(table.header, name, cells, table.rows)
-                raise column.error(f"this looks like a row of totals. {_FIX_BY_WORD}", row)
+                yield Column(table.header, name, cells, table.rows), row
 
 
-def refuse_by_sums(
-    table: Table, schema: Schema, parsed: Parsed, y: Array | None, *, needs_word: bool
-) -> None:
-    """Refuse a row, anywhere, whose numbers add up those of its neighbours.
+def summing_rows(table: Table, schema: Schema, parsed: Parsed, y: Array | None) -> Iterator[Sum]:
+    """Yield the rows, anywhere, whose numbers add up those of their neighbours.
 
-    A word alone is not enough here, since "Total" may be a name like any other. With `needs_word`,
-    the numbers alone are not enough either.
+    A word alone is not enough here, since "Total" may be a name like any other.
     """
     if table.matrix is not None or len(table.rows) < 3:
         return
@@ -62,15 +67,23 @@ def refuse_by_sums(
     values = np.where(abs(values) <= LARGEST, values, 0.0)
     is_announced = _announced(table, schema)
     for side, order in [("above", slice(None)), ("below", slice(None, None, -1))]:
-        found = _announced_sum(values[order], is_announced[order])
-        fix = FIX_BY_PLACE if found is None else _FIX_BY_WORD
-        if found is None and not needs_word:
-            found = _unannounced_sum(values[order])
-        if found is not None:
-            place = table.header.place(table.rows[order][found])
-            raise ValueError(
-                f"{place}: it holds the sum of the rows {side}, as a row of totals does. {fix}"
-            )
+        rows = range(len(values))[order]
+        announced = _announced_sums(values[order], is_announced[order])
+        yield from (Sum(rows[k], side, True) for k in announced)
+        yield from (Sum(rows[k], side, False) for k in _unannounced_sums(values[order]))
+
+
+def refuse_by_name(table: Table) -> None:
+    for column, row in named_rows(table):
+        raise column.error(f"this looks like a row of totals. {FIX}", row)
+
+
+def refuse_by_sums(table: Table, schema: Schema, parsed: Parsed, y: Array | None) -> None:
+    for row, side, _ in summing_rows(table, schema, parsed, y):
+        place = table.header.place(table.rows[row])
+        raise ValueError(
+            f"{place}: it holds the sum of the rows {side}, as a row of totals does. {FIX}"
+        )
 
 
 def _announced(table: Table, schema: Schema) -> Array:
@@ -96,11 +109,11 @@ def _agree(values: Array, sums: Array) -> Array:
     return np.asarray((values != 0) & (abs(values - sums) <= ROUNDING * abs(values)))
 
 
-def _announced_sum(values: Array, is_announced: Array) -> int | None:
-    """Find the first announced row, if most of them add up the rows since the one before."""
+def _announced_sums(values: Array, is_announced: Array) -> list[int]:
+    """Find the announced rows that add up the rows since the one before, if most of them do."""
     rows = is_announced.nonzero()[0]
     if len(rows) in (0, len(values)):
-        return None
+        return []
     terms = np.where(is_announced[:, None], 0.0, values)
     sums = terms.cumsum(axis=0)[rows]
     counts = (terms != 0).cumsum(axis=0)[rows]
@@ -116,13 +129,28 @@ def _announced_sum(values: Array, is_announced: Array) -> int | None:
     is_total = is_long | (agreeing >= min(2, values.shape[1] / 2))
     if len(rows) <= FOOTER_ROWS:
         is_total |= [_ends_a_group(values[row], terms[:row][-LONGEST_GROUP:]) for row in rows]
-    return int(rows[is_total.argmax()]) if is_total.mean() >= 0.5 else None
+    return rows[is_total].tolist() if is_total.mean() >= 0.5 else []
 
 
 def _ends_a_group(totals: Array, above: Array) -> bool:
     """Tell whether two columns or more add up the same rows just above, wherever these start."""
     sums = above[::-1].cumsum(axis=0)[1:]
     return bool((_agree(totals, sums).sum(axis=1) >= 2).any())
+
+
+def _unannounced_sums(values: Array) -> Iterator[int]:
+    """Yield the rows that add up those since the last such row, or all the others above."""
+    rows: list[int] = []
+    group = slice(0, None)
+    while (found := _unannounced_sum(values[group])) is not None:
+        rows.append(group.start + found)
+        group = slice(rows[-1] + 1, rows[-1] + 1 + LONGEST_GROUP)
+    yield from rows
+    if rows:
+        others = values.copy()
+        others[rows] = 0
+        if (grand_total := _unannounced_sum(others)) is not None:
+            yield grand_total
 
 
 def _unannounced_sum(values: Array) -> int | None:

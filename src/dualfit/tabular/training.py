@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from dualfit.estimators.linear_model import LinearModel
-from dualfit.runtime import cluster
+from dualfit.runtime import cluster, progress
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.extras import extra
 from dualfit.runtime.warning import warn
@@ -18,6 +18,7 @@ from dualfit.tabular.choosing import choose
 from dualfit.tabular.dataset import Dataset
 from dualfit.tabular.encoder import Encoder
 from dualfit.tabular.evaluation import HeldOut, evaluate
+from dualfit.tabular.examination import examined
 from dualfit.tabular.model import TableModel
 from dualfit.tabular.reader import Reader, Roles, Source
 from dualfit.tabular.report import Report
@@ -158,7 +159,8 @@ def _train_without_target(data: Dataset, choice: Choice, request: Request) -> Ou
     X = encoder.encode(records)
     model = fitted(choice.estimator, _spread(X), None, request.verbose)
     _count_support_vectors(model, report)
-    return Outcome(TableModel(schema, encoder, model, None, report), X, None)
+    outcome = Outcome(TableModel(schema, encoder, model, None, report), X, None)
+    return examined(outcome, records, request)
 
 
 def _train(
@@ -187,6 +189,7 @@ def _train(
             estimator.probability = False
         trial, _ = fitted_on(rest, estimator)
         assert trial.target is not None
+        progress.begin("scoring")
         X = trial.encoder.encode(records, test)
         held = HeldOut.of(trial.estimator, X, y[test], trial.target)
         if splitter.kind is By.GROUP:
@@ -197,7 +200,7 @@ def _train(
     held = scored() if len(test) else None
     model, X = fitted_on(every, choice.estimator)
     _count_support_vectors(model.estimator, report)
-    return Outcome(model, X, y, held)
+    return examined(Outcome(model, X, y, held), records, request, lambda: (X, choice.modelled(y)))
 
 
 def _count_support_vectors(model: BaseEstimator, report: Report) -> None:

@@ -22,7 +22,7 @@ from dualfit.estimators.parameters import NON_NEGATIVES, check_value, integer, o
 from dualfit.estimators.ridge import Ridge, RidgeClassifier
 from dualfit.estimators.svc import SVC
 from dualfit.estimators.svr import SVR
-from dualfit.runtime import memory
+from dualfit.runtime import memory, progress
 from dualfit.runtime.arrays import Array, Matrix
 from dualfit.runtime.budget import Budget
 from dualfit.runtime.threads import thread_count
@@ -101,6 +101,7 @@ def tune(
 
     With no `splits`, ridge uses leave-one-out, on one encoding of all the `rows`.
     """
+    progress.begin(f"tuning {choice.name}")
     model = choice.estimator
     rule = _options(choice)["rule"]
     y = choice.modelled(rows.y)

@@ -7,7 +7,7 @@ import numpy as np
 from dualfit.data.dense import DenseMatrix
 from dualfit.data.incremental_qr import IncrementalQR
 from dualfit.data.regression import Regression
-from dualfit.runtime.arrays import Array, column_dots
+from dualfit.runtime.arrays import Array, SparseMatrix, column_dots
 from dualfit.solvers.ridge.generalised_svd import Spectrum
 
 IDENTIFIED = 1e-6  # how nearly a coefficient must lie in the span of the rows
@@ -68,6 +68,28 @@ def _eigenvalues(factor: IncrementalQR, penalty_factors: Array | None) -> Array:
         return curvature.row_eigenvalues()
     with np.errstate(divide="ignore"):
         return 1 / Spectrum.of(problem).s
+
+
+def contrast_variances(factor: IncrementalQR, C: SparseMatrix) -> tuple[Array, int]:
+    """Return the variances of C·(b, w) at unit noise, and the number of independent parameters.
+
+    A variance is NaN if the data do not determine that combination. The factor must have a root.
+    """
+    problem = factor.problem(None)
+    squared_norms = problem.design.squared_norms
+    J, R, *_ = problem.whitening(squared_norms)
+    dense = C.toarray()
+    # With b = ȳ − x̄ᵀw, a combination is a multiple of ȳ and an independent one of w.
+    of_mean = dense[:, 0] if factor.centred else np.zeros(len(dense))
+    of_coef = dense[:, 1:] - np.outer(of_mean, factor.x.value)
+    whitened = of_coef @ J
+    variances = of_mean**2 / factor.weight + (whitened * whitened).sum(axis=1)
+    if len(R) < len(squared_norms):
+        norms = np.sqrt(np.where(squared_norms > 0, squared_norms, 1.0))
+        missed = (abs(whitened @ R - of_coef) / norms).max(axis=1)
+        sizes = (abs(dense[:, 1:]) + abs(np.outer(of_mean, factor.x.value))) / norms
+        variances[missed > IDENTIFIED * sizes.max(axis=1)] = np.nan
+    return variances, len(R) + 1 if factor.centred else len(R)
 
 
 def _variances(factor: IncrementalQR, J: Array, R: Array, norms: Array) -> Array:
