@@ -21,6 +21,7 @@ from dualfit.data import blocks, mapped
 from dualfit.estimators import lazy
 from dualfit.runtime import cluster
 from dualfit.solvers.ridge import plan, sketch
+from dualfit.solvers.svm.linear import sampled_newton
 
 GAMMA = 0.4
 M = 25
@@ -147,13 +148,24 @@ def test_an_svm_is_the_optimum_on_its_landmarks(rng, route, table, model):
     model = clone(model).set_params(gamma=GAMMA, landmarks=M).fit(X, y, weights)
     proof = model.certificate_
     assert proof.converged
-    assert (proof.method == "sampled_newton") == (route == "sampled")
+    assert (proof.method in ("sampled_newton", "distributed_newton")) == (route == "sampled")
     assert f"among the functions on {M} landmarks" in str(proof)
     assert_array_equal(landmarks_of(model), dense(X[model.support_]))
     optimum = libsvm_objective(model, X, y, weights)
     assert proof.primal == pytest.approx(svm_objective(model, X, y, weights), rel=1e-9)
     assert proof.dual <= optimum * (1 + 1e-9)
     assert proof.primal <= optimum * (1 + 1e-3)
+
+
+@pytest.mark.parametrize(("rounds", "name"), [(30, "sampled_newton"), (1, "distributed_newton")])
+def test_the_whole_hessian_takes_over_where_samples_mislead(sampled, rounds, name, monkeypatch):
+    monkeypatch.setattr(sampled_newton, "MOST_ROUNDS", rounds)
+    X, y = wavy()
+    proof = (model := SVC(gamma=GAMMA, landmarks=M).fit(X, y > 0)).certificate_
+    assert proof.method == name
+    assert proof.primal == pytest.approx(
+        libsvm_objective(model, X, y > 0, np.ones(len(y))), rel=1e-3
+    )
 
 
 def test_each_pair_of_many_classes_is_its_own_machine(route, tmp_path):

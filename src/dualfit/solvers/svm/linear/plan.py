@@ -37,7 +37,7 @@ def plan(task: LinearTask) -> list[LinearMethod]:
     if task.has_constant_solution:
         return [Constant()]
     if task.matrix.feature_map is not None:
-        return [SampledNewtonStages(task.matrix.feature_map)]
+        return [SampledNewtonStages(task.matrix.feature_map), DistributedNewton()]
     if task.matrix.costs.round_trip:
         return [DistributedNewton()]
     matrix, _, _ = task.in_memory()

@@ -26,6 +26,7 @@ class ReposedVariables(Variables):
         self._sharpness: float | None = None  # during a stage
 
     def release(self) -> None:
+        self.gram = None  # one for each block would outweigh the rows
         for name in _DERIVED:
             self.__dict__.pop(name, None)
 

@@ -39,7 +39,7 @@ from dualfit.solvers.svm.linear.smoothed import NewtonState
 from dualfit.solvers.svm.linear.task import LinearTask
 from dualfit.solvers.svm.linear.variables import Extremes, Variables
 
-MOST_ROUNDS = 30  # in a stage: more mean that rounding keeps the gradient from falling
+MOST_ROUNDS = 30  # in a stage: more mean that samples mislead, as among very many equal rows
 FEW_FREE = 0.25  # of the sample's size: so many leave it room for the rows that come near
 SOUND_LENGTH = 0.5  # a shorter step shows that the sample misled, so the stage takes another
 LOOSE_ACCURACY = 15  # times the usual accuracy of a stage, since the next one's rounds gain more
@@ -156,6 +156,8 @@ class SampledNewton:
                 decrement, length, survey.anchor_move, LOOSE_ACCURACY * accuracy
             ):
                 break
+        else:
+            return steps.limit() or Status.STALLED
         return steps.limit()
 
     def _survey(self, point: Array) -> _Survey:
