@@ -147,6 +147,8 @@ SAME = {
     "JSON lines on Windows": "\ufeff" + json_lines().replace("\n", "\r\n\r\n"),
     "JSON lines with no nulls": json_lines(nulls=False),
     "JSON lines with text": json_lines(with_weights(str)).replace("null", '"NA"'),
+    "JSON lines with remarks": f"```json\n// exported today\n{json_lines()}```\n",
+    "CSV in a fence": f"```csv\n{CLEAN}```\n",
     "packed JSON lines": gzip.compress(json_lines().encode()),
 }
 
@@ -343,6 +345,28 @@ def test_all_stray_words_are_named_with_flags_that_mend_them(command, monkeypatc
     assert error.endswith("--missing - --missing tall.")
     monkeypatch.setattr(proofreading, "MOST_CELLS", 1)
     assert "tall" not in command("predict model data -o out").error
+
+
+def test_predict_names_the_words_among_dates_but_never_calls_totals_missing(command):
+    write(CLEAN)
+    command(f"fit data {FIT} -o model")
+    for rows, cause in [
+        ("soon,,1,2\nlater,,x,3\n", "--missing soon --missing later --missing x.$"),
+        (
+            "Total,,1,2\n" + CLEAN,
+            "line 32, column 'day': 'Total' marks a row of totals. Remove that row.$",
+        ),
+        ("45322,,1,2\n", "'45322' is not a date. If it is a spreadsheet's count of days"),
+    ]:
+        write(CLEAN + rows)
+        assert re.search(cause, command("predict model data -o out").error)
+
+
+def test_stray_words_survive_the_way_from_a_worker():
+    table = Table.of_frame({"x": ["1", "a"]}, Spelling(), ["x"])
+    with pytest.raises(stray_words.StrayWords) as raised:
+        numbers.read(table.column("x"))
+    assert str(pickle.loads(pickle.dumps(raised.value))).endswith("pass --missing a.")
 
 
 def test_words_that_are_too_many_or_unprintable_get_no_flags():

@@ -47,7 +47,7 @@ class Splitting(NamedTuple):
         """Tell whether the row holds no data, whatever its width."""
         if not "".join(cells).strip():
             return True
-        return cells[0].startswith("#") and (len(cells) == 1 or self.separator == " ")
+        return cells[0].startswith(("#", "```")) and (len(cells) == 1 or self.separator == " ")
 
 
 _CELLS = Splitting(",", has_quotes=False)  # for rows that come already split, as a sheet's do

@@ -14,6 +14,8 @@ from dualfit.files.other_formats import JSON_DOCUMENT
 from dualfit.files.text_lines import TextLines
 from dualfit.tabular.table import MOST_COLUMNS, Header, Table, quoted
 
+_REMARKS = ("#", "//", "```")  # comments, and the fence of a block copied from Markdown
+
 Record = dict[str, object]
 
 
@@ -35,7 +37,7 @@ class JsonLinesFile:
 
     def _objects(self) -> Iterator[tuple[int, Record]]:
         for number, line in enumerate(self._text, 1):
-            if not line.strip():
+            if not line.strip() or line.lstrip().startswith(_REMARKS):
                 continue
             try:
                 found = json.loads(line.lstrip("\ufeff"))  # each of several joined files has a mark

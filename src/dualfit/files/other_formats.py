@@ -44,7 +44,7 @@ _SIGNATURES = {
     rb"II\*\x00|MM\x00\*": f"a TIFF image, {_NO_TABLE}",
     rb"RIFF.{4}WEBP": f"a WebP image, {_NO_TABLE}",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|table)[\s>]": (
-        f"a web page (HTML). If it was meant as a download, that failed. If not: {_EXPORT.lower()}."
+        "a web page (HTML). Download the data itself, or open it in a spreadsheet and save CSV."
     ),
     rb"(\xef\xbb\xbf)?\s*<\?xml": f"an XML document. {_THROUGH_PANDAS}read_xml.",
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run git lfs pull.",
@@ -75,6 +75,7 @@ def refuse_by_members(members: list[str], name: str) -> None:
 
 
 def refuse_binary(head: bytes, name: str) -> None:
-    """Refuse a file with a longer run of zeros than text has, even in UTF-32."""
-    if bytes(6) in head[:FIRST_BYTES]:
+    """Refuse a file with control codes, and a longer run of zeros than UTF-32 has."""
+    start = head[:FIRST_BYTES]
+    if bytes(6) in start and re.search(rb"[\x01-\x08]", start):
         raise ValueError(f"{name}: this is a binary file of an unknown format. {_EXPORT}.")

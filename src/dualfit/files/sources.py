@@ -35,6 +35,7 @@ _WORKBOOK_PART = re.compile(r"xl/workbook\.(xml|bin)|mimetype")
 _DAMAGE = (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
 _LIBSVM_LINE = re.compile(r"\s*[^\s,;:]+(\s+(\d+|qid):[^\s,;:]+)+\s")
 _ARFF_START = re.compile(r"^[ \t]*@relation\s", re.IGNORECASE | re.MULTILINE)
+_JSON_START = re.compile(r"""(\s*(#|//|```).*\n)*+\s*\{\s*("[^"\n]*"\s*:|\})""")
 _HEAD_BYTES = 2**18  # enough to get past the comments at the top of a file
 
 
@@ -123,7 +124,7 @@ def kind_of(plain: Path, name: str, encoding: str) -> Kind:
     text = head.decode(encoding, "replace").lstrip("\ufeff").replace("\r", "\n")
     if re.match(r"\s*[%@]", text) and _ARFF_START.search(text):
         return "arff"
-    if re.match(r'\s*\{\s*("[^"\n]*"\s*:|\})', text):
+    if _JSON_START.match(text):
         return "json lines"
     for line in io.StringIO(text):
         data = line.partition("#")[0]

@@ -157,7 +157,14 @@ def read(column: Column, day_first: bool | None, short_years: bool = False) -> A
             values[k] = microseconds(date, day_first) / MICROSECONDS_PER_DAY
     is_bad = np.append(np.isnan(values[:-1]), False)[written.which]
     if is_bad.any():
-        words = {column.name: stray_words.counted(column, is_bad)}
-        place = stray_words.first_place(column, is_bad)
-        raise ValueError(stray_words.message(place, words, f"a date{order}", ""))
+        _refuse_day_counts(column)
+        raise stray_words.error(column, is_bad, f"a date{order}")
     return np.asarray(values[written.which])
+
+
+def _refuse_day_counts(column: Column) -> None:
+    """Refuse such as 45322: a spreadsheet's date from 1954 to 2064, which has lost its format."""
+    is_count = pc.match_substring_regex(column.text(), r"^[2-5]\d{4}([.,]\d+)?$").fill_null(False)
+    if is_count.true_count:
+        fix = "If it is a spreadsheet's count of days, format the column as dates there."
+        raise column.cell_error(as_numpy(is_count), "is not a date", fix)

@@ -197,22 +197,15 @@ def _numeric_markers(markers: tuple[str, ...]) -> list[float]:
     return [float(marker) for marker in markers if re.fullmatch(r"-?\d+(\.\d*)?", marker)]
 
 
-def words(column: Column) -> Array:
-    """Flag the cells that are numbers with neither decimal mark, and are not missing."""
-    is_word = parse(column).is_word
-    if is_word is None:
-        return np.zeros(len(column.cells), bool)
-    cells, _ = _without_units(column.text(ABSENT))
-    return is_word & ~as_numpy(pc.match_substring_regex(cells, _EITHER).fill_null(False))
-
-
 def read(column: Column, unit: str = "", advice: str = "") -> Array:
     """Read a column whose cells are missing or in this `unit`. `advice` adds to a message."""
     found = parse(column)
     values = found.values
     if found.is_word is not None:
-        if (is_word := words(column)).any():
-            raise stray_words.error(column, is_word, advice)
+        digits, _ = _without_units(column.text(ABSENT))
+        has_a_mark = as_numpy(pc.match_substring_regex(digits, _EITHER).fill_null(False))
+        if (is_word := found.is_word & ~has_a_mark).any():
+            raise stray_words.error(column, is_word, "a number", advice)
         fix = "Use one decimal mark throughout, and name it with --decimal."
         raise column.cell_error(found.is_word, "is not a number", fix)
     if (unit or found.has_unit) and (is_misfit := found.misfits(unit)).any():

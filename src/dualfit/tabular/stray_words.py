@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -15,20 +16,32 @@ MOST_WORDS = 30  # a column with more holds no markers of missing values, but te
 Words = Mapping[str, Counter[str]]
 
 
+class Finding(NamedTuple):
+    """The words in some rows of one column."""
+
+    column: str
+    wanted: str  # such as "a number"
+    counts: Counter[str]
+    place: str  # of the first
+
+
 class StrayWords(ValueError):
-    """A column of numbers has words. `advice` says what else to do than to call them missing."""
+    """A column of numbers or dates has words. `advice` is a way out besides --missing."""
 
-    column = ""
-    advice = ""
+    def __init__(self, finding: Finding, advice: str) -> None:
+        super().__init__(finding, advice)  # so that it can come back from a Dask worker
+        self.finding = finding
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return message(self.finding, {self.finding.column: self.finding.counts}, self.advice)
 
 
-def counted(column: Column, is_word: Array) -> Counter[str]:
-    counts = column.text().filter(pa.array(is_word)).value_counts()
-    return Counter({entry["values"]: entry["counts"] for entry in counts.to_pylist()})
-
-
-def first_place(column: Column, is_word: Array) -> str:
-    return column.header.place(column.rows[is_word.argmax()])
+def error(column: Column, is_word: Array, wanted: str, advice: str = "") -> StrayWords:
+    found = column.text().filter(pa.array(is_word)).value_counts()
+    counts = Counter({entry["values"]: entry["counts"] for entry in found.to_pylist()})
+    place = column.header.place(column.rows[is_word.argmax()])
+    return StrayWords(Finding(column.name, wanted, counts, place), advice)
 
 
 def _named(counts: Counter[str], words: list[str]) -> str:
@@ -53,12 +66,12 @@ def _can_be_typed(word: str) -> bool:
     return len(word) <= SHOWN_CHARACTERS and word.isprintable()
 
 
-def message(place: str, words: Words, wanted: str, advice: str) -> str:
-    """Name the words. `place` is that of the first, and `wanted` is such as "a number"."""
+def message(start: Finding, words: Words, advice: str) -> str:
+    """Name the `words`, of which the first is in `start`."""
     (name, counts), *other_columns = words.items()
     first, *others = counts
     repeats = f", in {counts[first]:,} cells" if counts[first] > 1 else ""
-    text = f"{place}, column {quoted(name)}: {quoted(first)} is not {wanted}{repeats}"
+    text = f"{start.place}, column {quoted(name)}: {quoted(first)} is not {start.wanted}{repeats}"
     if others:
         text += f"; nor {'is' if len(others) == 1 else 'are'} {_named(counts, others)}"
     for name, counts in other_columns[:SHOWN_NAMES]:
@@ -69,11 +82,3 @@ def message(place: str, words: Words, wanted: str, advice: str) -> str:
     flags = _flags(words)
     fix = f"Correct {'it' if is_one else 'them'}" + (f", or pass {flags}" if flags else "")
     return f"{text}. {fix}{advice}."
-
-
-def error(column: Column, is_word: Array, advice: str) -> StrayWords:
-    words = {column.name: counted(column, is_word)}
-    found = StrayWords(message(first_place(column, is_word), words, "a number", advice))
-    found.column = column.name
-    found.advice = advice
-    return found

@@ -42,6 +42,11 @@ class Sum(NamedTuple):
     is_announced: bool  # by a word such as "Total"
 
 
+def is_word(text: str) -> bool:
+    """Tell whether the whole text is a word such as "Total"."""
+    return bool(re.fullmatch(f"({_WORD}):*", name_key(text)))
+
+
 def named_rows(table: Table) -> Iterator[tuple[Column, int]]:
     """Yield the rows near the end that start with a word such as "Total", with that column."""
     for name, cells in zip(table.header.names, table.columns[:2], strict=False):
@@ -49,7 +54,7 @@ def named_rows(table: Table) -> Iterator[tuple[Column, int]]:
             continue
         for row in range(len(cells))[-FOOTER_ROWS:]:
             text = cells[row].as_py() or ""
-            if re.fullmatch(f"({_WORD}):*", name_key(text)) and cells.to_pylist().count(text) == 1:
+            if is_word(text) and cells.to_pylist().count(text) == 1:
                 yield Column(table.header, name, cells, table.rows), row
 
 
@@ -101,8 +106,8 @@ def _announced(table: Table, schema: Schema) -> Array:
 
 
 def _is_known_word(coded: Coded, categories: Categories) -> Array:
-    is_word = np.array([bool(re.search(_ANNOUNCEMENT, text)) for text in coded.texts])
-    return np.asarray(is_word[coded.which] & (categories.codes(coded) != UNSEEN))
+    has_word = np.array([bool(re.search(_ANNOUNCEMENT, text)) for text in coded.texts])
+    return np.asarray(has_word[coded.which] & (categories.codes(coded) != UNSEEN))
 
 
 def _agree(values: Array, sums: Array) -> Array:
