@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dualfit
 from dualfit.files.delimited import Dialect
 from dualfit.files.table_files import TableFiles
-from dualfit.tabular import dataset, kinds, text
+from dualfit.tabular import dataset, identifiers, kinds, text
 from dualfit.tabular.encoder import Encoder, Scaling
 from dualfit.tabular.reader import Roles
 from dualfit.tabular.table import Spelling, Table
@@ -203,6 +203,20 @@ def test_rare_categories_are_pooled_and_common_ones_stay_useful(command):
     assert found["held_out"]["r2"] > 0.98
     assert b"once" not in Path("model").read_bytes()
     assert fit(command, columns, f"{RIDGE} --categorical area")["encoded_columns"] == 450
+
+
+@pytest.mark.parametrize(
+    ("name", "counts", "fewest"),
+    [
+        ("x", [1] * 100, 1),
+        ("x", [3] * 500, 2),
+        ("x", [3] * 2000, 10),
+        ("postcode", [3] * 2000, 2),
+        ("x", [3] * 2000 + [100] * 100, 2),
+    ],
+)
+def test_only_what_looks_like_an_identifier_needs_many_rows(name, counts, fewest):
+    assert identifiers.fewest_rows(name, np.array(counts)) == fewest
 
 
 def test_thousands_of_values_with_few_rows_each_are_left_out(command):

@@ -13,7 +13,7 @@ PHRASE_WORDS = 3  # in a cell, on average: codes, e-mail addresses and most name
 SENTENCE_WORDS = 6  # as PHRASE_WORDS: even full names and street addresses have fewer
 HINTED_WORDS = 1.5  # as PHRASE_WORDS, in a column with a name such as "comment"
 MANY_CATEGORIES = 100  # fewer cost little, however rare some are
-MOST_RARE_CATEGORIES = 1000  # that are kept in one column, although they have under FEW_REPEATS
+MOST_RARE_CATEGORIES = 1000  # fewer are cheap enough to keep, even if they are identifiers
 
 # About a word's worth of a script with no spaces, or else all up to a space, if it has a letter.
 _WORD = re.compile(rf"[{SYLLABLES}]{{1,2}}|[{UNSPACED_LETTERS}]{{1,5}}|[^\W\d_][!-~\u00c0-\u0dff]*")
@@ -31,6 +31,10 @@ _NAME_OF_KEY = re.compile(
 )
 _NAME_OF_INDIVIDUAL = re.compile(
     rf"(?i)({_INDIVIDUAL}|full|first|last|sur)?[\W_]*(name)?|.*(e-?mail|phone)|姓名|氏名|ชื่อ"
+)
+_NAME_OF_CATEGORY = re.compile(
+    r"zip|post.?code|postal|plz|fips|city|town|county|district|model|brand|product|sku|邮编|型号",
+    re.IGNORECASE,
 )
 _ADDRESS = re.compile(r"(?i)[^\s@]+@[^\s@]+\.\w+|(\w+://|www\.)\S+|[\da-f-]{24,}")  # or a hash
 
@@ -65,11 +69,12 @@ def _seldom_repeat(distinct: int, rows: int) -> bool:
     return distinct > FEW_VALUES and rows < FEW_REPEATS * distinct
 
 
-def fewest_rows(counts: Array) -> int:
+def fewest_rows(name: str, counts: Array) -> int:
     """Return how many rows a category needs for a column of its own, given the rows of each."""
     if len(counts) <= MANY_CATEGORIES:
         return 1
-    for fewest in range(2, FEW_REPEATS):
-        if np.count_nonzero(counts >= fewest) < MOST_RARE_CATEGORIES:
-            return fewest
-    return FEW_REPEATS
+    # Real categories have a long tail, but most rows are in common ones. Identifiers are all tail.
+    is_mostly_tail = counts[counts < FEW_REPEATS].sum() > counts.sum() / 2
+    are_too_many = np.count_nonzero(counts >= 2) >= MOST_RARE_CATEGORIES
+    is_like_identifier = is_mostly_tail and are_too_many and not _NAME_OF_CATEGORY.search(name)
+    return FEW_REPEATS if is_like_identifier else 2

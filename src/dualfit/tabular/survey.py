@@ -97,7 +97,7 @@ class Survey:
         remarks = categories.remarks(counts)[:SHOWN_REMARKS]
         facts = {"categories": count - 1 if missing else count}
         rows = categories.rows(counts)
-        fewest = identifiers.fewest_rows(rows) if may_pool else 1
+        fewest = identifiers.fewest_rows(feature.name, rows) if may_pool else 1
         # What is rare among all the rows is rare in every fold, so the model need not hold it.
         is_common = rows >= fewest
         if pooled := count - int(is_common.sum()):
