@@ -450,7 +450,7 @@ def parts(command, monkeypatch):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--target value",
+        "--target value --set alpha=1",
         "--target value --model lasso --set alpha=0.01 --ignore town",
         "--target label --model linear-svc --set tol=1e-9",
     ],

@@ -132,6 +132,7 @@ def test_best_finds_a_power_law_without_the_held_out_rows(command, table):
     found = fit(command, table, flags)
     rows = found["comparison"]
     assert {row["model"] for row in rows} == {"ridge", "lasso", "kernel-ridge", "svr"}
+    assert [row["parameters"].get("kernel") for row in rows].count("laplacian") == 1
     assert [row["score"] for row in rows] == sorted((row["score"] for row in rows), reverse=True)
     assert (rows[0]["log_target"], rows[0]["compressed"], found["log_target"]) == (True,) * 3
     assert found["held_out"]["r2"] > 0.95

@@ -73,7 +73,8 @@ def _draw_paths(outcome: Outcome, ax: list["Axes"]) -> None:
     assert y is not None
     rows = slice(None, None, X.size // PATH_VALUES + 1)
     has_intercept = getattr(model.estimator, "fit_intercept", True)
-    plot.paths(X[rows], y[rows], names=model.feature_names, fit_intercept=has_intercept, ax=ax)
+    fitted = np.log(y[rows]) if model.report.get("log_target") else y[rows]
+    plot.paths(X[rows], fitted, names=model.feature_names, fit_intercept=has_intercept, ax=ax)
     if (model.encoder.scale != 1).any():
         for side in ax:
             side.set_ylabel("coefficient, with the numbers scaled")

@@ -125,7 +125,8 @@ def _best(target: Target, rows: TrainingRows, request: Request, report: Report) 
     """Compare the models, the cheapest first.
 
     The first linear model tries every form of the target and the features. Each later model takes
-    the leader's form, and the first kernel model tries the plain form too.
+    the leader's form, and the first kernel model tries the plain form too. Last comes an SVM with
+    the Laplacian kernel, which follows steps and outliers better than the smooth RBF does.
     """
     linear = LINEAR_MODELS[rows.has_classes]
     kernel = KERNEL_MODELS[rows.has_classes]
@@ -153,6 +154,13 @@ def _best(target: Target, rows: TrainingRows, request: Request, report: Report) 
             if name == "ridge-classifier":
                 choice.grids.setdefault("alpha", FEW_ALPHAS)
             comparison.enter(replace(choice, compresses=compresses))
+    if kernel[-1] in names and "kernel" not in first.given and comparison.entries:
+        leader = comparison.entries[0].choice
+        choice = _candidate(
+            kernel[-1], target, rows, request, report, logs_target=leader.logs_target
+        )
+        choice.default(kernel="laplacian")
+        comparison.enter(replace(choice, compresses=leader.compresses))
     return _affordable(comparison.winner(report), len(rows))
 
 

@@ -33,11 +33,12 @@ class Entry(NamedTuple):
     seconds: float
 
     def summary(self) -> Report:
+        kernel = getattr(self.choice.estimator, "kernel", "rbf")
         return {
             "model": self.choice.name,
             "log_target": self.choice.logs_target,
             "compressed": self.choice.compresses,
-            "parameters": self.tuning["best"],
+            "parameters": self.tuning["best"] | ({} if kernel == "rbf" else {"kernel": kernel}),
             "score": float(self.scores.mean()),
             "error": float(standard_error(self.scores)),
             "seconds": self.seconds,
