@@ -140,6 +140,24 @@ def test_the_command_draws_held_out_rows_and_the_users_units(command, monkeypatc
     assert counts.trace() / 12 == pytest.approx(found["held_out"]["accuracy"])
 
 
+def test_the_command_draws_the_effects_on_a_log_target(command, monkeypatch):
+    outcomes = []
+    monkeypatch.setattr(picture, "draw", lambda outcome, _: outcomes.append(outcome))
+    is_rare = np.arange(60) < 3
+    price = np.exp(2 * X[:, 0] + is_rare)
+    table = {"a": X[:, 0], "kind": np.where(is_rare, "rare", "usual"), "price": price}
+    pd.DataFrame(table).to_csv("data.csv", index=False)
+    command("fit data.csv --target price --log-target --model linear-regression --plot out.png")
+    paths, predictions = picture._panels(outcomes[0])
+    pair = pyplot.subplots(1, 2)[1]
+    paths.draw(ax=pair)
+    least_penalised = [abs(line.get_ydata()[-1]) for line in pair[0].lines[:3]]
+    assert_allclose(least_penalised, [2 * X[:, 0].std(), *[is_rare.std() / 2] * 2], rtol=0.05)
+    drawn = predictions.draw(ax=pair[0].figure.add_subplot()).collections[0].get_offsets()
+    assert_allclose(drawn[:, 0], drawn[:, 1])
+    assert len(drawn) == 12
+
+
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_paths_are_those_of_the_estimators(fit_intercept):
     ridge, lasso = plot.paths(X, y, fit_intercept=fit_intercept)

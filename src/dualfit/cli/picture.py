@@ -11,10 +11,12 @@ import numpy as np
 from dualfit import plot
 from dualfit.files.atomic import replacing
 from dualfit.plot import canvas, classifier, geometry, outcomes
+from dualfit.plot.paths import draw_paths
 from dualfit.plot.search import varying
 from dualfit.runtime.text import plural
 from dualfit.runtime.warning import warn
 from dualfit.tabular.evaluation import HeldOut
+from dualfit.tabular.model import TableModel
 from dualfit.tabular.request import Outcome
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 PATH_VALUES = 2**25  # beyond this, paths are drawn from a sample of the rows, to stay quick
 PATH_COLUMNS = 10_000  # beyond this, the paths would take longer than the fit
+PANEL_GAP = 0.06  # of the figure, so that a colour bar's label is not read as the next panel's
 DOTS_PER_INCH = 120  # sharp on a screen, and still a small file
 
 
@@ -43,6 +46,15 @@ def _rows(count: int, kind: str) -> str:
     return f"{count:,} {kind} {plural('row', count)}"
 
 
+def _sampled(rows: str, count: int) -> str:
+    """Describe the points that are drawn of so many `rows`."""
+    return rows if count <= canvas.MOST_POINTS else f"{canvas.MOST_POINTS:,} of {rows}"
+
+
+def _has_log_target(model: TableModel) -> bool:
+    return model.target is not None and model.target.log_shift is not None
+
+
 def _predicted_rows(outcome: Outcome) -> tuple[HeldOut, str]:
     """Return the held-out rows or, if there are none, some training rows; and their description."""
     model, X, y, held_out = outcome
@@ -58,11 +70,11 @@ def _regression_panels(outcome: Outcome) -> list[_Panel]:
     model = outcome.model
     assert model.target is not None
     held, rows = _predicted_rows(outcome)
-    is_log = bool(model.report.get("log_target"))
+    is_log = _has_log_target(model)
     draw = partial(
         outcomes.draw_predictions, held.truth, held.predicted, model.target.name, is_log=is_log
     )
-    panels = [_Panel(draw, rows)]
+    panels = [_Panel(draw, _sampled(rows, len(held.truth)))]
     if hasattr(model.estimator, "coef_") and model.encoder.width <= PATH_COLUMNS:
         panels.insert(0, _Panel(partial(_draw_paths, outcome), n_axes=2))
     return panels
@@ -73,11 +85,11 @@ def _draw_paths(outcome: Outcome, ax: list["Axes"]) -> None:
     assert y is not None
     rows = slice(None, None, X.size // PATH_VALUES + 1)
     has_intercept = getattr(model.estimator, "fit_intercept", True)
-    fitted = np.log(y[rows]) if model.report.get("log_target") else y[rows]
-    plot.paths(X[rows], fitted, names=model.feature_names, fit_intercept=has_intercept, ax=ax)
-    if (model.encoder.scale != 1).any():
+    y = np.log(y[rows]) if _has_log_target(model) else y[rows]
+    draw_paths(X[rows], y, model.feature_names, has_intercept, ax, as_effects=True)
+    if _has_log_target(model):
         for side in ax:
-            side.set_ylabel("coefficient, with the numbers scaled")
+            side.set_ylabel(f"{side.get_ylabel()},\nfor the log target")
 
 
 def _boundary_panel(outcome: Outcome, classes: list[object]) -> _Panel | None:
@@ -90,7 +102,7 @@ def _boundary_panel(outcome: Outcome, classes: list[object]) -> _Panel | None:
     codes = classifier.class_codes(estimator, estimator.predict(X) if y is None else y)
     view = geometry.View(model.feature_names, classes, encoder.centre, encoder.scale)
     draw = partial(geometry.draw_boundary, estimator, X, codes, view)
-    return _Panel(draw, _rows(min(len(X), canvas.MOST_POINTS), "training"))
+    return _Panel(draw, _sampled(_rows(len(X), "training"), len(X)))
 
 
 def _classification_panels(outcome: Outcome) -> list[_Panel]:
@@ -140,6 +152,7 @@ def draw(outcome: Outcome, path: Path) -> None:
     width, height = canvas.PANEL_INCHES
     size = (columns * width, rows * height)
     figure = canvas.matplotlib("figure").Figure(size, layout="constrained")
+    figure.get_layout_engine().set(wspace=PANEL_GAP, hspace=PANEL_GAP)
     axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for panel in panels:
         panel.draw(ax=axes[0] if panel.n_axes == 1 else axes[: panel.n_axes])

@@ -12,6 +12,7 @@ from dualfit.plot import canvas, classifier
 from dualfit.runtime.arrays import Array
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
     from sklearn.base import BaseEstimator
@@ -164,8 +165,12 @@ def draw_boundary(
     else:
         for k in np.unique(regions):
             ax.contour(u, v, regions == k, [0.5], colors="black", linewidths=0.7)
-    if getattr(model, "support_", None) is not None:
-        entries.append(_draw_support(model, points[np.intersect1d(model.support_, rows)], size, ax))
+    if classifier.is_on_landmarks(model):  # which need not be among these rows
+        landmarks = view.shown(with_layout(model.support_vectors_, False))
+        entries.append((_draw_rings(landmarks, "s", size, ax), "landmarks"))
+    elif getattr(model, "support_", None) is not None:
+        support = points[np.intersect1d(model.support_, rows)]
+        entries.append((_draw_rings(support, "o", size, ax), "support vectors"))
     if hasattr(model, "coef_") and len(view.classes) == 2 and window.is_to_scale:
         entries += _draw_plane(model, window, view, ax)
     ax.set(xlim=extent[:2], ylim=extent[2:])
@@ -193,20 +198,18 @@ def _draw_levels(
     return entries
 
 
-def _draw_support(model: BaseEstimator, points: Array, size: float, ax: Axes) -> canvas.Entry:
-    """Ring the support vectors, or put squares round the landmarks."""
-    is_on_landmarks = classifier.is_on_landmarks(model)
+def _draw_rings(points: Array, marker: str, size: float, ax: Axes) -> Artist:
     are_few = len(points) <= FEW_RINGS
-    marks = ax.scatter(
+    return ax.scatter(
         points[:, 0],
         points[:, 1],
-        size + 60 if are_few else 2.5 * size,
-        marker="s" if is_on_landmarks else "o",
+        size + 60 if are_few else 3 * size,
+        marker=marker,
         facecolors="none",
-        edgecolors="black",
-        linewidths=0.8 if are_few else 0.25,
+        edgecolors="black" if are_few else "0.45",
+        linewidths=0.8 if are_few else 0.4,
+        zorder=1 if are_few else 0.5,  # many go under the rows
     )
-    return marks, "landmarks" if is_on_landmarks else "support vectors"
 
 
 def _draw_plane(model: BaseEstimator, window: _Window, view: View, ax: Axes) -> list[canvas.Entry]:

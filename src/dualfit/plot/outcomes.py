@@ -24,6 +24,7 @@ MATRIX_POINTS = 270  # about the side of the matrix in a panel, which its digits
 DIGIT_WIDTH = 0.7  # of the font's size, with a little space
 LARGEST_DIGITS = 11  # points
 LARGEST_NAMES = 9  # points
+PLAIN_LOG_RATIO = 200  # a longer logarithmic axis has enough powers of ten for its ticks
 DARK_SHARE = 0.55  # from here on, a cell is too dark for black digits
 
 
@@ -137,7 +138,7 @@ def draw_confusion(truth: Array, predicted: Array, names: Sequence[object], ax: 
         return ax
     labels = list(map(canvas.shown, names))
     style = canvas.literal("".join(labels))
-    style["size"] = min(LARGEST_NAMES, MATRIX_POINTS / k)
+    style["size"] = min(LARGEST_NAMES, MATRIX_POINTS / k / (2 * DIGIT_WIDTH) - 1)
     ax.set_yticks(range(k), labels, **style)
     if max(map(canvas.width, labels)) * k > LONGEST_TICKS and max(map(len, labels)) > 2:
         style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
@@ -198,7 +199,7 @@ def draw_predictions(
     ends = [min(truth.min(), predicted.min()), max(truth.max(), predicted.max())]
     (diagonal,) = ax.plot(ends, ends, color="black", lw=1)
     if is_log and ends[0] > 0:
-        ax.set(xscale="log", yscale="log")
+        _use_log_axes(ax, ends[1] / ends[0])
     else:
         ax.locator_params(nbins=6)  # long numbers would run together
     canvas.legend(ax, [(diagonal, "predicted = true")])
@@ -206,3 +207,14 @@ def draw_predictions(
     canvas.write(ax.yaxis.label, name, "predicted {}")
     ax.set_title("Predicted against true")
     return ax
+
+
+def _use_log_axes(ax: Axes, ratio: float) -> None:
+    """Number a range of that `ratio` with a few plain ticks, since Matplotlib's would collide."""
+    ax.set(xscale="log", yscale="log")
+    if ratio < PLAIN_LOG_RATIO:
+        ticker = canvas.matplotlib("ticker")
+        for axis in ax.xaxis, ax.yaxis:
+            axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter("{x:,.10g}")
+            axis.set_minor_formatter(ticker.NullFormatter())

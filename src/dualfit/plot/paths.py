@@ -155,6 +155,19 @@ def paths(
     >>> X, y = load_diabetes(return_X_y=True)
     >>> ridge, lasso = dualfit.plot.paths(X, y)
     """
+    names = getattr(X, "columns", None) if names is None else names
+    return draw_paths(X, y, names, fit_intercept, ax)
+
+
+def draw_paths(
+    X: ArrayLike,
+    y: ArrayLike,
+    names: Sequence[str] | None,
+    fit_intercept: bool,
+    ax: Sequence[Axes] | None,
+    as_effects: bool = False,
+) -> Sequence[Axes]:
+    """Draw both. An effect is a coefficient times its column's spread, so a rare one is small."""
     from dualfit.data.forms import design_of
     from dualfit.data.regression import Regression
     from dualfit.estimators import inputs
@@ -162,7 +175,6 @@ def paths(
     from dualfit.solvers.lasso import elastic_net
     from dualfit.solvers.least_squares import Limits
 
-    names = getattr(X, "columns", None) if names is None else names
     rows = inputs.matrix(X, "X")
     y = inputs.targets(None, y, rows.shape[0], several=False)
     problem = Regression(design_of(rows, None, fit_intercept, thread_count()), y[:, None])
@@ -173,9 +185,16 @@ def paths(
     ridge = elastic_net.solve(problem, zeros, l2, False, Limits()).coef.T
     lasso = elastic_net.solve(problem, l1, zeros, False, Limits()).coef.T
     left, right = pair[:2]
-    order = _strongest(lasso)
+    if as_effects:
+        spreads = np.sqrt(problem.design.squared_norms / len(y))
+        ridge = ridge * spreads
+        lasso = lasso * spreads
+    order = _strongest(np.vstack([ridge, lasso]))
     canvas.legend(left, _draw(left, l2, ridge, order, names))
     canvas.legend(right, _draw(right, l1 / len(y), lasso, order, names))
+    if as_effects:
+        for side in left, right:
+            side.set_ylabel("coefficient × its column's spread")
     left.set_title("Ridge shrinks every coefficient")
     right.set_title("LASSO sets them to zero in turn")
     right.sharey(left)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # The worst corner would flatten the differences that matter, which are near the top.
 FAINTEST_QUANTILE = 0.25
 LEAST_COLOUR_RANGE = 1e-3  # if every score is the same
+NOISE_RANGE = 3  # standard errors that the colours span at least, or noise would look like a peak
 MOST_LABELLED_CELLS = 100  # more have no room for their digits
 MOST_TICKS = 10  # on each axis, for the same reason
 
@@ -36,6 +37,11 @@ class _Search(NamedTuple):
         for name in self.grid.keys() - shown:
             is_kept &= self.grid[name] == self.best[name]
         return np.flatnonzero(is_kept)
+
+    @property
+    def error_of_best(self) -> float:
+        scores = np.where(np.isnan(self.scores), -np.inf, self.scores)
+        return float(np.nan_to_num(self.standard_errors[scores.argmax()]))
 
     @property
     def label(self) -> str:
@@ -155,6 +161,7 @@ def cv_map(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     x_name, *_, y_name = search.grid
     xs, ys, table = _score_table(search, x_name, y_name)
     low, high = _colour_range(table)
+    low = min(low, high - NOISE_RANGE * search.error_of_best)
     image = ax.imshow(table, origin="lower", aspect="auto", cmap="viridis", vmin=low, vmax=high)
     ax.figure.colorbar(image, ax=ax, label=search.label, extend="min")
     if table.size <= MOST_LABELLED_CELLS:
@@ -165,7 +172,8 @@ def cv_map(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     left = np.searchsorted(xs, search.best[x_name]) - 0.5
     bottom = np.searchsorted(ys, search.best[y_name]) - 0.5
     rectangle = canvas.matplotlib("patches").Rectangle
-    ax.add_patch(rectangle((left, bottom), 1, 1, fill=False, ec="red", lw=2, clip_on=False))
+    ring = ax.add_patch(rectangle((left, bottom), 1, 1, fill=False, ec="red", lw=2, clip_on=False))
+    canvas.legend(ax, [(ring, "chosen")])
     for axis, values in ((ax.xaxis, xs), (ax.yaxis, ys)):
         ticks = range(0, len(values), len(values) // MOST_TICKS + 1)
         axis.set_ticks(ticks, [f"{values[k]:.3g}" for k in ticks], size="small")
