@@ -26,7 +26,8 @@ def twins():
 
 
 def overview():
-    figure, axes = pyplot.subplots(1, 3, figsize=(16, 4.8), layout="constrained")
+    figure, axes = pyplot.subplots(1, 3, figsize=(16, 4.8), layout="compressed")
+    figure.get_layout_engine().set(wspace=0.06)
     X, y = two_clouds()
     plot.boundary(dualfit.solve_svm(X, y), X, y, ax=axes[0]).set_title("The widest margin")
     X, y = load_digits(return_X_y=True)
@@ -44,7 +45,7 @@ def two_clouds():
 
 
 def svm():
-    figure, axes = pyplot.subplots(1, 3, figsize=(17, 5), layout="constrained")
+    figure, axes = pyplot.subplots(1, 3, figsize=(17, 5), layout="compressed")
     X, y = two_clouds()
     plot.boundary(dualfit.solve_svm(X, y), X, y, ax=axes[0]).set_title("Hard margin")
     X, y = make_moons(120, noise=0.2, random_state=0)

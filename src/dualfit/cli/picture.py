@@ -151,7 +151,7 @@ def draw(outcome: Outcome, path: Path) -> None:
     rows, columns = (2, 2) if n_axes == 4 else (1, n_axes)
     width, height = canvas.PANEL_INCHES
     size = (columns * width, rows * height)
-    figure = canvas.matplotlib("figure").Figure(size, layout="constrained")
+    figure = canvas.matplotlib("figure").Figure(size, layout="compressed")
     figure.get_layout_engine().set(wspace=PANEL_GAP, hspace=PANEL_GAP)
     axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for panel in panels:

@@ -45,8 +45,9 @@ def axes(ax: Axes | None) -> Axes:
 def new_axes(count: int) -> Sequence[Axes]:
     """Make a figure with so many axes side by side."""
     width, height = PANEL_INCHES
+    # Unlike "constrained", this layout keeps the labels of equal axes inside the figure.
     _, grid = matplotlib("pyplot").subplots(
-        1, count, figsize=(count * width, height), layout="constrained", squeeze=False
+        1, count, figsize=(count * width, height), layout="compressed", squeeze=False
     )
     return grid[0]
 
