@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,8 @@ from dualfit.cli.terminal import say, tell
 FAILED = 1
 INTERRUPTED = 130  # as a shell reports SIGINT
 PIPE_CLOSED = 141  # as a shell reports SIGPIPE
+#: Click's class, which some releases of Typer import and others have a copy of.
+UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(
     add_completion=False,
@@ -63,7 +65,12 @@ def run(arguments: list[str]) -> int:
         warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}", error=True)
         warnings.simplefilter("once", UserWarning)
         try:
-            app(arguments, prog_name="dualfit")
+            return int(app(arguments, prog_name="dualfit", standalone_mode=False) or 0)
+        except UsageError as error:  # as Typer would show it, but wrapped
+            usage = io.StringIO()
+            error.show(usage)
+            tell(*usage.getvalue().splitlines(), error=True)
+            return int(error.exit_code)
         except SystemExit as ending:
             return int(ending.code or 0)
         except KeyboardInterrupt:
@@ -74,7 +81,9 @@ def run(arguments: list[str]) -> int:
         except (ValueError, OSError, MemoryError, ImportError) as error:
             tell(f"error: {_cause(error)}", error=True)
             return FAILED
-    return 0
+        except typer.Abort as error:  # its name for an EOFError
+            tell(f"error: {_cause(error.__cause__ or error)}", error=True)
+            return FAILED
 
 
 def main() -> None:

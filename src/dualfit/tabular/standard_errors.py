@@ -31,9 +31,12 @@ def standard_errors(
         return {"omitted": f"there are over {MOST_COLUMNS:,} columns"}
     if model.encoder.width >= model.report["rows"] + len(model.encoder.sizes):
         return {"omitted": "the rows are too few for the columns"}
+    factored = estimator
     factor = estimator._factor.completed()
     if not factor.curvature.has_root:  # an iterative solver leaves none
-        factor = clone(estimator).partial_fit(*every_row())._factor
+        factored = clone(estimator).partial_fit(*every_row())
+        factor = factored._factor
+    factor = factor.widened(factored._columns)
     shares = np.asarray(X.mean(axis=0)).ravel()
     baselines = [int(part.start + shares[part].argmax()) for part in model.encoder.level_columns]
     columns, contrasts = _contrasts(model, baselines)
