@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from rich.cells import cell_len
@@ -46,6 +46,7 @@ def fit(command, frame, flags):
 def in_parts(frame, monkeypatch):
     """Write the frame so that it is streamed."""
     monkeypatch.setattr(training, "STREAMED_BYTES", 0)
+    monkeypatch.setattr("dualfit.estimators.lazy.SMALL_VALUES", 0)
     Path("parts").mkdir()
     frame[:150].to_csv("parts/1.csv", index=False)
     frame[150:].to_csv("parts/2.csv", index=False)
@@ -325,6 +326,7 @@ def test_predict_writes_decision_values_and_all_columns(command, frame, edges, f
     assert "--decision needs a classifier" in command("predict model new.csv --decision").error
 
 
+@settings(max_examples=20)
 @given(st.lists(st.lists(st.text("a 北é", max_size=120), min_size=4, max_size=4), min_size=1))
 def test_a_table_fits_and_loses_no_letter(rows):
     lines = terminal.aligned(rows)

@@ -51,8 +51,10 @@ def svm_train(context: typer.Context) -> None:
     """Train as LIBSVM's svm-train does, with its flags and its model file.
 
     \b
-    -s type       0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR
-    -t kernel     0 linear, 1 polynomial, 2 RBF (default), 3 sigmoid, 4 precomputed
+    -s type       0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR,
+                  4 nu-SVR
+    -t kernel     0 linear, 1 polynomial, 2 RBF (default), 3 sigmoid,
+                  4 precomputed
     -d degree     of the polynomial (3)
     -g gamma      in the kernel (1 / features)
     -r coef0      in the kernel (0)

@@ -47,7 +47,10 @@ def examined(
         report["remarks"] = remarks_on(model, sample, request.numeric)
     if isinstance(estimator, LinearRegression) and every_row is not None:
         report["least_squares"] = standard_errors(model, outcome.X, every_row)
-    if isinstance(estimator, LinearSVC) and estimator.support_ is None:
+    support = getattr(estimator, "support_", None)
+    if support is not None and not estimator.certificate_.landmarks:
+        report["support_vectors"] = len(support)  # a linear model's file will not have them
+    elif isinstance(estimator, LinearSVC):  # it was fitted in pieces
         report["support_share"] = _support_share(outcome)
     profile = Profile(*_ranges(model, records), effects)
     return outcome._replace(model=replace(model, profile=profile))

@@ -21,7 +21,6 @@ from dualfit.tabular.evaluation import HeldOut, evaluate
 from dualfit.tabular.examination import examined
 from dualfit.tabular.model import TableModel
 from dualfit.tabular.reader import Reader, Roles, Source
-from dualfit.tabular.report import Report
 from dualfit.tabular.request import Outcome, Request, fitted
 from dualfit.tabular.splits import By, Splitter, read_splitter
 from dualfit.tabular.streaming import fit_pieces
@@ -158,7 +157,6 @@ def _train_without_target(data: Dataset, choice: Choice, request: Request) -> Ou
     encoder = Encoder.learn(records, _every_row(data), schema, request.scaling)
     X = encoder.encode(records)
     model = fitted(choice.estimator, _spread(X), None, request.verbose)
-    _count_support_vectors(model, report)
     outcome = Outcome(TableModel(schema, encoder, model, None, report), X, None)
     return examined(outcome, records, request)
 
@@ -199,11 +197,4 @@ def _train(
 
     held = scored() if len(test) else None
     model, X = fitted_on(every, choice.estimator)
-    _count_support_vectors(model.estimator, report)
     return examined(Outcome(model, X, y, held), records, request, lambda: (X, choice.modelled(y)))
-
-
-def _count_support_vectors(model: BaseEstimator, report: Report) -> None:
-    is_exact = not model.certificate_.landmarks
-    if is_exact and getattr(model, "support_", None) is not None:  # a linear model's file has none
-        report["support_vectors"] = len(model.support_)
