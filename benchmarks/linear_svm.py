@@ -16,7 +16,7 @@ ACCURACY = 1e-4  # of the optimal objective
 QP_SECONDS = 8
 DUAL_TOLS = (1, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4)
 PRIMAL_TOLS = 10.0 ** -np.arange(2, 9, 0.5)
-SNAP_TOLS = 10.0 ** -np.arange(2, 9, 0.5)
+SNAP_TOLS = 10.0 ** -np.arange(2.0, 9)
 LOSSES = ("hinge", "squared_hinge")
 
 
@@ -90,6 +90,8 @@ def contest(X, y, loss, C, patience=8):
     if loss != "hinge":
         peers["multi-core LIBLINEAR primal"] = [partial(_multicore, 2, C, t) for t in PRIMAL_TOLS]
         peers["LIBLINEAR primal"] = ladder(False, PRIMAL_TOLS)
+    if len(classes) > 2:  # the likely winner goes first, and so cuts the others short
+        peers = {"Snap ML": peers["Snap ML"]} | peers
     prepare = {name: partial(_multicore_problem, X, y) for name in peers if "multi-core" in name}
     return Contest(partial(fit, dualfit), peers, error, ACCURACY, None, prepare, patience)
 
