@@ -47,7 +47,7 @@ def _peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def _child(pipe, run, prepare, error, fewest, to_beat):
+def _child(pipe, run, prepare, error, fewest, to_beat, accuracy):
     warnings.simplefilter("ignore")
     arguments = [prepare()] if prepare else []
     pipe.send(None)
@@ -59,17 +59,24 @@ def _child(pipe, run, prepare, error, fewest, to_beat):
         seconds, result = result if isinstance(result, Timed) else (seconds, result)
         if not times:
             pipe.send(_peak_megabytes() - before)
+            if accuracy is not None and not (missed := float(error(result))) <= accuracy:
+                pipe.send((0.0, missed))  # its time does not count, so it is not repeated
+                return
         times.append(seconds)
         if sum(times) > LONG_SECONDS * max(2 * fewest - 3, 0):
             break
     pipe.send((min(times), float(error(result)) if min(times) < to_beat else math.nan))
 
 
-def measure(run, error, limit=MOST_SECONDS, prepare=None, fewest=2, to_beat=math.inf):
+def measure(
+    run, error, limit=MOST_SECONDS, prepare=None, fewest=2, to_beat=math.inf, accuracy=None
+):
     """None if the first call takes over `limit` seconds, or fails."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_child, args=(theirs, run, prepare, error, fewest, to_beat))
+    process = context.Process(
+        target=_child, args=(theirs, run, prepare, error, fewest, to_beat, accuracy)
+    )
     process.start()
     theirs.close()
     try:
@@ -97,7 +104,12 @@ def compare(contest):
                 contest.patience, 1.1 * best.seconds + 0.7
             )  # the first call is not yet warm
             found = measure(
-                run, contest.error, limit, contest.prepare.get(peer), to_beat=best.seconds
+                run,
+                contest.error,
+                limit,
+                contest.prepare.get(peer),
+                to_beat=best.seconds,
+                accuracy=contest.accuracy,
             )
             if found is None or found.seconds > best.seconds:
                 break

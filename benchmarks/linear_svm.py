@@ -90,8 +90,10 @@ def contest(X, y, loss, C, patience=8):
     if loss != "hinge":
         peers["multi-core LIBLINEAR primal"] = [partial(_multicore, 2, C, t) for t in PRIMAL_TOLS]
         peers["LIBLINEAR primal"] = ladder(False, PRIMAL_TOLS)
-    if len(classes) > 2:  # the likely winner goes first, and so cuts the others short
-        peers = {"Snap ML": peers["Snap ML"]} | peers
+    # The likely winner goes first, and so cuts the others short.
+    likely = "LIBLINEAR dual" if loss == "hinge" else "multi-core LIBLINEAR primal"
+    likely = "Snap ML" if len(classes) > 2 else likely
+    peers = {likely: peers[likely]} | peers
     prepare = {name: partial(_multicore_problem, X, y) for name in peers if "multi-core" in name}
     return Contest(partial(fit, dualfit), peers, error, ACCURACY, None, prepare, patience)
 
