@@ -20,7 +20,7 @@ from dualfit.solvers.ridge.sketch import BlockwiseCholesky, SketchedConjugateGra
 NEARLY_SQUARE = 1.5  # columns for each row, up to which a row basis saves less than it costs
 SMALL_VALUES = 10**5  # up to here QR, which is the more exact basis, takes milliseconds
 FEWEST_STEPS = 150  # conjugate gradients rarely need fewer, so they get no shorter trial
-SKETCHED_STEPS = 15  # are usual with the Gram matrix of a sample
+SKETCHED_STEPS = 6  # cost as much as the dozen usual ones, most of which are in float32
 BATCHED_SHARE = 0.25  # of a step's time, for each further solution that shares its pass
 # A float32 Gram matrix takes half the time, but its refinement needs passes over the data.
 FLOAT32_SIZE = 400  # from here on, it saves more than those cost
@@ -52,7 +52,7 @@ def _mapped(problem: Problem, feature_map: FeatureMap) -> Methods:
     design = problem.data.design
     step = design.costs.product + 2 * design.stored * (len(problem.lam) - 1)
     spared = design.costs.gram * (1 - feature_map.sample_size / design.n_rows)
-    trial = [SketchedConjugateGradients(feature_map, math.ceil(spared / step))]
+    trial = [SketchedConjugateGradients(feature_map, math.ceil(2 * spared / step))]
     return [*(trial if spared >= SKETCHED_STEPS * step else []), BlockwiseCholesky(feature_map)]
 
 
