@@ -3,12 +3,13 @@
 The stand-in is array-api-strict, whose arrays, like a GPU's, do not mix with NumPy's.
 """
 
+import contextlib
+import json
 import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
-import array_api_strict
-import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -25,13 +26,27 @@ X, y = blobs(150, 4, classes=3)
 
 @pytest.fixture
 def stand_in(monkeypatch):
+    import array_api_strict
+
     def asnumpy(array):
         cupy.transfers += 1
+        cupy.used.add(runtime.getDevice())
         return np.from_dlpack(array).copy()
+
+    current = threading.local()  # as CUDA's own device is
+
+    @contextlib.contextmanager
+    def on_device(number):
+        before, current.number = runtime.getDevice(), number
+        yield
+        current.number = before
 
     runtime = SimpleNamespace(getDeviceCount=lambda: 1, memGetInfo=lambda: (cupy.free, 0))
     cupy = SimpleNamespace(**vars(array_api_strict), asnumpy=asnumpy, transfers=0, free=3e5)
-    cupy.cuda = SimpleNamespace(runtime=runtime)
+    runtime.getDevice = lambda: getattr(current, "number", 0)
+    cupy.used = set()
+    nvrtc = SimpleNamespace(getVersion=lambda: (13, 0))
+    cupy.cuda = SimpleNamespace(runtime=runtime, Device=on_device, nvrtc=nvrtc, cublas=None)
     cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=int)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     return cupy
@@ -111,11 +126,52 @@ def test_what_is_missing_is_named_and_nothing_falls_back(stand_in, model, monkey
     with pytest.raises(OSError, match="finds none: cudaErrorInsufficientDriver"):
         model.fit(X, y)
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[cuda\]"'):
+    with pytest.raises(ImportError, match=r'"\.\[cuda12\]" or "\.\[cuda13\]"'):
         model.fit(X, y)
 
 
+def test_cupy_without_cudas_libraries_is_told_how_to_get_them(stand_in, command):
+    def no_compiler():
+        raise RuntimeError('Failure finding "libnvrtc.so.12": No such file')
+
+    stand_in.cuda.nvrtc.getVersion = no_compiler
+    Path("data.csv").write_text("x,y\n" + "1,a\n5,b\n" * 9)
+    failure = command("fit data.csv --target y --device cuda")
+    assert failure.status == 1
+    assert "libnvrtc" in failure.err
+    assert "cuda13" in failure.err
+
+
+@pytest.mark.parametrize("model", [dualfit.SVC(), dualfit.Ridge(), dualfit.SVCCV([1], [0.1], 2)])
+def test_a_fit_on_other_threads_stays_on_the_users_device(stand_in, model):
+    stand_in.free = 1e9
+    A, labels = (
+        blobs(120_000, 20) if isinstance(model, dualfit.Ridge) else blobs(1200, 4, classes=4)
+    )
+    with stand_in.cuda.Device(1):
+        clone(model).set_params(device="cuda", n_jobs=2).fit(A, labels)
+    assert stand_in.used == {1}
+    clone(model).set_params(device="cuda", n_jobs=2).fit(A, labels)
+    assert stand_in.used == {0, 1}
+
+
+def test_the_gpu_benchmark_writes_each_result_as_it_comes(stand_in, tmp_path, monkeypatch):
+    from benchmarks import gpu
+
+    stand_in.free = 1e8
+    monkeypatch.setattr(gpu, "RATE_SIZE", 64)
+    monkeypatch.setattr(gpu, "apart", lambda function, _: function())
+    monkeypatch.setattr(gpu, "CASES", {"tiny": gpu.Case(lambda: blobs(200, 4), dualfit.SVC(), 1.0)})
+    with (tmp_path / "results").open("w") as file:
+        gpu.time_cases(file, 30)
+    result = json.loads((tmp_path / "results").read_text())
+    assert result["cuda"]["dual"] == pytest.approx(result["cpu"]["dual"], rel=1e-3)
+    assert result["cuda"]["converged"]
+    assert result["floor_seconds"] > 0
+
+
 def test_what_has_no_gpu_form_is_refused(stand_in):
+    da = pytest.importorskip("dask.array")
     wide = sparse.eye_array(1000, format="csr")
     for model, data in [
         (dualfit.SVC(kernel="precomputed"), (X @ X.T, y)),
@@ -131,4 +187,4 @@ def test_the_command_passes_the_device_on(command, stand_in, monkeypatch):
     assert command("fit data.csv --target y --device cuda --json").json["held_out"]["accuracy"] == 1
     assert stand_in.transfers
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert "'cuda' extra" in command("fit data.csv --target y --device cuda").error
+    assert "cuda12" in command("fit data.csv --target y --device cuda").error

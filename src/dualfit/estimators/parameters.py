@@ -12,6 +12,7 @@ from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator
 
 from dualfit.estimators.pairing import with_matched_rows
+from dualfit.runtime.device import on_users_device
 from dualfit.runtime.threads import interruptibly, is_large
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -147,7 +148,8 @@ def fitting(rules: Mapping[str, Rule]) -> Callable[[Method], Method]:
                     fit(draft, *arguments, **keywords)
 
             X = arguments[0] if arguments else keywords.get("X")
-            interruptibly(work, _may_be_long(self, X))
+            with on_users_device(getattr(self, "device", "cpu")):
+                interruptibly(work, _may_be_long(self, X))
             self.__dict__ = vars(draft)
             return self
 

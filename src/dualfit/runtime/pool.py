@@ -17,6 +17,8 @@ from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from dualfit.runtime.device import carried
+
 Result = TypeVar("Result")
 
 MOST_THREADS = 256  # they start only as they are needed
@@ -34,6 +36,7 @@ class _Pool:
 
     def submit(self, work: Callable[[], Result]) -> Future[Result]:
         """Run `work` on a thread of its own, or here and now if no thread can be had."""
+        work = carried(work)
         future = Future[Result]()
         future.add_done_callback(self._unfinished.discard)  # for one that is cancelled
         with self._lock:
