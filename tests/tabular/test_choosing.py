@@ -69,10 +69,8 @@ def test_weights_leave_the_probabilities_true(command, table):
 
 def test_a_sample_keeps_the_rare_rows_and_their_cost(command, table, monkeypatch):
     monkeypatch.setattr(choosing, "QUICK_WORK", 101 * 40.5**2)
-    monkeypatch.setattr(choosing, "MOST_EXACT_ROWS", N - 1)
-    monkeypatch.setattr(choosing, "MANY_LANDMARKS", 10)
     found = fit(command, table[["x", "rare"]], "--target rare --holdout 0 --set cv=2")
-    assert (found["tuning"]["rows"], found["parameters"]["landmarks"]) == (40, 10)
+    assert found["tuning"]["rows"] == 40
     # A rare row weighs 2 in the sample and 10 in the table, so the grid's C = 1 becomes 0.2.
     assert np.isclose(found["tuning"]["results"]["param_C"], 0.2).any()
     assert found["parameters"]["C"] == found["tuning"]["best"]["C"]

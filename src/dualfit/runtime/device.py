@@ -20,7 +20,7 @@ TILE_COPIES = 4  # arrays of a tile's size that exist at one time
 MOST_TILE_VALUES = 2**27  # a gibibyte keeps any GPU busy
 LEAST_TILE_VALUES = 2**12  # on smaller tiles, a fit would do little but launch kernels
 ADVICE = (
-    'In dualfit\'s folder, run pip install ".[cuda12]" or ".[cuda13]", for the version of CUDA that '
+    'In dualfit\'s folder, run pip install ".[cuda12]" or ".[cuda13]", for the CUDA that '
     "nvidia-smi shows."
 )
 
@@ -92,7 +92,7 @@ def require_libraries(cupy: ModuleType) -> None:
 def on_users_device(device: str) -> Iterator[None]:
     """Within the block, work that goes to other threads stays on this thread's current GPU."""
     present = cuda_if_present() if device == "cuda" else None
-    token = _users_device.set(present and present.xp.cuda.runtime.getDevice())
+    token = _users_device.set(None if present is None else present.xp.cuda.runtime.getDevice())
     try:
         yield
     finally:

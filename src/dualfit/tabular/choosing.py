@@ -39,8 +39,6 @@ WIDE_COLUMNS = 200  # from here, more columns than rows leave a kernel nothing t
 WIDE_SPARSE_COLUMNS = 2000  # so many sparse features are words, or like them
 SEARCHED_LANDMARKS = 500  # kernel ridge decomposes a matrix of this size for each γ and fold
 MOST_DECOMPOSED_ROWS = 1200  # with fewer rows, the exact kernel of a fold is about as quick
-MOST_EXACT_ROWS = 100_000  # beyond this, an exact kernel fit on noisy rows takes many minutes
-MANY_LANDMARKS = 2000  # a fit on these costs about what an exact one does at that size
 LEAST_SKEWNESS = 0.5  # of a target: with less, its logarithm is hardly another shape
 
 
@@ -118,7 +116,7 @@ def _default_classifier(
         choice = comparison.winner(report)
     elif splits:
         report["tuning"], _ = silently(tune, choice, sample, splits, limit, request.verbose)
-    return _affordable(choice, len(rows))
+    return choice
 
 
 def _best(target: Target, rows: TrainingRows, request: Request, report: Report) -> Choice:
@@ -150,7 +148,8 @@ def _best(target: Target, rows: TrainingRows, request: Request, report: Report) 
         for logs_target, compresses in tried:
             choice = _candidate(name, target, rows, request, report, logs_target=logs_target)
             if name == "kernel-ridge" and len(sample) > MOST_DECOMPOSED_ROWS:
-                _default_landmarks(choice, SEARCHED_LANDMARKS)
+                on_cpu = choice.estimator.device == "cpu"
+                choice.default(landmarks=SEARCHED_LANDMARKS if on_cpu else None)
             if name == "ridge-classifier":
                 choice.grids.setdefault("alpha", FEW_ALPHAS)
             comparison.enter(replace(choice, compresses=compresses))
@@ -161,7 +160,7 @@ def _best(target: Target, rows: TrainingRows, request: Request, report: Report) 
         )
         choice.default(kernel="laplacian")
         comparison.enter(replace(choice, compresses=leader.compresses))
-    return _affordable(comparison.winner(report), len(rows))
+    return comparison.winner(report)
 
 
 def _candidate(
@@ -218,14 +217,3 @@ def _kernel_rows(rows: TrainingRows, work: float) -> int:
     X = rows.sample(COUNTED_ROWS, seed=0).encoded(rows.scaling)
     values = X.size / X.shape[0]
     return int((work / (values + KERNEL_OVERHEAD)) ** 0.5)
-
-
-def _default_landmarks(choice: Choice, count: int) -> None:
-    if getattr(choice.estimator, "device", "cpu") == "cpu":
-        choice.default(landmarks=count)
-
-
-def _affordable(choice: Choice, n_rows: int) -> Choice:
-    if n_rows > MOST_EXACT_ROWS:
-        _default_landmarks(choice, MANY_LANDMARKS)
-    return choice
