@@ -9,7 +9,10 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, cross_val_s
 from truth import blobs, exact_leave_one_out, exact_ridge, numpy_ridge
 
 from dualfit import Ridge, RidgeClassifierCV, RidgeCV
+from dualfit.data.forms import design_of
+from dualfit.data.regression import Regression
 from dualfit.runtime import memory
+from dualfit.solvers.ridge.path import Path
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chosen alpha")
 ALPHAS = [0.01, 1.0, 30.0, 1000.0]
@@ -174,3 +177,15 @@ def test_folds_of_one_row_choose_as_leave_one_out_does(rng):
 )
 def test_the_certificate_names_the_decomposition(rng, cv, shape, method):
     assert RidgeCV(cv=cv).fit(*noisy(rng, *shape)).certificate_.method == method
+
+
+def test_a_default_grid_ignores_a_direction_that_is_only_rounding():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(0, 12, 3000)
+    rank = (levels - levels.mean()) / levels.std()
+    # The last column is a sum of the indicators, but for rounding in its twelfth digit.
+    X = np.column_stack([np.eye(12)[levels], rank * (1 + 1e-12 * rng.standard_normal(3000))])
+    y = np.sin(levels) + rng.standard_normal(3000)
+    grid = Path(Regression(design_of(X, None, True, 1), y[:, None]), None, np.inf).grid(16)
+    eigenvalues = np.linalg.svd(X - X.mean(axis=0), compute_uv=False) ** 2
+    assert grid.min() == pytest.approx(1e-5 * eigenvalues[10], rel=0.5)

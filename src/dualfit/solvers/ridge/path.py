@@ -25,6 +25,7 @@ PATH_OVERHEAD = 2e7  # a millisecond in Python, in multiply-adds
 # The ends of a grid, over the least and the largest eigenvalue. Beyond, the model hardly changes.
 GRID_BELOW = 1e-5
 GRID_ABOVE = 1e3
+ROUNDING_CONDITION = 1e20  # columns that cancel to ten digits leave only their rounding
 
 
 def path_work(design: DataMatrix) -> float:
@@ -132,7 +133,11 @@ class Path:
 
     def grid(self, count: int) -> Array:
         """Go from a λ that shrinks no direction noticeably to one that leaves next to nothing."""
-        s = self.spectrum.s[self.spectrum.s > 0]
+        s = self.spectrum.s
+        if isinstance(self.spectrum, Spectrum):
+            conditions = self.problem.design.squared_norms @ self.spectrum.directions**2
+            s = s[conditions < ROUNDING_CONDITION]
+        s = s[s > 0]
         if not len(s):
             return np.geomspace(GRID_BELOW, GRID_ABOVE, count)
         least = GRID_BELOW / s.max()
