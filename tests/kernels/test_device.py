@@ -46,7 +46,7 @@ def stand_in(monkeypatch):
     runtime.getDevice = lambda: getattr(current, "number", 0)
     cupy.used = set()
     nvrtc = SimpleNamespace(getVersion=lambda: (13, 0))
-    cupy.cuda = SimpleNamespace(runtime=runtime, Device=on_device, nvrtc=nvrtc, cublas=None)
+    cupy.cuda = SimpleNamespace(runtime=runtime, Device=on_device, nvrtc=nvrtc)
     cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=int)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     return cupy

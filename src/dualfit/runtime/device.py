@@ -78,10 +78,9 @@ def cuda() -> Device:
 
 
 def require_libraries(cupy: ModuleType) -> None:
-    """CuPy's own wheel has neither CUDA's compiler nor its BLAS, and loads them on first use."""
+    """CuPy's own wheel lacks CUDA's libraries, and loads the compiler only on first use."""
     try:
         cupy.cuda.nvrtc.getVersion()
-        cupy.cuda.cublas  # noqa: B018
     except (ImportError, RuntimeError) as error:
         raise DeviceError(
             f"CuPy cannot load CUDA's libraries: {str(error).partition(':')[0]}. {ADVICE}"
