@@ -75,7 +75,27 @@ def benchmarks():
     return figure
 
 
+def landmarks():
+    with (FOLDER.parent / "landmarks.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    figure, axes = pyplot.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
+    for ax, problem in zip(axes, ("smooth kernel", "local kernel"), strict=True):
+        for size, label in (("rows", "exact, on so many rows"), ("landmarks", "so many landmarks")):
+            points = [
+                (float(row["seconds"]), float(row["accuracy"]), int(row[size]))
+                for row in rows
+                if row["problem"] == problem and bool(row["landmarks"]) == (size == "landmarks")
+            ]
+            ax.plot(*np.transpose(points)[:2], "o-", label=label)
+            for seconds, accuracy, count in points:
+                ax.annotate(f"{count:,}", (seconds, accuracy), (6, -12), textcoords="offset points")
+        ax.set(title=f"A {problem}", xscale="log", xlabel="seconds", ylabel="held-out accuracy")
+        ax.margins(0.15)
+    axes[0].legend(loc="upper left")
+    return figure
+
+
 if __name__ == "__main__":
-    pictures = {draw.__name__: draw for draw in (overview, twins, paths, svm, benchmarks)}
+    pictures = {draw.__name__: draw for draw in (overview, twins, paths, svm, benchmarks, landmarks)}
     for name in sys.argv[1:] or pictures:
         pictures[name]().savefig(FOLDER / f"{name}.png", dpi=80)
