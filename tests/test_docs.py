@@ -10,7 +10,14 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/reference.md", "docs/mathematics.md", "docs/clusters.md", "docs/landmarks.md"]
+    "page",
+    [
+        "README.md",
+        "docs/reference.md",
+        "docs/mathematics.md",
+        "docs/clusters.md",
+        "docs/landmarks.md",
+    ],
 )
 def test_the_code_in_the_docs_runs(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

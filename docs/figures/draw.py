@@ -96,6 +96,8 @@ def landmarks():
 
 
 if __name__ == "__main__":
-    pictures = {draw.__name__: draw for draw in (overview, twins, paths, svm, benchmarks, landmarks)}
+    pictures = {
+        draw.__name__: draw for draw in (overview, twins, paths, svm, benchmarks, landmarks)
+    }
     for name in sys.argv[1:] or pictures:
         pictures[name]().savefig(FOLDER / f"{name}.png", dpi=80)

@@ -250,6 +250,7 @@ SUSPECTS = {
     "noise": ("trivial", lambda f, noise: f.assign(y=noise)),
     "random labels": ("trivial", lambda f, noise: f.assign(y=noise > 1)),
     "a curved count": (None, lambda f, _: f.assign(z=f.index % 9, y=f.y + (f.index % 9 - 4) ** 2)),
+    "a threshold": (None, lambda f, _: f.assign(z=f.index % 9, y=f.y + 9 * (f.index % 9 > 3))),
     "a strong cause": (None, lambda f, noise: f.assign(z=f.y + 0.8 * noise)),
 }
 

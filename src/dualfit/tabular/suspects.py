@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
+from scipy.optimize import isotonic_regression
 
 from dualfit.runtime.arrays import Array
 from dualfit.tabular.kinds import NUMBER
@@ -218,8 +219,19 @@ def _count_codes(values: Array) -> int:
     return 0 if ((present % 1 != 0) | (present < 0)).any() else len(np.unique(present))
 
 
+def _missed_by_steps(means: Array, counts: Array) -> float:
+    """Sum the squares that each column's best monotone fit leaves. A threshold is no code."""
+    missed = 0.0
+    for column in means.T:
+        fits = [
+            isotonic_regression(column, weights=counts, increasing=up).x for up in (True, False)
+        ]
+        missed += min(counts @ (column - fit) ** 2 for fit in fits)
+    return missed
+
+
 def _is_jagged(values: Array, Y: Array) -> bool:
-    """Tell whether a polynomial misses much of the means of Y at each value: a lack-of-fit test."""
+    """Tell whether smooth and monotone curves both miss Y's means: a lack-of-fit test."""
     is_present = ~np.isnan(values)
     Y = Y[is_present] - Y[is_present].mean(axis=0)
     _, which, counts = np.unique(values[is_present], return_inverse=True, return_counts=True)
@@ -230,6 +242,7 @@ def _is_jagged(values: Array, Y: Array) -> bool:
     n_terms = min(5, n_values // 2 + 1)
     basis = roots * np.vander(np.linspace(-1, 1, n_values), n_terms)
     missed = ((means - basis @ np.linalg.lstsq(basis, means)[0]) ** 2).sum()
+    missed = min(missed, _missed_by_steps(means / roots, counts))
     explained = (means**2).sum()
     total = (Y**2).sum()
     freedom = len(Y) - n_values
