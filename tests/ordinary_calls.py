@@ -175,7 +175,7 @@ def needed_lines():
     Dispatcher._compile_for_args = noted
     with (
         warnings.catch_warnings(action="ignore"),
-        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")),
         contextlib.redirect_stderr(io.StringIO()),
     ):
         make_calls()

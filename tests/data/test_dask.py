@@ -177,7 +177,9 @@ def test_kernel_problems_beyond_one_block(model, store, rng, monkeypatch):
         assert_allclose(ours.predict_proba(A), truth.predict_proba(A), atol=2e-3)
 
 
-@pytest.mark.parametrize("model", [LINEAR[1], dualfit.SVC(), dualfit.Ridge()], ids=repr)
+@pytest.mark.parametrize(
+    "model", [dualfit.LinearSVC(loss="hinge", C=0.1), dualfit.SVC(), dualfit.Ridge()], ids=repr
+)
 def test_a_killed_worker_changes_nothing(doomed_client, model, monkeypatch):
     (A, y), client = blobs(2600, 4), doomed_client
     data, compute, calls = (chunked(A, 500), chunked(y, 500)), cluster.compute, []
